@@ -1,0 +1,1 @@
+"""What is believed: label priors, likelihoods, embeddings, programs and predictives."""

@@ -1,0 +1,1 @@
+"""Generative programs, each written once for Pyro and NumPyro. One model a module."""
