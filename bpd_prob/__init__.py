@@ -33,7 +33,7 @@ _HOMES = {
     "NUTS": "bpd_inference",
     "ConvergenceWarning": "bpd_inference",
 }
-_MODULES = ("analysis", "datasets", "losses", "metrics", "plot", "priors")
+_MODULES = ("analysis", "datasets", "kernels", "losses", "metrics", "plot", "priors", "reweighting")
 
 __all__ = [*_HOMES, *_MODULES]
 

@@ -1,0 +1,131 @@
+"""Location-scale evidence times a label prior that is constant on each of several cells.
+
+    p(y)  =  f((t(y) − loc) / scale) / scale · prior(y) / Z
+
+The evidence is integrated over each cell, not read off at its centre, so Z is exact however
+sharp the evidence is. t is the identity, or an increasing function that is linear on each cell.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from bpd_models.backend import Array, Ops
+from bpd_models.likelihoods.families import GAUSSIAN, Family
+
+
+def log_cell_integral(
+    ops: Ops, family: Family, loc: Array, scale: Array, edges: Array, log_density: Array
+) -> Array:
+    """log Z [..., n], which is BNI's term (Eq. 2.14), for edges [G + 1] and densities [G]."""
+    return Cells(ops, loc, scale, edges, log_density, family).log_normaliser
+
+
+def find_cell(ops: Ops, edges: Array, y: Array) -> Array:
+    """The cell that holds each label, or the nearest one."""
+    return ops.xp.searchsorted(edges[1:-1], y, side="right")
+
+
+def draw_cell(probabilities: Array, rng: np.random.Generator) -> Array:
+    """One index [...] for each vector of probabilities [..., G]."""
+    cumulative = np.cumsum(probabilities, axis=-1)
+    threshold = rng.random(cumulative.shape[:-1]) * cumulative[..., -1]
+    return np.sum(cumulative[..., :-1] <= threshold[..., None], axis=-1)
+
+
+def mixture_moments(weights: Array, means: Array, variances: Array) -> tuple[Array, Array]:
+    """The law of total variance over the last axis, whose weights sum to one."""
+    mean = np.sum(weights * means, axis=-1)
+    return mean, np.sum(weights * (variances + (means - mean[..., None]) ** 2), axis=-1)
+
+
+def pick(values: Array, cell: Array) -> Array:
+    """values[..., cell], with one index for each batch element."""
+    shape = np.broadcast_shapes(values.shape[:-1], cell.shape)
+    values = np.broadcast_to(values, (*shape, values.shape[-1]))
+    return np.take_along_axis(values, np.broadcast_to(cell, shape)[..., None], axis=-1)[..., 0]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """`loc` is [..., n], `edges` [G + 1], `log_density` [G] and `warped` = t(edges) [..., G + 1]."""
+
+    ops: Ops
+    loc: Array
+    scale: Array
+    edges: Array
+    log_density: Array
+    family: Family = GAUSSIAN
+    warped: Array | None = None
+
+    row_fields: ClassVar[tuple[str, ...]] = ("loc", "scale")
+
+    @property
+    def width(self) -> int:
+        return self.edges.shape[0]
+
+    @property
+    def _t(self) -> Array:
+        return self.edges if self.warped is None else self.warped
+
+    @cached_property
+    def _slopes(self) -> Array:
+        return (self._t[..., 1:] - self._t[..., :-1]) / (self.edges[1:] - self.edges[:-1])
+
+    @cached_property
+    def _z(self) -> Array:
+        return (self._t[..., None, :] - self.loc[..., None]) / self.scale[..., None]
+
+    @cached_property
+    def _log_masses(self) -> Array:
+        return self.family.log_masses(self.ops, self._z)
+
+    @cached_property
+    def _log_weights(self) -> Array:
+        log_density = self.log_density - self.ops.xp.log(self._slopes)
+        return self._log_masses + log_density[..., None, :]
+
+    @cached_property
+    def log_normaliser(self) -> Array:
+        return self.ops.logsumexp(self._log_weights, -1)
+
+    @cached_property
+    def _probabilities(self) -> Array:
+        return np.exp(self._log_weights - self.log_normaliser[..., None])
+
+    @cached_property
+    def _below(self) -> Array:
+        return np.cumsum(self._probabilities, axis=-1) - self._probabilities
+
+    def _standardise(self, y: Array, cell: Array) -> Array:
+        t = self._t[..., cell] + self._slopes[..., cell] * (y - self.edges[cell])
+        return (t - self.loc) / self.scale
+
+    def log_prob(self, y: Array) -> Array:
+        xp, cell = self.ops.xp, find_cell(self.ops, self.edges, y)
+        evidence = self.family.log_pdf(self.ops, self._standardise(y, cell)) - xp.log(self.scale)
+        inside = (y >= self.edges[0]) & (y <= self.edges[-1])
+        return xp.where(inside, evidence + self.log_density[cell] - self.log_normaliser, -xp.inf)
+
+    def cdf(self, y: Array) -> Array:
+        y = np.clip(y, self.edges[0], self.edges[-1])
+        cell = find_cell(self.ops, self.edges, y)
+        part = self.family.log_mass(self.ops, pick(self._z, cell), self._standardise(y, cell))
+        share = np.exp(np.minimum(part - pick(self._log_masses, cell), 0.0))
+        return np.clip(pick(self._below, cell) + share * pick(self._probabilities, cell), 0.0, 1.0)
+
+    def moments(self) -> tuple[Array, Array]:
+        mean, variance = self.family.truncated_moments(self._z[..., :-1], self._z[..., 1:])
+        stretch = self.scale[..., None] / self._slopes[..., None, :]
+        centres = self.edges[:-1] + stretch * (mean - self._z[..., :-1])
+        centres = np.clip(centres, self.edges[:-1], self.edges[1:])
+        return mixture_moments(self._probabilities, centres, stretch**2 * variance)
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        cell = draw_cell(self._probabilities, rng)
+        low, high = pick(self._z, cell), pick(self._z, cell + 1)
+        z = self.family.truncated_quantile(low, high, rng.random(cell.shape))
+        y = self.edges[cell] + (z - low) * self.scale / pick(self._slopes[..., None, :], cell)
+        return np.clip(y, self.edges[cell], self.edges[cell + 1])

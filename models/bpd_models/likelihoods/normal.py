@@ -1,0 +1,43 @@
+"""Normal labels: ordinary regression, and evidence under a flat label prior."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy import special
+
+from bpd_models.backend import Array, Ops
+from bpd_models.likelihoods.families import GAUSSIAN
+
+
+@dataclass(frozen=True)
+class Normal:
+    """y ~ Normal(loc, scale²), with `loc` [..., n] and a `scale` that broadcasts against it."""
+
+    ops: Ops
+    loc: Array
+    scale: Array
+
+    row_fields: ClassVar[tuple[str, ...]] = ("loc", "scale")
+
+    def log_prob(self, y: Array) -> Array:
+        z = (y - self.loc) / self.scale
+        return GAUSSIAN.log_pdf(self.ops, z) - self.ops.xp.log(self.scale)
+
+    def cdf(self, y: Array) -> Array:
+        return special.ndtr((y - self.loc) / self.scale)
+
+    def moments(self) -> tuple[Array, Array]:
+        mean, variance = np.broadcast_arrays(self.loc, self.scale**2)
+        return mean, variance
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        return rng.normal(self.loc, self.scale)
+
+
+@dataclass(frozen=True)
+class DiagonalNormal(Normal):
+    """Vector labels with independent normal coordinates: `loc` is [..., n, D]."""
+
+    def log_prob(self, y: Array) -> Array:
+        return self.ops.xp.sum(super().log_prob(y), axis=-1)

@@ -1,0 +1,69 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from bpd_models.backend import NUMPY
+from bpd_models.likelihoods.normal import DiagonalNormal, Normal
+from bpd_models.predictive import Predictive
+
+RNG = np.random.default_rng(0)
+LOC, SCALE = 3 * RNG.normal(size=(300, 1000)), RNG.uniform(0.2, 2, size=(300, 1))
+IDS = pd.Index([f"b{i}" for i in range(1000)])
+DIST = Predictive(lambda rows: Normal(NUMPY, LOC[:, rows], SCALE), IDS, shift=10.0, scale=2.0)
+PARTS = stats.norm(10 + 2 * LOC, 2 * SCALE)
+Y = RNG.normal(10, 5, size=1000)
+
+
+def test_it_is_the_mixture_over_draws():
+    assert DIST.log_prob(Y) == pytest.approx(np.log(PARTS.pdf(Y).mean(axis=0)))
+    assert DIST.cdf(Y) == pytest.approx(PARTS.cdf(Y).mean(axis=0))
+    assert DIST.mean() == pytest.approx(PARTS.mean().mean(axis=0))
+    second = (PARTS.var() + PARTS.mean() ** 2).mean(axis=0)
+    assert DIST.std() == pytest.approx(np.sqrt(second - DIST.mean() ** 2))
+
+
+def test_quantiles_invert_the_cdf():
+    for q, value in zip([1e-6, 0.5, 0.95], DIST.quantile([1e-6, 0.5, 0.95]), strict=True):
+        assert DIST.cdf(value) == pytest.approx(q, rel=1e-6)
+
+
+def test_rows_of_a_sample_share_one_draw():
+    loc = np.repeat(np.arange(300.0)[:, None], 1000, axis=1)
+    dist = Predictive(lambda rows: Normal(NUMPY, loc[:, rows], np.array(1e-3)), IDS)
+    samples = dist.sample(400, random_state=0)
+    assert samples.shape == (400, 1000)
+    assert samples.std(axis=1).max() < 2e-3
+    assert stats.kstest(samples[:, 0] / 300, "uniform").pvalue > 0.01
+
+
+def test_a_series_is_matched_by_id():
+    assert DIST.log_prob(pd.Series(Y, IDS).iloc[::-1]) == pytest.approx(DIST.log_prob(Y))
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(ValueError, match=r"shape \(1000, 1\)"):
+        DIST.log_prob(Y[:, None])
+    with pytest.raises(ValueError, match="level is a probability"):
+        DIST.interval(90)
+
+
+def test_vector_labels_have_marginal_summaries_and_a_joint_density():
+    loc, scale = RNG.normal(size=(1, 4, 2)), np.array([1.0, 3.0])
+    dist = Predictive(
+        lambda rows: DiagonalNormal(NUMPY, loc[:, rows], np.ones(2)),
+        pd.RangeIndex(4),
+        scale=scale,
+        names=("a", "b"),
+    )
+    reference = stats.norm(loc[0] * scale, scale)
+    assert dist.log_prob(np.ones((4, 2))) == pytest.approx(reference.logpdf(1).sum(axis=1))
+    assert dist.to_frame(0.8)["b_upper"].to_numpy() == pytest.approx(reference.ppf(0.9)[:, 1])
+
+
+def test_mass_at_a_default_bound_is_flagged():
+    edges = np.linspace(0, 1, 201)
+    grid = Predictive.from_grid(edges, [np.zeros(200), 100 * edges[1:]])
+    dist = Predictive(grid.likelihood, grid.index, default_bounds=(0.0, 1.0))
+    assert dist.to_frame()["at_bound"].tolist() == [False, True]
+    assert dist.median() == pytest.approx([0.5, 1 - np.log(2) / 100], abs=1e-3)
