@@ -1,0 +1,72 @@
+"""Coordinates in which the posterior of collinear weights is close to a standard normal."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bpd_models.backend import Array, Backend
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The eigendecomposition Q diag(e) Qᵀ of the Gram matrix of centred features.
+
+    Weights with prior Normal(0, κ²) are written as
+
+        z ~ Normal(0, sd = sqrt(1 + κ² e)),    weights = Q (z / sqrt(e + 1/κ²)).
+
+    This is the same prior for any Q and e. When rows are weighted by their rough inverse
+    predictive variances, the posterior of z has unit variance whatever κ is, so there is neither
+    a ridge nor a funnel for a sampler to follow.
+
+    `centre` and `values` (descending) are [d], and `vectors` is [d, d].
+    """
+
+    centre: Array
+    vectors: Array
+    values: Array
+
+    @classmethod
+    def fit(cls, features: np.ndarray, precision: np.ndarray | float = 1.0) -> Self:
+        """Decompose features [n, d] whose rows have the given precisions, scalar or [n].
+
+        >>> Basis.fit(np.array([[0.0, 5.0], [2.0, 5.0]]), precision=3.0).values.round(6)
+        array([6., 0.])
+        """
+        precision = np.broadcast_to(precision, len(features))
+        centre = precision @ features / precision.sum()
+        scaled = (features - centre) * np.sqrt(precision)[:, None]
+        values, vectors = np.linalg.eigh(scaled.T @ scaled)
+        values, vectors = values[::-1], vectors[:, ::-1]
+        # LAPACK's signs flip with rounding, which would change every seeded draw.
+        signs = np.where(np.cos(np.arange(len(values))) @ vectors < 0, -1.0, 1.0)
+        return cls(centre, vectors * signs, np.maximum(values, 0.0))
+
+    def rotate(self, features: Array) -> Array:
+        """Centred features [n, d] in the eigenbasis."""
+        return (features - self.centre) @ self.vectors
+
+    def sample_weights(
+        self, backend: Backend, name: str, scale: Array, outputs: int | None = None
+    ) -> Array:
+        """Weights ~ Normal(0, scale²) of shape [d], or [d, outputs], inside a program's prior.
+
+        The latent site is `name + "_raw"` and the weights are recorded as `name`. `scale` is a
+        scalar or [outputs]. Apply them to `features - centre`, beside an intercept.
+        """
+        xp = backend.ops.xp
+        values = self.values
+        if outputs is not None:
+            values = xp.broadcast_to(values[:, None], (values.shape[0], outputs))
+        spread = xp.sqrt(1.0 + scale**2 * values)
+        site = backend.dist.Normal(xp.zeros_like(spread), spread).to_event(spread.ndim)
+        raw = backend.sample(f"{name}_raw", site)
+        return backend.deterministic(name, self.vectors @ (raw * scale / spread))
+
+    def initial(
+        self, name: str, weights: np.ndarray, scale: np.ndarray | float
+    ) -> dict[str, np.ndarray]:
+        """The entry of an engine's `init` at which `sample_weights` returns `weights`."""
+        values = self.values if weights.ndim == 1 else self.values[:, None]
+        return {f"{name}_raw": self.vectors.T @ weights * np.sqrt(values + 1.0 / np.square(scale))}

@@ -1,0 +1,1 @@
+"""Features of single samples, whose means over a bag are the bag's embedding."""

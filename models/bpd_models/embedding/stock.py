@@ -1,0 +1,56 @@
+"""GPyTorch's RBF and Matérn kernels as one matrix product and an in-place exponential.
+
+They are the defaults, so they run on NumPy: importing torch takes longer than embedding ten
+million samples. The tests hold them equal to GPyTorch's own.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+# Far enough for any kernel to vanish, and near enough for a square to fit in single precision.
+_FARTHEST = 1e12
+
+
+def _rbf(block: np.ndarray) -> np.ndarray:
+    """exp(−r²/2), from −r² log₂(e)/2."""
+    return np.exp2(block, out=block)
+
+
+def _matern(block: np.ndarray) -> np.ndarray:
+    """(1 + √5 r + 5r²/3) exp(−√5 r), from 5r²."""
+    root = np.sqrt(np.maximum(block, 0.0, out=block))
+    block /= 3.0
+    block += root
+    block += 1.0
+    block *= np.exp(np.negative(root, out=root), out=root)
+    return block
+
+
+# Each kernel as a function of a multiple of the squared distance.
+PROFILES = {"rbf": (-0.5 * np.log2(np.e), _rbf), "matern": (5.0, _matern)}
+
+
+def stock_kernel(
+    name: str, x: np.ndarray, points: np.ndarray, length_scale: np.ndarray, dtype: type
+) -> Callable[[slice], np.ndarray]:
+    """A function from a slice of the rows of x [n, p] to their kernel with points [L, p].
+
+    |x − u|² = (x, |x|², 1) · (−2u, 1, |u|²), so one product gives every squared distance.
+    """
+    multiple, profile = PROFILES[name]
+    centre = points.mean(axis=0)
+    scaled = (points - centre) / length_scale
+    right = np.vstack([-2.0 * scaled.T, np.ones(len(points)), np.sum(scaled**2, axis=1)])
+    right = np.ascontiguousarray(multiple * right, dtype=dtype)
+
+    # Features run down the rows, so that each step works on long contiguous vectors.
+    left: np.ndarray = np.empty((x.shape[1] + 2, len(x)), dtype=dtype)
+    step = max(2**16 // max(x.shape[1], 1), 64)
+    for start in range(0, len(x), step):
+        part = np.subtract(x[start : start + step].T, centre[:, None], order="C")
+        part *= 1.0 / length_scale[:, None]
+        left[:-2, start : start + step] = np.clip(part, -_FARTHEST, _FARTHEST, out=part)
+    np.einsum("pn,pn->n", left[:-2], left[:-2], out=left[-2])
+    left[-1] = 1.0
+    return lambda rows: profile(left[:, rows].T @ right)

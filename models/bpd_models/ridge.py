@@ -1,0 +1,147 @@
+"""Bayesian ridge regression in closed form, with its two scales chosen by the evidence."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bpd_models.basis import Basis
+
+# Searched values of ρ²/σ², in units of the largest eigenvalue. Past 1e10 the smallest directions
+# of the features hold rounding error and nothing else.
+_LOG_RATIOS = np.linspace(np.log(1e-4), np.log(1e10), 57)
+# The noise of labels that are constant or fitted exactly. Labels are expected to be of order one.
+_LEAST_NOISE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Ridge:
+    """The posterior of  y_i ~ Normal(b + (x_i − centre)·w, σ²/p_i),  w ~ Normal(0, ρ²),  b flat.
+
+    With Q, e from `basis`, w has covariance Q diag(1 / (e/σ² + 1/ρ²)) Qᵀ. Labels [n, D] are D
+    separate regressions: `weights` is [d] or [d, D], and the other results are scalars or [D].
+
+    >>> x = np.linspace(-1, 1, 50)[:, None]
+    >>> Ridge.fit(x, 3 + 2 * x[:, 0]).predict(np.array([[0.5]])).round(3)
+    array([4.])
+    """
+
+    basis: Basis
+    total_precision: float
+    intercept: np.ndarray
+    weights: np.ndarray
+    noise: np.ndarray
+    weight_scale: np.ndarray
+    log_evidence: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        features: np.ndarray,
+        y: np.ndarray,
+        precision: np.ndarray | float = 1.0,
+        *,
+        noise: float | None = None,
+        weight_scale: float | None = None,
+    ) -> Self:
+        """Fit features [n, d] with row precisions p. The evidence chooses a scale left None."""
+        precision = np.broadcast_to(precision, len(y))
+        basis = Basis.fit(features, precision)
+        intercept = precision @ y / precision.sum()
+        centred = (y - intercept).reshape(len(y), -1)
+        moments = basis.vectors.T @ ((features - basis.centre).T @ (precision[:, None] * centred))
+        found = [
+            _Evidence(basis.values, moment, square, len(y) - 1).maximise(noise, weight_scale)
+            for moment, square in zip(moments.T, precision @ centred**2, strict=True)
+        ]
+        sigma, rho, log_evidence = np.transpose(found)
+        log_evidence = log_evidence + 0.5 * (np.log(precision).sum() - np.log(precision.sum()))
+        weights = basis.vectors @ (moments / (basis.values[:, None] + (sigma / rho) ** 2))
+        shape = y.shape[1:]
+        return cls(
+            basis,
+            float(precision.sum()),
+            np.asarray(intercept),
+            weights.reshape(len(weights), *shape),
+            sigma.reshape(shape),
+            rho.reshape(shape),
+            log_evidence.reshape(shape),
+        )
+
+    @property
+    def spectrum(self) -> np.ndarray:
+        """The weights' posterior variances [d] or [d, D] along `basis.vectors`."""
+        return 1.0 / (np.divide.outer(self.basis.values, self.noise**2) + self.weight_scale**-2.0)
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        """The posterior mean of the regression function."""
+        return self.intercept + (features - self.basis.centre) @ self.weights
+
+    def variance(self, features: np.ndarray) -> np.ndarray:
+        """The posterior variance of the regression function, without the noise."""
+        from_weights = self.basis.rotate(features) ** 2 @ self.spectrum
+        return from_weights + self.noise**2 / self.total_precision
+
+    def leave_one_out(
+        self, features: np.ndarray, y: np.ndarray, precision: np.ndarray | float = 1.0
+    ) -> np.ndarray:
+        """Each training row's prediction from weights fitted without it. Pass what `fit` got.
+
+        The labels' mean is held at its full-data value. Refitting it would leak the label with
+        its sign reversed, which on pure noise is all that the scores would hold.
+        """
+        precision = np.broadcast_to(precision, len(y)).reshape(-1, *(1,) * (y.ndim - 1))
+        leverage = precision * self.variance(features) / self.noise**2
+        refitted = y - (y - self.predict(features)) / np.maximum(1.0 - leverage, 1e-12)
+        return refitted + (y - self.intercept) * precision / (self.total_precision - precision)
+
+    def sample(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Posterior draws of the intercept [n, ...] and the weights [n, d, ...]."""
+        spread = self.noise / np.sqrt(self.total_precision)
+        intercept = self.intercept + spread * rng.standard_normal((n, *self.noise.shape))
+        rotated = np.sqrt(self.spectrum) * rng.standard_normal((n, *self.weights.shape))
+        offsets = np.moveaxis(np.tensordot(self.basis.vectors, rotated, (1, 1)), 0, 1)
+        return intercept, self.weights + offsets
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """One label column's marginal likelihood as a function of t = ρ²/σ², with m = QᵀXᵀy:
+
+    −2 log p(y) = (n − 1) log 2πσ² + Σ log(1 + t e) + (yᵀy − Σ t m² / (1 + t e)) / σ²
+    """
+
+    values: np.ndarray
+    moments: np.ndarray
+    square: float
+    freedom: int
+
+    def maximise(self, noise: float | None, weight_scale: float | None) -> tuple[float, ...]:
+        """σ, ρ and the log evidence, by grids that close in: there may be several maxima."""
+        if noise is not None and weight_scale is not None:
+            grid = np.full(1, 2.0 * np.log(weight_scale / noise))
+        else:
+            top = self.values.max(initial=0.0)
+            grid = _LOG_RATIOS - np.log(top if top > 1e-20 else 1.0)
+        for _ in range(4):
+            sigma, log_evidence = self.at(np.exp(grid), noise, weight_scale)
+            # Among ties, as when the features are constant, take the smallest weights.
+            best = int(np.argmax(log_evidence >= log_evidence.max() - 1e-9))
+            ratio = np.exp(grid[best])
+            grid = np.linspace(grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)], 17)
+        return sigma[best], sigma[best] * np.sqrt(ratio), log_evidence[best]
+
+    def at(
+        self, ratios: np.ndarray, noise: float | None, weight_scale: float | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """σ and the log evidence at each t, σ being the best that the fixed scales allow."""
+        growth = 1.0 + np.outer(ratios, self.values)
+        residual = np.maximum(self.square - ratios * (self.moments**2 / growth).sum(1), 0.0)
+        if noise is not None:
+            variance = np.full_like(ratios, noise**2)
+        elif weight_scale is not None:
+            variance = weight_scale**2 / ratios
+        else:
+            variance = np.maximum(residual / max(self.freedom, 1), _LEAST_NOISE**2)
+        deviance = self.freedom * np.log(2 * np.pi * variance) + residual / variance
+        return np.sqrt(variance), -0.5 * (deviance + np.log(growth).sum(1))
