@@ -1,0 +1,123 @@
+"""Reading a column's cells as numbers or as text, without ever guessing silently."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_BLANKS = ["", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"]
+_TRUTH = {"true": "1", "false": "0"}
+_SPACES = "[ '’_\u00a0\u202f\u2009]"
+_DATE = (
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d{4}-\d\d"
+    r"|\d\d?[ -][a-z]{3,9}\.?[ -]\d{2,4}|[a-z]{3,9}\.? \d\d?,? \d{4})([t ,]+\d\d?:\d\d.*)?"
+)
+# What a person would call a number, even with a currency or a unit that is not read.
+_NUMBER_LIKE = (
+    rf"[-+(<>]?[$€£¥]? ?-?[.,]?\d([\d.,]|{_SPACES})*(e[-+]?\d+)?( ?[%$€£¥)-]| (eur|usd|gbp))?"
+)
+
+
+def _number_pattern(decimal: str) -> str:
+    group = "," if decimal == "." else r"\."
+    whole = rf"(\d+|[1-9]\d?\d?({group}\d{{3}})+|[1-9]\d?\d?({_SPACES}\d{{3}})+)"
+    return rf"[-+]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?|inf|infinity)"
+
+
+def is_numeric(dtype: Any) -> bool:
+    return dtype.kind in "biuf"
+
+
+def to_text(column: pd.Series) -> pd.Series:
+    """Cells as text without padding, NaN if empty. Whole numbers have no decimal point."""
+    if column.dtype.kind == "f":
+        return column.astype("str").str.removesuffix(".0")
+    text = column.astype("str").str.strip()
+    return text.mask(text == "")
+
+
+def written_values(column: pd.Series) -> pd.Series:
+    """Cells in lower case, with NaN for each usual way of writing that a number is missing."""
+    text = to_text(column).str.lower().str.replace("−", "-")
+    return text.mask(text.isin(_BLANKS))
+
+
+def looks_numeric(values: pd.Series) -> np.ndarray:
+    """For each of some `written_values`, whether it was meant as a number."""
+    return (values.str.fullmatch(_NUMBER_LIKE) | values.isin(list(_TRUTH))).to_numpy()
+
+
+def looks_dated(values: pd.Series) -> np.ndarray:
+    """For each of some `written_values`, whether it was meant as a date."""
+    return values.str.fullmatch(_DATE).to_numpy()
+
+
+def plain_numbers(column: pd.Series) -> np.ndarray | None:
+    """The column as float64 if it holds numbers, or text that spells them in the usual way."""
+    if is_numeric(column.dtype):
+        return column.to_numpy(np.float64, na_value=np.nan)
+    try:
+        return pc.cast(pa.array(column.astype("str")), pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+
+
+def decimal_marks(column: pd.Series) -> set[str]:
+    """The decimal marks that some cell proves to be in use. '1,234' proves neither.
+
+    >>> decimal_marks(pd.Series(["1,234", "0,5"])), decimal_marks(pd.Series(["1,234"]))
+    ({','}, set())
+    """
+    values = written_values(column)
+    point, comma = (values.str.fullmatch(_number_pattern(mark)) for mark in ".,")
+    return {mark for mark, proof in ((".", point & ~comma), (",", comma & ~point)) if proof.any()}
+
+
+def to_numbers(column: pd.Series, decimal: str = ".") -> np.ndarray:
+    """Cells as float64, with NaN for blanks and dates as days since 1970.
+
+    >>> to_numbers(pd.Series(["1.234,5", "NA", " 2 "]), decimal=",").tolist()
+    [1234.5, nan, 2.0]
+    """
+    numbers = plain_numbers(column) if decimal == "." or is_numeric(column.dtype) else None
+    if numbers is None:
+        numbers = _days(column) if column.dtype.kind in "mM" else _parse(column, decimal)
+    refuse_cells(column, np.isinf(numbers), "needs finite numbers", "correct it or leave it blank")
+    return numbers
+
+
+def refuse_cells(column: pd.Series, wrong: np.ndarray, rule: str, remedy: str) -> None:
+    """Raise an error that names the first wrong cell, if there is one."""
+    if wrong.any():
+        row = int(np.argmax(wrong))
+        raise ValueError(
+            f"column {column.name!r} {rule} but row {column.index[row]} holds "
+            f"{str(column.iloc[row])!r}; {remedy}"
+        )
+
+
+def _parse(column: pd.Series, decimal: str) -> np.ndarray:
+    values = written_values(column)
+    for word, digit in _TRUTH.items():
+        values = values.mask(values == word, digit)
+    filled = values.notna().to_numpy()
+    wrong = filled & ~values.str.fullmatch(_number_pattern(decimal)).to_numpy()
+    if wrong.any() and looks_dated(values[filled]).all():
+        dates = pd.to_datetime(values.str.upper(), format="ISO8601", errors="coerce", utc=True)
+        unread = filled & dates.isna().to_numpy()
+        refuse_cells(column, unread, "holds dates", "write them as YYYY-MM-DD")
+        return _days(dates)
+    remedy = "correct the cell or leave it blank (a column of categories goes in categorical=)"
+    refuse_cells(column, wrong, "is numeric", remedy)
+    values = values.str.replace(f"{_SPACES}|[{',' if decimal == '.' else '.'}]", "", regex=True)
+    numbers = plain_numbers(values.str.replace(",", ".").str.removeprefix("+"))
+    assert numbers is not None
+    return numbers
+
+
+def _days(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind == "M":
+        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+    return (column / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)

@@ -1,0 +1,56 @@
+"""Finding columns by name, whatever their case and padding."""
+
+from collections.abc import Hashable, Iterable, Sequence
+
+import pandas as pd
+
+from bpd_prob.data.notices import listing
+
+Names = Hashable | Sequence[Hashable]
+
+
+def as_list(names: Names | None) -> list[Hashable]:
+    """One name, several or none, as a list."""
+    if names is None:
+        return []
+    return list(names) if pd.api.types.is_list_like(names) else [names]  # type: ignore[arg-type]
+
+
+def is_positional(columns: Sequence[Hashable]) -> bool:
+    """Whether the columns are 0, 1, 2, ..., as those of an array are."""
+    return list(columns) == list(range(len(columns)))
+
+
+def folded(name: Hashable) -> str:
+    """A name without its case and padding."""
+    return " ".join(str(name).split()).casefold()
+
+
+def check_distinct(columns: Sequence[Hashable]) -> None:
+    index = pd.Index(columns)
+    if index.has_duplicates:
+        repeated = listing(index[index.duplicated()].unique())
+        raise ValueError(f"more than one column is named {repeated}; rename or remove the others")
+
+
+def find_columns(names: Iterable[Hashable], columns: Sequence[Hashable], role: str) -> list:
+    """The column that each name means. An exact match wins over one that ignores case.
+
+    >>> find_columns(["wage"], ["Age", " Wage "], "label")
+    [' Wage ']
+    """
+    exact = set(columns)
+    return [name if name in exact else _nearest(name, columns, role) for name in names]
+
+
+def _nearest(name: Hashable, columns: Sequence[Hashable], role: str) -> Hashable:
+    matches = [column for column in columns if folded(column) == folded(name)]
+    if not matches:
+        raise ValueError(
+            f"the {role} column {name!r} is missing; the columns are {listing(columns, 30)}"
+        )
+    if len(matches) > 1:
+        raise ValueError(
+            f"the {role} column {name!r} could be any of {listing(matches)}; spell it exactly"
+        )
+    return matches[0]
