@@ -1,0 +1,50 @@
+"""Test-time debiasing (Eq. 2.5): a predictive under the training prior, times target / train.
+
+The training density in the denominator is blurred by the predictive's own noise, keeping its mean
+and variance, because a normal predictive holds no finer detail of the prior to divide out. For a
+normal prior that changes nothing. It is also floored, or the ratio would explode in the tails.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bpd_models.backend import NUMPY, Array
+from bpd_models.likelihoods.shifted import Shifted, with_density
+from bpd_models.priors import Binned, LabelPrior
+
+FLOOR = 1e-3
+"""The least training density, as a share of the peak of a normal with the labels' spread."""
+
+_N_CELLS = 64
+
+
+def log_train_density(train: LabelPrior, y: Array, noise: Array, floor: float = FLOOR) -> Array:
+    """The blurred and floored log training density at `y` [...] or [..., D]."""
+    if not 0 < floor <= 1:
+        raise ValueError(f"floor must be above 0 and at most 1, not {floor}")
+    train = with_density(train)
+    mean, std = train.mean, train.std
+    blur = np.minimum(noise, 0.95 * std)
+    shrink = np.sqrt(1 - (blur / std) ** 2)
+    blurred = train.log_normaliser(NUMPY, mean + (y - mean) / shrink, blur / shrink)
+    least = np.log(floor) - np.sum(np.log(np.sqrt(2 * np.pi) * std))
+    return np.logaddexp(blurred - np.sum(np.log(shrink)), least)
+
+
+def density_ratio(
+    target: LabelPrior, train: LabelPrior, noise: float, floor: float = FLOOR
+) -> Binned:
+    """target / train for scalar labels, up to a constant. `noise` is a typical predictive sd."""
+    cells = target.to_binned()
+    low, high = cells.quantile([1e-3, 1 - 1e-3])
+    finer = np.r_[np.linspace(low, high, _N_CELLS), train.quantile(np.linspace(0.01, 0.99, 24))]
+    finer = finer[np.abs(finer[:, None] - cells.edges).min(axis=1) > 1e-6 * (high - low)]
+    cells = cells.to_binned(np.union1d(cells.edges, np.clip(finer, *cells.edges[[0, -1]])))
+    log_ratio = cells.log_density - log_train_density(train, cells.centres, noise, floor)
+    return Binned(cells.edges, log_ratio, cells.bounds)
+
+
+@dataclass(frozen=True)
+class Reweighted(Shifted):
+    """Normal(y; loc, scale²) · target(y) / train(y): pass `density_ratio(...)` as the prior."""

@@ -1,0 +1,136 @@
+"""Normal evidence times a Gaussian mixture is a Gaussian mixture: its cdf, moments and samples.
+
+Component k has weight ∝ φ_k Normal(loc; μ_k, Σ_k + S), mean μ_k + G_k (loc − μ_k) and covariance
+G_k S, where S is the evidence's covariance and G_k = Σ_k (Σ_k + S)⁻¹. All of this is NumPy.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bpd_models.backend import NUMPY, Array
+from bpd_models.likelihoods.cells import draw_cell, mixture_moments, pick
+from bpd_models.likelihoods.families import GAUSSIAN
+from bpd_models.likelihoods.normalisers import gaussian_product
+from bpd_models.priors import GaussianMixture
+
+
+@dataclass(frozen=True)
+class _Mixture:
+    loc: Array
+    scale: Array
+    prior: GaussianMixture
+
+    @property
+    def width(self) -> int:
+        return len(self.prior.weights)
+
+    @cached_property
+    def weights(self) -> Array:
+        """[..., n, K]"""
+        return special.softmax(self.prior.log_overlaps(NUMPY, self.loc, self.scale), axis=-1)
+
+
+class ScalarMixture(_Mixture):
+    """Scalar labels, truncated to the prior's bounds if it has any."""
+
+    @cached_property
+    def _components(self) -> tuple[Array, Array]:
+        means, variances = self.prior.means[:, 0], self.prior.variances[:, 0]
+        return gaussian_product(self.loc, self.scale**2, means, variances)
+
+    @cached_property
+    def _limits(self) -> list[Array]:
+        mean, sd = self._components
+        bounds = (-np.inf, np.inf) if self.prior.bounds is None else self.prior.bounds
+        return [(end - mean) / sd for end in bounds]
+
+    @cached_property
+    def _log_kept(self) -> Array:
+        return GAUSSIAN.log_mass(NUMPY, *self._limits)
+
+    def cdf(self, y: Array) -> Array:
+        mean, sd = self._components
+        z = (y[..., None] - mean) / sd
+        if self.prior.bounds is None:
+            below = special.ndtr(z)
+        else:
+            part = GAUSSIAN.log_mass(NUMPY, self._limits[0], np.clip(z, *self._limits))
+            below = np.exp(np.minimum(part - self._log_kept, 0.0))
+        return np.minimum(np.sum(self.weights * below, axis=-1), 1.0)
+
+    def moments(self) -> tuple[Array, Array]:
+        mean, sd = self._components
+        shift, spread = 0.0, 1.0
+        if self.prior.bounds is not None:
+            shift, spread = GAUSSIAN.truncated_moments(*self._limits)
+        return mixture_moments(self.weights, mean + sd * shift, sd**2 * spread)
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        k = draw_cell(self.weights, rng)
+        mean, sd, low, high = (pick(part, k) for part in (*self._components, *self._limits))
+        return mean + sd * GAUSSIAN.truncated_quantile(low, high, rng.random(k.shape))
+
+
+class VectorMixture(_Mixture):
+    """Vector labels: `cdf` and `moments` are those of each coordinate."""
+
+    @cached_property
+    def _noise_variance(self) -> Array:
+        return self.scale**2 * np.ones(self.prior.dim)
+
+    @cached_property
+    def _gains(self) -> Array:
+        """[..., n or 1, K, D, D]"""
+        noise = self._noise_variance[..., None, None, :] * np.eye(self.prior.dim)
+        return np.linalg.solve(self.prior.covariances + noise, self.prior.covariances).mT
+
+    def _pulled(self, start: Array, towards: Array) -> Array:
+        return start + (self._gains @ (towards[..., None, :] - start)[..., None])[..., 0]
+
+    @cached_property
+    def _marginals(self) -> tuple[Array, Array]:
+        """Means and variances [..., n, D, K]."""
+        variances = np.linalg.diagonal(self._gains) * self._noise_variance[..., None, :]
+        return self._pulled(self.prior.means, self.loc).mT, variances.mT
+
+    def cdf(self, y: Array) -> Array:
+        means, variances = self._marginals
+        below = special.ndtr((y[..., None] - means) / np.sqrt(variances))
+        return np.minimum(np.sum(self.weights[..., None, :] * below, axis=-1), 1.0)
+
+    def moments(self) -> tuple[Array, Array]:
+        return mixture_moments(self.weights[..., None, :], *self._marginals)
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        # Matheron's rule: a draw from the component, pulled towards a draw from the evidence.
+        k = draw_cell(self.weights, rng)
+        shape = (*k.shape, self.prior.dim)
+        steps = np.sqrt(self.prior.variances) * rng.standard_normal(shape)[..., None, :]
+        start = self.prior.means + (self.prior.axes @ steps[..., None])[..., 0]
+        drawn = self._pulled(start, self.loc + self.scale * rng.standard_normal(shape))
+        return pick(drawn.mT, k[..., None])
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Vector labels whose coordinates have a scalar distribution each."""
+
+    parts: tuple[Any, ...]
+
+    @property
+    def width(self) -> int:
+        return max(part.width for part in self.parts)
+
+    def cdf(self, y: Array) -> Array:
+        return np.stack([part.cdf(y[..., d]) for d, part in enumerate(self.parts)], axis=-1)
+
+    def moments(self) -> tuple[Array, Array]:
+        mean, variance = np.stack([part.moments() for part in self.parts], axis=-1)
+        return mean, variance
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        return np.stack([part.sample(rng) for part in self.parts], axis=-1)

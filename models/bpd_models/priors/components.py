@@ -1,0 +1,147 @@
+"""Finding a Gaussian mixture's weights, means and covariances from a tally of labels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bpd_models.priors.histograms import rank_levels
+from bpd_models.priors.tally import Tally
+
+_SCALAR_SIZES = (1, 2, 3, 5, 7, 10, 14)
+_VECTOR_SIZES = (1, 2, 4, 8, 16)
+_MAX_SPIKES = 24
+_MAX_VECTORS = 2**13
+
+
+class Components(NamedTuple):
+    """Weights [K] in numbers of labels, means [K] or [K, D], and variances [K] or [K, D, D]."""
+
+    weights: np.ndarray
+    means: np.ndarray
+    variances: np.ndarray
+
+
+def joined(*parts: Components) -> Components:
+    """One mixture holding every part's components."""
+    return Components(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def scalar_components(tally: Tally, n_components: int | None) -> Components:
+    """EM on a fine histogram, so that its cost does not grow with the number of labels.
+
+    Without `n_components`, spikes get a narrow component each and the Hannan–Quinn criterion
+    chooses how many describe the rest. The last component is the wide one, worth one label.
+    """
+    low, high = tally.core
+    centre, unit = (low + high) / 2, (high - low) / 2
+    values = (tally.values - centre) / unit
+    narrowest = (tally.resolution / unit) ** 2 / 12
+    is_spike = _spikes(tally) if n_components is None else np.zeros(len(values), dtype=bool)
+    parts = [
+        Components(tally.counts[is_spike], values[is_spike], np.full(is_spike.sum(), narrowest))
+    ]
+    if not is_spike.all():
+        cells = _cells(Tally(values[~is_spike], tally.counts[~is_spike]), narrowest)
+        parts.append(_best_fit(cells) if n_components is None else _em(cells, n_components)[0])
+    weights, means, variances = joined(*parts, Components(np.ones(1), np.zeros(1), np.ones(1)))
+    return Components(weights, centre + unit * means, unit**2 * variances)
+
+
+def _spikes(tally: Tally) -> np.ndarray:
+    """Values that are much more frequent than the labels on either side of them."""
+    cumulative = np.r_[0.0, np.cumsum(tally.counts)]
+    frequent = np.argsort(-tally.counts, kind="stable")[:_MAX_SPIKES]
+    at, counts, reach = tally.values[frequent], tally.counts[frequent], 2.5 * tally.resolution
+    below = cumulative[frequent] - cumulative[np.searchsorted(tally.values, at - reach)]
+    above = cumulative[np.searchsorted(tally.values, at + reach)] - cumulative[frequent + 1]
+    sharp = counts >= np.maximum(1.5 * np.maximum(below, above) + 4, 0.004 * tally.total)
+    return np.isin(np.arange(len(tally.values)), frequent[sharp])
+
+
+def _cells(tally: Tally, narrowest: float) -> Components:
+    """About 200 groups of neighbouring labels, each as its count, mean and variance."""
+    values, counts = tally.values, tally.counts
+    # A label is blurred over the distance to its second neighbour. No component can then collapse
+    # on a chance pair in a tail, and an outlier's component is as wide as the outlier is far.
+    padded = np.r_[-np.inf, -np.inf, values, np.inf, np.inf]
+    around = np.abs([padded[i : i + len(values)] - values for i in (0, 1, 3, 4)])
+    second = np.sort(around, axis=0)[1]
+    blur = np.maximum((np.nan_to_num(second, posinf=0.0) / counts) ** 2 / 12, narrowest)
+    widest = np.argsort(-np.diff(values), kind="stable")[:24]
+    starts = np.unique(np.r_[0, tally.positions(rank_levels(tally.total, 160)), widest + 1])
+    weights = np.add.reduceat(counts, starts)
+    means = np.add.reduceat(counts * values, starts) / weights
+    deviations = values - np.repeat(means, np.diff(starts, append=len(values)))
+    variances = np.add.reduceat(counts * (deviations**2 + blur), starts) / weights
+    return Components(weights, means, variances)
+
+
+def _best_fit(cells: Components) -> Components:
+    penalty = 3 * np.log(np.log(max(cells.weights.sum(), 16.0)))
+    fits, scores = [], []
+    for size in _SCALAR_SIZES:
+        fit, log_likelihood = _em(cells, size)
+        fits.append(fit)
+        scores.append(log_likelihood - penalty * len(fit.weights))
+        if len(scores) - np.argmax(scores) > 2:
+            break
+    return fits[int(np.argmax(scores))]
+
+
+def _em(cells: Components, size: int) -> tuple[Components, float]:
+    total = cells.weights.sum()
+    # Starting groups shrink towards the ends, where hard edges and tails need the components.
+    levels = (np.cumsum(cells.weights) - cells.weights / 2) / total
+    group = np.floor(size * np.arccos(1 - 2 * levels) / np.pi)
+    shares = (group == np.unique(group)[:, None]) * cells.weights
+    previous = -np.inf
+    for _ in range(200):
+        shares = shares[shares.sum(axis=1) > 1e-3]
+        weights = shares.sum(axis=1)
+        means = shares @ cells.means / weights
+        squares = (cells.means - means[:, None]) ** 2 + cells.variances
+        variances = np.einsum("kc,kc->k", shares, squares) / weights
+        height = np.log(weights / total) - 0.5 * np.log(variances)
+        log_joint = height[:, None] - squares * (0.5 / variances)[:, None]
+        top = log_joint.max(axis=0)
+        joint = np.exp(log_joint - top)
+        density = joint.sum(axis=0)
+        shares = joint * (cells.weights / density)
+        log_likelihood = cells.weights @ (top + np.log(density))
+        if log_likelihood - previous < 5e-6 * total:
+            break
+        previous = log_likelihood
+    return Components(weights, means, variances), float(log_likelihood)
+
+
+def vector_components(tally: Tally, n_components: int | None) -> Components:
+    """scikit-learn's EM on an even subsample, the number of components chosen by BIC.
+
+    The last component is the wide one, worth one label.
+    """
+    from sklearn.mixture import GaussianMixture
+
+    size = max(2, int(min(tally.total, _MAX_VECTORS)))
+    sample = tally.values[tally.positions((np.arange(size) + 0.5) / size)]
+    margins = [Tally.of(column) for column in sample.T]
+    low, high = np.transpose([margin.core for margin in margins])
+    centre, unit = (low + high) / 2, (high - low) / 2
+    # Spreading repeated values over their resolution gives every direction a density.
+    jitter = np.random.default_rng(0).uniform(-0.5, 0.5, sample.shape)
+    points = (sample - centre + jitter * [margin.resolution for margin in margins]) / unit
+    # A wild label would swamp the covariance that it joins; it is left to the wide component.
+    points = np.clip(points, -4, 4)
+
+    def fitted(k: int) -> GaussianMixture:
+        return GaussianMixture(min(k, size), max_iter=500, random_state=0).fit(points)
+
+    best = fitted(n_components or 1)
+    for k in _VECTOR_SIZES[1:] if n_components is None else ():
+        if size < 2 * k * (tally.dim + 1) or (larger := fitted(k)).bic(points) > best.bic(points):
+            break
+        best = larger
+    weights, means, covariances = joined(
+        Components(tally.total * best.weights_, best.means_, best.covariances_),
+        Components(np.ones(1), np.zeros((1, tally.dim)), np.eye(tally.dim)[None]),
+    )
+    return Components(weights, centre + unit * means, covariances * np.outer(unit, unit))

@@ -1,0 +1,122 @@
+"""The labels themselves as a prior, which BMC averages over."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bpd_models.backend import NUMPY, Array, Ops
+from bpd_models.likelihoods.normalisers import log_batch_integral
+from bpd_models.priors.batches import to_numpy
+from bpd_models.priors.binned import Binned
+from bpd_models.priors.interface import (
+    Seed,
+    as_levels,
+    as_probabilities,
+    require_scalar,
+    set_fields,
+)
+from bpd_models.priors.mixture import GaussianMixture
+from bpd_models.priors.tally import Tally
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Empirical:
+    """Point masses at `values`, [B] or [B, D], with `weights` [B] that are equal by default.
+
+    The normaliser, moments, quantiles and samples are those of the points. Where a density is
+    needed (`log_prob`, `to_binned`, and as a target), `smooth` stands in: by default an estimate
+    fitted to the points.
+
+    >>> float(Empirical([1, 2, 6]).mean)
+    3.0
+    """
+
+    values: np.ndarray
+    weights: np.ndarray = field(default=None)  # type: ignore[assignment]
+    smooth: Binned | GaussianMixture = field(default=None)  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        values = to_numpy(self.values)
+        values = values[:, 0] if values.shape[1:] == (1,) else values
+        if values.ndim not in (1, 2) or not values.size or not np.isfinite(values).all():
+            raise ValueError("values must be finite labels of shape [B] or [B, D], at least one")
+        weights = np.ones(len(values)) if self.weights is None else self.weights
+        weights = as_probabilities(weights, "weights")
+        if len(weights) != len(values):
+            raise ValueError(f"there are {len(values)} values but {len(weights)} weights")
+        order = np.lexsort(values.reshape(len(values), -1).T[::-1])
+        order = order[weights[order] > 0]
+        set_fields(self, values=values[order], weights=weights[order])
+        if self.smooth is None:
+            points = Tally(self.values, self.weights)
+            size = len(order)
+            equally_likely = points.values[points.positions((np.arange(size) + 0.5) / size)]
+            set_fields(self, smooth=_density(Tally.of(equally_likely), None))
+
+    @classmethod
+    def fit(
+        cls, y: Any, *, max_size: int = 4096, bounds: Any = None, mask: Any = None
+    ) -> "Empirical":
+        """Keep labels, given as an array or as a stream of batches.
+
+        More than `max_size` distinct ones are thinned to that many, at even steps of probability.
+        """
+        if max_size < 1:
+            raise ValueError(f"max_size must be at least 1, not {max_size}")
+        tally = Tally.of(y, mask)
+        kept = tally.thinned(max_size)
+        return cls(kept.values, kept.counts, _density(tally, bounds))
+
+    def __repr__(self) -> str:
+        labels = f"mean {self.mean:.4g}, sd {self.std:.4g}" if self.dim == 1 else f"dim {self.dim}"
+        return f"Empirical({len(self.weights)} values, {labels})"
+
+    @property
+    def dim(self) -> int:
+        return self.smooth.dim
+
+    @property
+    def bounds(self) -> np.ndarray | None:
+        return self.smooth.bounds
+
+    @property
+    def mean(self) -> Array:
+        return self.weights @ self.values
+
+    @property
+    def std(self) -> Array:
+        return np.sqrt(self.weights @ (self.values - self.mean) ** 2)
+
+    def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
+        return self.smooth.log_prob(y, ops)
+
+    def log_normaliser(self, ops: Ops, loc: Array, scale: Array) -> Array:
+        values, scale = self.values, ops.xp.ones_like(self.weights[0]) * scale
+        if self.dim == 1:
+            loc, scale, values = loc[..., None], scale[..., None], values[:, None]
+        return log_batch_integral(ops, loc, scale, values, ops.xp.log(self.weights))
+
+    def cdf(self, y: ArrayLike) -> np.ndarray:
+        require_scalar(self.dim, "cdf")
+        cumulative = np.r_[0.0, np.cumsum(self.weights)]
+        return cumulative[np.searchsorted(self.values, np.asarray(y), side="right")].clip(max=1)
+
+    def quantile(self, q: ArrayLike) -> np.ndarray:
+        require_scalar(self.dim, "quantile")
+        return self.values[Tally(self.values, self.weights).positions(as_levels(q))]
+
+    def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
+        return np.random.default_rng(random_state).choice(self.values, n, p=self.weights)
+
+    def standardised(self, shift: Array, scale: Array) -> "Empirical":
+        smooth = self.smooth.standardised(shift, scale)
+        return Empirical((self.values - shift) / scale, self.weights, smooth)
+
+    def to_binned(self, edges: ArrayLike | None = None) -> Binned:
+        return self.smooth.to_binned(edges)
+
+
+def _density(tally: Tally, bounds: Any) -> Binned | GaussianMixture:
+    return (Binned if tally.dim == 1 else GaussianMixture).fit(tally, bounds=bounds)

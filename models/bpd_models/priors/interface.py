@@ -1,0 +1,103 @@
+"""What every continuous label prior offers, and the checks that their constructors share."""
+
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bpd_models.backend import NUMPY, Array, Ops
+
+if TYPE_CHECKING:
+    from bpd_models.priors.binned import Binned
+
+Seed: TypeAlias = int | np.random.Generator | None
+
+
+@runtime_checkable
+class LabelPrior(Protocol):
+    """A frozen dataclass of arrays. Labels are [...] if `dim` is 1, and [..., dim] otherwise.
+
+    `log_prob` and `log_normaliser` run on any backend, once `map_arrays` has moved the prior there.
+    """
+
+    @property
+    def dim(self) -> int:
+        """The number of label dimensions."""
+
+    @property
+    def bounds(self) -> np.ndarray | None:
+        """The stated (low, high) as an array [2] or [2, dim], infinite where open; or None."""
+
+    @property
+    def mean(self) -> Array:
+        """A number, or [dim]."""
+
+    @property
+    def std(self) -> Array:
+        """A number, or [dim]."""
+
+    def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
+        """The log density [...]."""
+
+    def log_normaliser(self, ops: Ops, loc: Array, scale: Array) -> Array:
+        """log ∫ Normal(y; loc, scale²) prior(y) dy [...]; `scale` broadcasts against `loc`."""
+
+    def cdf(self, y: ArrayLike) -> np.ndarray:
+        """The distribution function of scalar labels."""
+
+    def quantile(self, q: ArrayLike) -> np.ndarray:
+        """The inverse of `cdf`."""
+
+    def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
+        """Labels [n] or [n, dim]."""
+
+    def standardised(self, shift: Array, scale: Array) -> Self:
+        """The prior of (y − shift) / scale."""
+
+    def to_binned(self, edges: ArrayLike | None = None) -> "Binned":
+        """The same masses of scalar labels on cells, by default cells that suit this prior."""
+
+
+def set_fields(prior: object, **values: Any) -> None:
+    """Replace the fields of a frozen dataclass that is being constructed."""
+    vars(prior).update(values)
+
+
+def as_bounds(bounds: Any) -> np.ndarray | None:
+    """(low, high) as an array [2] or [2, D], with None at either end meaning open."""
+    if bounds is None:
+        return None
+    if not hasattr(bounds, "__len__") or len(bounds) != 2:
+        raise ValueError(f"bounds must be a pair (low, high), not {bounds!r}")
+    low, high = (
+        np.where(np.equal(np.array(end, dtype=object), None), far, end).astype(float)  # type: ignore[call-overload]
+        for end, far in zip(bounds, (-np.inf, np.inf), strict=True)
+    )
+    if not np.all(low < high):
+        raise ValueError(f"bounds must be (low, high) with low < high, not ({low}, {high})")
+    return np.stack(np.broadcast_arrays(low, high))
+
+
+def as_probabilities(weights: ArrayLike, name: str) -> np.ndarray:
+    """Non-negative weights [K], rescaled to sum to one."""
+    values = np.asarray(weights, dtype=float)
+    if values.ndim != 1 or not np.isfinite(values).all() or (values < 0).any() or not values.any():
+        raise ValueError(f"{name} must be a list of finite non-negative numbers, not all zero")
+    return values / values.sum()
+
+
+def as_levels(q: ArrayLike) -> np.ndarray:
+    """Quantile levels, checked."""
+    levels = np.asarray(q, dtype=float)
+    if not np.all((levels >= 0) & (levels <= 1)):
+        raise ValueError(f"quantile levels must lie between 0 and 1, not {q}")
+    return levels
+
+
+def require_scalar(dim: int, what: str) -> None:
+    """Refuse an operation that vector labels do not have."""
+    if dim != 1:
+        raise ValueError(
+            f"{what} needs scalar labels, but these have {dim} dimensions: pass one column, or "
+            "use GaussianMixture or Empirical, which describe labels of any dimension"
+        )

@@ -1,0 +1,223 @@
+"""The Gaussian mixture label prior, under which the shifted likelihood has a closed form (GAI)."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from bpd_models.backend import NUMPY, Array, Ops
+from bpd_models.likelihoods import normalisers
+from bpd_models.likelihoods.families import GAUSSIAN
+from bpd_models.priors.binned import Binned, as_edges
+from bpd_models.priors.components import scalar_components, vector_components
+from bpd_models.priors.histograms import with_tail_edges
+from bpd_models.priors.interface import (
+    Seed,
+    as_bounds,
+    as_levels,
+    as_probabilities,
+    require_scalar,
+    set_fields,
+)
+from bpd_models.priors.tally import Tally
+
+_N_CELLS = 72
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GaussianMixture:
+    """p(y) = Σ_k weights[k] Normal(y; means[k], covariances[k]).
+
+    `means` is [K, D] and `covariances` [K, D, D]; for scalar labels both may be given as [K]. With
+    `bounds` (scalar labels) each component is truncated to them and keeps its weight. `variances`
+    [K, D] and `axes` [K, D, D] are the covariances' eigenvalues and eigenvectors.
+
+    >>> prior = GaussianMixture([0.5, 0.5], [-3, 3], [16, 16])
+    >>> float(prior.std), float(prior.cdf(0).round(6))
+    (5.0, 0.5)
+    """
+
+    weights: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+    bounds: np.ndarray | None = None
+    variances: np.ndarray = field(init=False)
+    axes: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        weights = as_probabilities(self.weights, "weights")
+        means, covariances = np.asarray(self.means, float), np.asarray(self.covariances, float)
+        if means.ndim == covariances.ndim == 1:
+            means, covariances = means[:, None], covariances[:, None, None]
+        size, dim = len(weights), means.shape[-1] if means.ndim else 0
+        if means.shape != (size, dim) or covariances.shape != (size, dim, dim):
+            raise ValueError(
+                f"{size} weights need means [{size}, D] and covariances [{size}, D, D], or both "
+                f"[{size}], not {np.shape(self.means)} and {np.shape(self.covariances)}"
+            )
+        if not (np.isfinite(means).all() and _positive_definite(covariances)):
+            raise ValueError("means must be finite, and covariances symmetric positive definite")
+        if self.bounds is not None:
+            require_scalar(dim, "a GaussianMixture with bounds")
+        used = weights > 0
+        variances, axes = np.linalg.eigh(covariances[used])
+        set_fields(self, weights=weights[used], means=means[used], covariances=covariances[used])
+        # Rounding can take the least eigenvalue below zero when the columns' units differ widely.
+        set_fields(self, variances=np.abs(variances), axes=axes, bounds=as_bounds(self.bounds))
+
+    @classmethod
+    def fit(
+        cls, y: Any, *, n_components: int | None = None, bounds: Any = None, mask: Any = None
+    ) -> "GaussianMixture":
+        """Estimate the density of labels, given as an array or as a stream of batches.
+
+        By default the number of components is chosen from the data, and a scalar value that is
+        often repeated gets a narrow one. One more, wide and of mass 1/(n + 1), is always added.
+        """
+        if n_components is not None and n_components < 1:
+            raise ValueError(f"n_components must be at least 1, or None, not {n_components}")
+        bounds = as_bounds(bounds)
+        tally = Tally.of(y, mask, bounds)
+        find = scalar_components if tally.dim == 1 else vector_components
+        return cls(*find(tally, n_components), bounds)
+
+    def __repr__(self) -> str:
+        labels = f"mean {self.mean:.4g}, sd {self.std:.4g}" if self.dim == 1 else f"dim {self.dim}"
+        return f"GaussianMixture({len(self.weights)} components, {labels})"
+
+    @property
+    def dim(self) -> int:
+        return self.means.shape[1]
+
+    @property
+    def mean(self) -> Array:
+        return self.weights @ self._component_moments()[0]
+
+    @property
+    def std(self) -> Array:
+        means, variances = self._component_moments()
+        return np.sqrt(self.weights @ (variances + (means - self.mean) ** 2))
+
+    def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
+        xp = ops.xp
+        y = np.asarray(y, dtype=float) if ops is NUMPY else y
+        no_noise = xp.zeros_like(self.means[0] if self.dim > 1 else self.weights[0])
+        log_density = ops.logsumexp(self._log_terms(ops, y, no_noise), -1)
+        if self.bounds is None:
+            return log_density
+        return xp.where((y >= self.bounds[0]) & (y <= self.bounds[1]), log_density, -np.inf)
+
+    def log_normaliser(self, ops: Ops, loc: Array, scale: Array) -> Array:
+        return ops.logsumexp(self.log_overlaps(ops, loc, scale), -1)
+
+    def log_overlaps(self, ops: Ops, loc: Array, scale: Array) -> Array:
+        """Each component's share [..., K] of the normaliser: log φ_k S_k in the paper."""
+        noise_variance = ops.xp.ones_like(self.weights[0]) * scale**2
+        terms = self._log_terms(ops, loc, noise_variance)
+        if self.bounds is None:
+            return terms
+        product = normalisers.gaussian_product(
+            loc, noise_variance, self.means[:, 0], self.variances[:, 0]
+        )
+        return terms + normalisers.log_mass_within(ops, *product, self.bounds)
+
+    def cdf(self, y: ArrayLike) -> np.ndarray:
+        require_scalar(self.dim, "cdf")
+        return np.exp(self._log_mass(np.array(-np.inf), np.asarray(y, dtype=float)))
+
+    def quantile(self, q: ArrayLike) -> np.ndarray:
+        require_scalar(self.dim, "quantile")
+        levels = as_levels(q)
+        # The mixture's quantile lies between the least and the greatest of its components'.
+        z = GAUSSIAN.truncated_quantile(*self._limits(), levels[..., None])
+        own = self.means[:, 0] + np.sqrt(self.variances[:, 0]) * z
+        low, high = own.min(axis=-1), own.max(axis=-1)
+        for _ in range(64):
+            middle = (low + high) / 2
+            short = self.cdf(middle) < levels
+            low, high = np.where(short, middle, low), np.where(short, high, middle)
+        return (low + high) / 2
+
+    def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
+        rng = np.random.default_rng(random_state)
+        k = rng.choice(len(self.weights), n, p=self.weights)
+        if self.dim == 1:
+            low, high = self._limits()
+            z = GAUSSIAN.truncated_quantile(low[k], high[k], rng.random(n))
+            return self.means[k, 0] + np.sqrt(self.variances[k, 0]) * z
+        labels = rng.standard_normal((n, self.dim))
+        for j, lower in enumerate(np.linalg.cholesky(self.covariances)):
+            labels[k == j] = self.means[j] + labels[k == j] @ lower.T
+        return labels
+
+    def standardised(self, shift: Array, scale: Array) -> "GaussianMixture":
+        bounds = None if self.bounds is None else (self.bounds - shift) / scale
+        covariances = self.covariances / np.outer(scale, scale)
+        return GaussianMixture(self.weights, (self.means - shift) / scale, covariances, bounds)
+
+    def to_binned(self, edges: ArrayLike | None = None) -> Binned:
+        require_scalar(self.dim, "to_binned")
+        cuts = self._own_edges() if edges is None else as_edges(edges)
+        log_mass = self._log_mass(cuts[:-1], cuts[1:])
+        return Binned(cuts, log_mass - np.log(np.diff(cuts)), self.bounds)
+
+    def _log_terms(self, ops: Ops, loc: Array, noise_variance: Array) -> Array:
+        log_weights = ops.xp.log(self.weights)
+        if self.dim == 1:
+            means, variances = self.means[:, 0], self.variances[:, 0]
+            if self.bounds is not None:
+                kept = normalisers.log_mass_within(ops, means, variances**0.5, self.bounds)
+                log_weights = log_weights - kept
+            terms = normalisers.scalar_component_terms(ops, loc, noise_variance, means, variances)
+        elif noise_variance.shape[-1:] == (self.dim,):
+            terms = normalisers.diagonal_component_terms(
+                ops, loc, noise_variance, self.means, self.covariances
+            )
+        else:
+            terms = normalisers.isotropic_component_terms(
+                ops, loc, noise_variance, self.means, self.variances, self.axes
+            )
+        return log_weights + terms
+
+    def _limits(self) -> np.ndarray:
+        """The bounds [2, K] in each scalar component's own units."""
+        bounds = np.array([-np.inf, np.inf]) if self.bounds is None else self.bounds
+        return (bounds[:, None] - self.means[:, 0]) / np.sqrt(self.variances[:, 0])
+
+    def _log_mass(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        limits, sd = self._limits(), np.sqrt(self.variances[:, 0])
+        a, b = (np.clip((end[..., None] - self.means[:, 0]) / sd, *limits) for end in (low, high))
+        inside = np.where(a < b, GAUSSIAN.log_mass(NUMPY, a, b), -np.inf)
+        log_weights = np.log(self.weights) - GAUSSIAN.log_mass(NUMPY, *limits)
+        return np.minimum(NUMPY.logsumexp(log_weights + inside, -1), 0.0)
+
+    def _component_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.dim > 1:
+            return self.means, np.linalg.diagonal(self.covariances)
+        mean, variance = GAUSSIAN.truncated_moments(*self._limits())
+        variances = self.variances[:, 0]
+        return self.means[:, 0] + np.sqrt(variances) * mean, variances * variance
+
+    def _own_edges(self) -> np.ndarray:
+        """Edges that lose least: cell density ∝ (p · (log p)′²)^⅓, found on a fine grid."""
+        grid = self.means + np.sqrt(self.variances) * np.linspace(-4, 4, 65)
+        grid = np.unique(grid if self.bounds is None else np.clip(grid, *self.bounds))
+        if len(grid) == 1:
+            grid = np.unique(self.quantile(special.ndtr(np.linspace(-4, 4, 65))))
+        mass, change = np.diff(self.cdf(grid)).clip(0), np.diff(self.log_prob(grid))
+        need = np.r_[0.0, np.cumsum(np.cbrt(mass * change**2) + mass + 1e-4)]
+        chosen = np.searchsorted(need, np.linspace(0, need[-1], _N_CELLS + 1))
+        edges = grid[np.unique(np.minimum(chosen, len(grid) - 1))]
+        return with_tail_edges(edges, edges[-1] - edges[0], self.bounds)
+
+
+def _positive_definite(covariances: np.ndarray) -> bool:
+    diagonal = np.linalg.diagonal(covariances)
+    if not (np.isfinite(covariances).all() and (diagonal > 0).all()):
+        return False
+    sd = np.sqrt(diagonal)
+    correlations = covariances / (sd[:, :, None] * sd[:, None, :])
+    symmetric = np.allclose(correlations, correlations.mT, atol=1e-6)
+    return bool(symmetric and (np.linalg.eigvalsh(correlations) > 0).all())

@@ -1,0 +1,88 @@
+"""The flat label prior on an interval or a box."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bpd_models.backend import NUMPY, Array, Ops
+from bpd_models.likelihoods.families import GAUSSIAN
+from bpd_models.priors.binned import Binned
+from bpd_models.priors.interface import Seed, as_bounds, as_levels, require_scalar, set_fields
+from bpd_models.priors.tally import Tally
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Uniform:
+    """Flat between `low` and `high`: numbers, or [D] for vector labels.
+
+    >>> Uniform(4, 8).quantile([0.25, 0.5])
+    array([5., 6.])
+    """
+
+    low: Array
+    high: Array
+
+    def __post_init__(self) -> None:
+        bounds = np.asarray(as_bounds((self.low, self.high)))
+        if not np.isfinite(bounds).all() or bounds.ndim > 2:
+            raise ValueError(f"Uniform needs finite ends, not ({self.low}, {self.high})")
+        low, high = bounds.reshape(2) if bounds.size == 2 else bounds
+        set_fields(self, low=np.array(low), high=np.array(high))
+
+    @classmethod
+    def fit(cls, y: Any, *, mask: Any = None) -> "Uniform":
+        """Flat from the least label to the greatest, which then count as stated bounds."""
+        values = Tally.of(y, mask).values
+        return cls(values.min(axis=0), values.max(axis=0))
+
+    def __repr__(self) -> str:
+        return f"Uniform({self.low}, {self.high})"
+
+    @property
+    def dim(self) -> int:
+        return self.low.shape[0] if self.low.ndim else 1
+
+    @property
+    def bounds(self) -> np.ndarray:
+        return np.stack([self.low, self.high])
+
+    @property
+    def mean(self) -> Array:
+        return (self.low + self.high) / 2
+
+    @property
+    def std(self) -> Array:
+        return (self.high - self.low) / np.sqrt(12)
+
+    def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
+        xp = ops.xp
+        inside = (y >= self.low) & (y <= self.high)
+        return self._joint(ops, xp.where(inside, -xp.log(self.high - self.low), -np.inf))
+
+    def log_normaliser(self, ops: Ops, loc: Array, scale: Array) -> Array:
+        log_mass = GAUSSIAN.log_mass(ops, (self.low - loc) / scale, (self.high - loc) / scale)
+        return self._joint(ops, log_mass - ops.xp.log(self.high - self.low))
+
+    def cdf(self, y: ArrayLike) -> np.ndarray:
+        require_scalar(self.dim, "cdf")
+        return np.clip((y - self.low) / (self.high - self.low), 0, 1)
+
+    def quantile(self, q: ArrayLike) -> np.ndarray:
+        require_scalar(self.dim, "quantile")
+        return self.low + as_levels(q) * (self.high - self.low)
+
+    def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
+        rng = np.random.default_rng(random_state)
+        return rng.uniform(self.low, self.high, (n, *self.low.shape))
+
+    def standardised(self, shift: Array, scale: Array) -> "Uniform":
+        return Uniform((self.low - shift) / scale, (self.high - shift) / scale)
+
+    def to_binned(self, edges: ArrayLike | None = None) -> Binned:
+        require_scalar(self.dim, "to_binned")
+        return Binned(self.bounds, np.zeros(1), self.bounds).to_binned(edges)
+
+    def _joint(self, ops: Ops, terms: Array) -> Array:
+        return terms if self.dim == 1 else ops.xp.sum(terms, axis=-1)
