@@ -1,0 +1,89 @@
+"""The No-U-Turn sampler."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from bpd_inference.diagnostics import Diagnostics
+from bpd_inference.layout import Init
+from bpd_inference.mixing import bulk_ess, r_hat, tail_ess
+from bpd_inference.options import require_counts
+from bpd_inference.posterior import Posterior
+from bpd_inference.progress import progress
+from bpd_models.backend import Data, Program
+
+# The thresholds of Vehtari et al. (2021).
+_MOST_R_HAT, _LEAST_ESS_PER_CHAIN = 1.01, 100
+_MOST_SATURATED = 0.1
+
+
+@dataclass(frozen=True)
+class NUTS:
+    """NumPyro's NUTS, with `chains` run in parallel for `warmup` and then `draws` iterations.
+
+    Warm-up tunes the step size towards `target_accept`, and the mass matrix from all chains' draws
+    and gradients. That matrix is dense if `dense_mass` says so, and by default up to 500 unknowns.
+    A second fit of the same program to data of the same shapes compiles nothing.
+    """
+
+    name: ClassVar[str] = "nuts"
+
+    draws: int = 1000
+    warmup: int = 500
+    chains: int = 4
+    target_accept: float = 0.8
+    max_tree_depth: int = 10
+    dense_mass: bool | None = None
+
+    def __post_init__(self) -> None:
+        require_counts(self, draws=4, warmup=1, chains=1, max_tree_depth=1)
+        if not 0 < self.target_accept < 1:
+            raise ValueError(f"target_accept must lie in (0, 1), not {self.target_accept!r}")
+
+    def fit(
+        self, program: Program, data: Data, *, seed: int, device: str = "auto", init: Init = None
+    ) -> Posterior:
+        """See `Engine.fit`."""
+        from bpd_inference.on_jax.chains import run_chains
+        from bpd_inference.on_jax.kernel import prepare_kernel
+
+        with progress("NUTS", self.chains * (self.warmup + self.draws)) as advance:
+            kernel = prepare_kernel(
+                program, data, init, device, self.chains, self.max_tree_depth, self.dense_mass
+            )
+            draws, stats = run_chains(
+                kernel, seed, self.chains, self.warmup, self.draws, self.target_accept, advance
+            )
+        sampled = [draws[name].reshape(self.chains, self.draws, -1) for name in kernel.sites]
+        diagnostics = self._diagnose(np.concatenate(sampled, axis=-1), stats)
+        diagnostics.warn()
+        return Posterior(draws, diagnostics, stats)
+
+    def _diagnose(self, sampled: np.ndarray, stats: dict[str, np.ndarray]) -> Diagnostics:
+        worst = float(r_hat(sampled).max())
+        bulk, tail = float(bulk_ess(sampled).min()), float(tail_ess(sampled).min())
+        divergences = int(stats["diverging"].sum())
+        saturated = np.mean(stats["n_steps"] >= 2**self.max_tree_depth - 1)
+        longer = f"NUTS(draws={2 * self.draws}, warmup={2 * self.warmup})"
+        problems, notes = [], []
+        if divergences:
+            problems.append(
+                f"{divergences:,} of {stats['diverging'].size:,} transitions diverged, so the "
+                f"draws may be biased: pass NUTS(target_accept={1 - (1 - self.target_accept) / 4:g}"
+                "), or use firmer priors."
+            )
+        if not worst < _MOST_R_HAT:
+            problems.append(f"The chains disagree (R-hat {worst:.3f}): pass {longer}.")
+        if not min(bulk, tail) >= _LEAST_ESS_PER_CHAIN * self.chains:
+            problems.append(
+                f"The least effective sample size is only {min(bulk, tail):.0f}: pass {longer}."
+            )
+        if saturated > _MOST_SATURATED:
+            notes.append(
+                f"{saturated:.0%} of the trajectories were cut short, which slows mixing: raise "
+                "max_tree_depth or warmup."
+            )
+        return Diagnostics(
+            self.name, tuple(problems), worst, bulk, divergences, tail, notes=tuple(notes)
+        )

@@ -1,0 +1,1 @@
+"""The machinery of NUTS. Importing `kernel` or `chains` loads JAX and NumPyro."""

@@ -1,0 +1,117 @@
+"""A program and its data as a function of one unconstrained vector."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import biject_to
+
+from bpd_inference.layout import Init, Layout, data_size, require_sites
+from bpd_inference.on_torch.rows import Rows, pull_back
+from bpd_inference.on_torch.sites import Sites, to_numpy, to_tensors
+from bpd_models.backend import Data, Program, torch_device, torch_ops
+
+# A Hessian passes over the data once for each unknown, and there are about this many.
+_TYPICAL_UNKNOWNS = 100
+
+
+class Density:
+    """The negative log joint F(θ), where θ holds the other sites and then the scales.
+
+    `shared` indexes the entries of θ that reach the likelihood other than through its row fields.
+    """
+
+    def __init__(self, program: Program, data: Data, device: str, init: Init) -> None:
+        self._program = program
+        self._data = to_tensors(data, device)
+        start = self._unconstrain(init or {}, device)
+        order = sorted(start, key=lambda name: name in program.scales)
+        self._layout = Layout({name: tuple(start[name].shape) for name in order})
+        self.start = torch.cat([start[name].reshape(-1) for name in order])
+        self.n_weights = self._layout.size(name for name in order if name not in program.scales)
+        self.shared = self._find_shared()
+
+    def evaluate(self, point: Tensor) -> tuple[Tensor, Rows]:
+        """The negative log prior of θ and the likelihood there, both differentiable."""
+        return self._evaluate(self._layout.split(point))
+
+    def value_and_gradient(self, point: Tensor) -> tuple[float, Tensor]:
+        """F and its gradient. The value is infinite wherever either cannot be computed."""
+        point = point.detach().requires_grad_()
+        try:
+            penalty, rows = self.evaluate(point)
+            value, gradient, slopes = penalty.detach(), torch.zeros_like(point), []
+            for fields, loss in rows.blocks():
+                slope, direct = pull_back(loss, [fields, point])
+                value, gradient = value + loss.detach(), gradient + direct
+                slopes.append(slope)
+        except (ValueError, torch.linalg.LinAlgError):
+            # Where JAX would give NaN, torch rejects a distribution's arguments or a matrix.
+            return np.inf, torch.zeros_like(point)
+        linearised = penalty + (torch.cat(slopes, dim=1) * rows.fields).sum()
+        gradient = gradient + pull_back(linearised, [point])[0]
+        finite = value.isfinite() & gradient.isfinite().all()
+        return (float(value) if finite else np.inf), gradient
+
+    def parameters(self, points: Tensor) -> dict[str, np.ndarray]:
+        """Every site and derived parameter [1, n, ...] at points [n, size]."""
+        at_points = torch.vmap(lambda point: self._run(self._layout.split(point))[0])(points)
+        return {name: values[None] for name, values in to_numpy(at_points).items()}
+
+    def _run(self, free: dict[str, Tensor]) -> tuple[dict[str, Tensor], Sites, list[Tensor]]:
+        log_jacobians = []
+
+        def constrain(name: str, prior: Any) -> Tensor:
+            transform = biject_to(prior.support)
+            value = transform(free[name])
+            log_jacobians.append(transform.log_abs_det_jacobian(free[name], value).sum())
+            return value
+
+        sites = Sites(constrain)
+        return sites.run(self._program, self._data), sites, log_jacobians
+
+    def _evaluate(self, free: dict[str, Tensor]) -> tuple[Tensor, Rows]:
+        parameters, sites, log_jacobians = self._run(free)
+        likelihood = self._program.likelihood(torch_ops(), parameters, self._data)
+        return -sites.log_prior() - sum(log_jacobians), Rows(likelihood, self._data["y"])
+
+    def _unconstrain(self, init: Any, device: str) -> dict[str, Tensor]:
+        free = {}
+
+        def choose(name: str, prior: Any) -> Tensor:
+            transform = biject_to(prior.support)
+            if name in init:
+                value = torch.tensor(np.array(init[name], dtype=np.float64), device=device)
+                free[name] = transform.inv(value.expand(prior.shape()))
+            else:
+                shape = transform.inverse_shape(prior.shape())
+                free[name] = torch.zeros(shape, dtype=torch.float64, device=device)
+            return transform(free[name])
+
+        Sites(choose).run(self._program, self._data)
+        require_sites(init, free)
+        return free
+
+    def _find_shared(self) -> Tensor:
+        free = self._layout.split(self.start.clone().requires_grad_())
+        _, rows = self._evaluate(free)
+        _, loss = next(rows.blocks())
+        reached = torch.autograd.grad(loss, list(free.values()), allow_unused=True)
+        flags = [
+            torch.full((value.numel(),), gradient is not None, device=value.device)
+            for value, gradient in zip(free.values(), reached, strict=True)
+        ]
+        return torch.cat(flags).nonzero()[:, 0]
+
+
+@contextmanager
+def open_density(program: Program, data: Data, device: str, init: Init) -> Iterator[Density]:
+    """The density on the chosen device, with gradients on whatever the caller's mode."""
+    device = torch_device(device, _TYPICAL_UNKNOWNS * data_size(data))
+    # Tensors that a program makes from plain numbers have to land beside the data.
+    placement = nullcontext() if device == "cpu" else torch.device(device)
+    with placement, torch.inference_mode(False), torch.enable_grad():
+        yield Density(program, data, device, init)

@@ -1,0 +1,129 @@
+"""NUTS against closed forms and quadrature."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+from bpd_inference import NUTS, ConvergenceWarning, nuts
+from bpd_inference.on_jax import kernel
+from bpd_inference.on_jax.chains import run_chains
+from bpd_inference.on_jax.metric import whitening
+
+
+@pytest.fixture(scope="module")
+def posterior(conjugate):
+    return NUTS().fit(conjugate.program, conjugate.data, seed=0)
+
+
+@pytest.fixture
+def compilations():
+    events = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def test_the_conjugate_posterior_is_recovered(conjugate, posterior):
+    weights = posterior.draws["weights"]
+    assert weights.shape == (4, 1000, 5)
+    assert weights.dtype == np.float64
+    root = np.linalg.cholesky(np.linalg.inv(conjugate.covariance))
+    white = (weights.reshape(-1, 5) - conjugate.mean) @ root
+    np.testing.assert_allclose(white.mean(0), 0, atol=4 / np.sqrt(posterior.diagnostics.ess))
+    np.testing.assert_allclose(np.cov(white.T), np.eye(5), atol=4 * np.sqrt(2 / 1500))
+    np.testing.assert_allclose(posterior.draws["total"], weights.sum(-1))
+
+
+def test_statistics_have_arviz_names_and_correlations_cost_no_steps(posterior):
+    stats = posterior.sample_stats
+    assert set(stats) == {"lp", "energy", "acceptance_rate", "step_size", "n_steps", "diverging"}
+    assert all(values.shape == (4, 1000) for values in stats.values())
+    assert stats["n_steps"].mean() < 7
+    assert np.ptp(stats["step_size"]) == 0
+    assert posterior.diagnostics.converged
+    assert not jax.config.jax_enable_x64
+
+
+def test_a_fit_compiles_one_program_and_a_second_none(counts, compilations):
+    program = replace(counts.program)
+    engine = NUTS(dense_mass=False)
+    fitted = engine.fit(program, counts.data, seed=0, init={"rate": 2.0})
+    assert len(compilations) == 1
+    logs = np.log(fitted.draws["rate"])
+    error = counts.sd / np.sqrt(fitted.diagnostics.ess)
+    assert logs.mean() == pytest.approx(counts.mean, abs=4 * error)
+    assert logs.std() == pytest.approx(counts.sd, abs=4 * error)
+
+    other = {**counts.data, "y": counts.data["y"] + 1}
+    replace(engine, draws=1500, warmup=300, chains=3).fit(
+        program, other, seed=1, init={"rate": 1.0}
+    )
+    assert len(compilations) == 1
+
+
+def test_the_seed_decides_the_draws_even_from_two_threads(conjugate, posterior):
+    with ThreadPoolExecutor(2) as pool:
+        same, other = pool.map(
+            lambda seed: NUTS().fit(conjugate.program, conjugate.data, seed=seed), [0, 1]
+        )
+    np.testing.assert_array_equal(same.draws["weights"], posterior.draws["weights"])
+    assert not np.array_equal(other.draws["weights"], posterior.draws["weights"])
+
+
+def test_a_funnel_is_reported_as_diverging(hierarchical):
+    data = {**hierarchical.data, "x": 1e-3 * hierarchical.data["x"][:, :6]}
+    with pytest.warns(ConvergenceWarning, match="diverged.*target_accept=0.95"):
+        fitted = NUTS(draws=500, warmup=200).fit(hierarchical.program, data, seed=0)
+    assert fitted.diagnostics.divergences == fitted.sample_stats["diverging"].sum() > 0
+
+
+def test_short_chains_are_reported(conjugate):
+    with pytest.warns(ConvergenceWarning, match=r"effective sample size.*NUTS\(draws=40"):
+        NUTS(draws=20, warmup=5).fit(conjugate.program, conjugate.data, seed=0)
+
+
+def test_a_density_that_is_never_finite_is_refused(conjugate):
+    with pytest.raises(ValueError, match="not finite at the starting point"):
+        NUTS().fit(conjugate.program, {**conjugate.data, "y": np.full(60, np.nan)}, seed=0)
+
+
+def test_an_interrupt_stops_the_chains(conjugate, monkeypatch):
+    done = []
+
+    def advance(steps):
+        done.append(steps)
+        if len(done) == 10:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    monkeypatch.setattr(nuts, "progress", lambda *_: nullcontext(advance))
+    with pytest.raises(KeyboardInterrupt):
+        NUTS(draws=200_000, warmup=1, chains=1).fit(conjugate.program, conjugate.data, seed=0)
+    assert sum(done) < 200_000
+
+
+def test_vectorised_chains_recover_the_posterior(counts, monkeypatch):
+    """The GPU's path, run on the CPU, with a budget that lets the lanes fall out of step."""
+    compile_lanes = kernel._compile.__wrapped__
+    monkeypatch.setattr(kernel, "_compile", lambda p, s, a, _, *o: compile_lanes(p, s, a, 3, *o))
+    prepared = kernel.prepare_kernel(counts.program, counts.data, None, "cpu", 3, 10, None)
+    vectorised = replace(prepared, lanes=3, budget=60)
+    draws, _ = run_chains(vectorised, 0, 3, 200, 1000, 0.8, lambda steps: None)
+    assert draws["rate"].shape == (3, 1000)
+    assert np.log(draws["rate"]).mean() == pytest.approx(counts.mean, abs=4 * counts.sd / 30)
+
+
+def test_the_metric_of_a_gaussian_is_exact_from_few_draws(conjugate):
+    positions = np.random.default_rng(0).normal(size=(2, 8, 5))
+    root = whitening(positions, positions @ np.linalg.inv(conjugate.covariance), dense=True)
+    np.testing.assert_allclose(root.T @ root, conjugate.covariance, atol=1e-5)
