@@ -82,18 +82,27 @@ class Ridge:
         from_weights = self.basis.rotate(features) ** 2 @ self.spectrum
         return from_weights + self.noise**2 / self.total_precision
 
+    def held_out_residuals(
+        self, features: np.ndarray, y: np.ndarray, precision: np.ndarray | float = 1.0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each training row's residual under a fit without it, and the factor 1 / (1 − leverage)
+        by which that fit's uncertainty inflates the noise variance. Pass what `fit` got.
+        """
+        leverage = _by_row(precision, y) * self.variance(features) / self.noise**2
+        inflation = 1.0 / np.maximum(1.0 - leverage, 1e-12)
+        return (y - self.predict(features)) * inflation, inflation
+
     def leave_one_out(
         self, features: np.ndarray, y: np.ndarray, precision: np.ndarray | float = 1.0
     ) -> np.ndarray:
-        """Each training row's prediction from weights fitted without it. Pass what `fit` got.
+        """Each training row's score from weights fitted without it. Pass what `fit` got.
 
         The labels' mean is held at its full-data value. Refitting it would leak the label with
         its sign reversed, which on pure noise is all that the scores would hold.
         """
-        precision = np.broadcast_to(precision, len(y)).reshape(-1, *(1,) * (y.ndim - 1))
-        leverage = precision * self.variance(features) / self.noise**2
-        refitted = y - (y - self.predict(features)) / np.maximum(1.0 - leverage, 1e-12)
-        return refitted + (y - self.intercept) * precision / (self.total_precision - precision)
+        residuals, _ = self.held_out_residuals(features, y, precision)
+        own = _by_row(precision, y)
+        return y - residuals + (y - self.intercept) * own / (self.total_precision - own)
 
     def sample(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Posterior draws of the intercept [n, ...] and the weights [n, d, ...]."""
@@ -102,6 +111,10 @@ class Ridge:
         rotated = np.sqrt(self.spectrum) * rng.standard_normal((n, *self.weights.shape))
         offsets = np.moveaxis(np.tensordot(self.basis.vectors, rotated, (1, 1)), 0, 1)
         return intercept, self.weights + offsets
+
+
+def _by_row(precision: np.ndarray | float, y: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(precision, len(y)).reshape(-1, *(1,) * (y.ndim - 1))
 
 
 @dataclass(frozen=True)

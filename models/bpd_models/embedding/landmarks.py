@@ -47,6 +47,9 @@ class Landmarks:
             raise ValueError(f"kernel must be 'rbf', 'matern' or a GPyTorch kernel, not {kernel!r}")
         return cls(points, lengths, kernel)
 
+    def __len__(self) -> int:
+        return len(self.points)
+
     def widened(self, factor: float) -> Self:
         """The same landmarks with every length scale multiplied by `factor`."""
         return replace(self, length_scale=factor * self.length_scale)

@@ -1,0 +1,1 @@
+"""From `Bags` to one row of features a bag."""

@@ -1,0 +1,207 @@
+"""Regression on embeddings that are themselves uncertain: `Shrinkage` and `BDR`."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bpd_models.backend import Array, Program
+from bpd_models.programs.shrinkage import SHRINKAGE
+from bpd_prob.data import Bags, as_table
+from bpd_prob.embedding.covariates import Covariates
+from bpd_prob.embedding.design import Design
+from bpd_prob.embedding.means import embed
+from bpd_prob.embedding.sample import Sample
+from bpd_prob.embedding.search import ETAS, Choice, Search
+from bpd_prob.embedding.shrunk import EmbeddingPrior, all_points
+from bpd_prob.estimators.base import Problem
+from bpd_prob.estimators.embedding_model import EmbeddingModel
+from bpd_prob.estimators.linear_priors import positive
+from bpd_prob.summary import Section
+
+_LEARNABLE = ("kernel", "landmarks", "representers")
+
+
+class BDR(EmbeddingModel):
+    """Bayesian distribution regression: uncertain about both the embeddings and the weights.
+
+    A bag's true embedding has the prior μ ~ GP(m0, η R) and is seen at the landmarks u with noise
+    Σ/N, so a small bag is shrunk toward the typical bag and gets a wide predictive. The label is
+    y ~ Normal(b + α·μ(z), σ²), with α ~ Normal(0, ρ²).
+
+    Parameters
+    ----------
+    n_landmarks
+        The number of k-means landmarks u.
+    kernel, length_scale
+        "rbf", "matern" or a GPyTorch kernel, on standardised features. The length scale is one
+        number, or one for each column as a sequence or a dict. None chooses it from the data.
+    representers
+        The points z: None for the landmarks, a number of k-means centres, or a table of samples.
+    prior_mean, prior_covariance, eta
+        m0 is "empirical" (the mean embedding of the training bags) or "zero". R is "estimated"
+        from the bags, "rbf" or "convolved". None chooses η by leave-one-out.
+    learn
+        Any of "kernel", "landmarks" and "representers", to be learned by backpropagation and then
+        held fixed. True is all three.
+    use_bag_size
+        Whether the log of a bag's size is a covariate.
+    noise, weight_scale
+        Fixed values of σ and ρ, in the label's units.
+    intercept_prior, noise_prior, weight_scale_prior
+        The (mean, sd) of b's normal prior, the scale of σ's half-normal and the median of ρ's
+        log-normal, in the label's units. None scales them to the data.
+    target, bounds, label_scale
+        The label prior to predict under: "train", "balanced" (flat over `bounds`, in y or with
+        `label_scale="log"` in log y) or any prior.
+    point
+        What `predict` returns: "mean" or "median".
+    inference, random_state, device
+        The engine, by name or configured; the seed; and "auto", "cpu" or "cuda".
+    """
+
+    def __init__(
+        self,
+        *,
+        n_landmarks: int = 50,
+        kernel: Any = "rbf",
+        length_scale: Any = None,
+        representers: Any = None,
+        prior_mean: str = "empirical",
+        prior_covariance: str = "estimated",
+        eta: float | None = None,
+        learn: Any = (),
+        use_bag_size: bool = False,
+        noise: float | None = None,
+        weight_scale: float | None = None,
+        intercept_prior: tuple[float, float] | None = None,
+        noise_prior: float | None = None,
+        weight_scale_prior: float | None = None,
+        target: Any = "train",
+        bounds: Any = None,
+        label_scale: str = "linear",
+        point: str = "mean",
+        inference: Any = "nuts",
+        random_state: Any = None,
+        device: str = "auto",
+    ) -> None:
+        self.n_landmarks = n_landmarks
+        self.kernel = kernel
+        self.length_scale = length_scale
+        self.representers = representers
+        self.prior_mean = prior_mean
+        self.prior_covariance = prior_covariance
+        self.eta = eta
+        self.learn = learn
+        self.use_bag_size = use_bag_size
+        self.noise = noise
+        self.weight_scale = weight_scale
+        self.intercept_prior = intercept_prior
+        self.noise_prior = noise_prior
+        self.weight_scale_prior = weight_scale_prior
+        self.target = target
+        self.bounds = bounds
+        self.label_scale = label_scale
+        self.point = point
+        self.inference = inference
+        self.random_state = random_state
+        self.device = device
+
+    @property
+    def program(self) -> Program:
+        return SHRINKAGE
+
+    def _choose(self, bags: Bags, sample: Sample, covariates: Covariates, search: Search) -> Choice:
+        prior = EmbeddingPrior(self.prior_mean, self.prior_covariance, positive("eta", self.eta))
+        learned = self._learned()
+
+        def choose(designs: list[Design]) -> Choice:
+            points = [all_points(design) for design in designs]
+            parts = zip(
+                designs, points, embed(bags, sample.encoder, points, self.device), strict=True
+            )
+            candidates = [partial(prior.candidate, bags, sample, *part) for part in parts]
+            return search.best(candidates, ETAS if prior.eta is None else (1.0,))
+
+        z = self._representer_points(sample)
+        widths = sample.landmarks(self.n_landmarks, self.kernel, self.length_scale, self.seed_)
+        pairs = [(u, u if z is None else replace(u, points=z)) for u in widths]
+        choice = choose([Design(sample.encoder, covariates, *pair) for pair in pairs])
+        if not learned:
+            return choice
+        from bpd_prob.embedding.learning import learn_design
+
+        return choose([learn_design(bags, choice, search, prior, learned, self.seed_, self.device)])
+
+    def _representer_points(self, sample: Sample) -> np.ndarray | None:
+        if self.representers is None:
+            return None
+        if np.ndim(self.representers) == 0:
+            return sample.centres(self.representers, self.seed_ + 1, "representers")
+        return sample.encoder.transform(as_table(self.representers))
+
+    def _learned(self) -> tuple[str, ...]:
+        if isinstance(self.learn, bool):
+            return _LEARNABLE if self.learn else ()
+        names = (self.learn,) if isinstance(self.learn, str) else tuple(self.learn)
+        if not set(names) <= set(_LEARNABLE):
+            raise ValueError(f"learn takes True or any of {_LEARNABLE}, not {self.learn!r}")
+        return names
+
+    def _prepare(self, X: Bags, y: Array) -> Problem:
+        problem = super()._prepare(X, y)
+        distinct, index = np.unique(problem.rows["size"], return_inverse=True)
+        rows, constants = {"size_index": index}, {"distinct_sizes": distinct}
+        return replace(problem, rows=problem.rows | rows, constants=problem.constants | constants)
+
+    def _describe(self) -> dict[str, Section]:
+        sections = super()._describe()
+        embedding = f"GP({self.prior_mean} mean, {self.design_.eta:.4g} × {self.prior_covariance})"
+        learned = ", ".join(self._learned()) or "nothing"
+        return sections | {
+            "Model": {**sections["Model"], "learned by backpropagation": learned},
+            "Priors": {**sections["Priors"], "embedding": embedding},
+        }
+
+
+class Shrinkage(BDR):
+    """The program of `BDR` with point weights: uncertain about the embeddings alone.
+
+    It takes the same arguments, and differs only in that `inference` is "map" by default.
+
+    >>> from bpd_prob.datasets import make_gamma_bags
+    >>> X, y = make_gamma_bags(200, random_state=0)
+    >>> _, std = Shrinkage(n_landmarks=10, random_state=0).fit(X, y).predict(X, return_std=True)
+    >>> bool(std[X.sizes == 5].min() > 2 * std[X.sizes == 1000].max())
+    True
+    """
+
+    def __init__(
+        self,
+        *,
+        n_landmarks: int = 50,
+        kernel: Any = "rbf",
+        length_scale: Any = None,
+        representers: Any = None,
+        prior_mean: str = "empirical",
+        prior_covariance: str = "estimated",
+        eta: float | None = None,
+        learn: Any = (),
+        use_bag_size: bool = False,
+        noise: float | None = None,
+        weight_scale: float | None = None,
+        intercept_prior: tuple[float, float] | None = None,
+        noise_prior: float | None = None,
+        weight_scale_prior: float | None = None,
+        target: Any = "train",
+        bounds: Any = None,
+        label_scale: str = "linear",
+        point: str = "mean",
+        inference: Any = "map",
+        random_state: Any = None,
+        device: str = "auto",
+    ) -> None:
+        # scikit-learn reads the defaults from the signature, so it has to be written out again.
+        arguments = locals()
+        super().__init__(**{name: arguments[name] for name in self._get_param_names()})

@@ -1,0 +1,1 @@
+"""The Gaussian-process posterior of a bag's true embedding, given its samples."""
