@@ -80,7 +80,7 @@ class Bags:
         source = self._source.transformed(partial(Piece.take, positions=positions), len(positions))
         taken = Bags(source, ids=self.ids[positions], covariates=self.covariates.iloc[positions])
         taken.has_ids = self.has_ids
-        taken._totals = self._totals[positions]
+        taken.totals = self.totals[positions]
         return taken
 
     @property
@@ -94,17 +94,17 @@ class Bags:
 
     @property
     def sizes(self) -> np.ndarray:
-        return self._totals[:, 0].astype(np.int64)
+        return self.totals[:, 0].astype(np.int64)
 
     @property
     def total_weights(self) -> np.ndarray:
         """Σw for each bag, which is its size if there are no weights."""
-        return self._totals[:, 1].copy()
+        return self.totals[:, 1].copy()
 
     @property
     def effective_sizes(self) -> np.ndarray:
         """Kish's (Σw)² / Σw² for each bag, which is its size if there are no weights."""
-        return self._totals[:, 1] ** 2 / self._totals[:, 2]
+        return self.totals[:, 1] ** 2 / self.totals[:, 2]
 
     def reduce(
         self, summarise: Callable[[Chunk], np.ndarray], merge: Callable = np.add
@@ -118,17 +118,20 @@ class Bags:
         >>> bags.reduce(lambda chunk: chunk.sum(chunk.frame.to_numpy())).tolist()
         [[4.0], [5.0]]
         """
-        result, seen = None, np.zeros(len(self), dtype=bool)
-        for bags, part in self._source.map(partial(_summarise, summarise)):
+        result, counts = None, np.zeros(len(self), dtype=np.int64)
+        known = vars(self).get("totals")
+        for bags, sizes, part in self._source.map(partial(_summarise, summarise)):
             if result is None:
                 result = np.empty((len(self), *part.shape[1:]), np.result_type(part, np.int64))
-            again = seen[bags]
+            again = counts[bags] > 0
             earlier = result[bags[again]]
             result[bags] = part
             result[bags[again]] = merge(earlier, part[again])
-            seen[bags] = True
-        if result is None:
+            counts[bags] += sizes
+        if not len(self):
             raise ValueError("there are no bags; the selection is empty")
+        if result is None or (known is not None and not np.array_equal(counts, known[:, 0])):
+            raise ValueError("the samples have changed since read_bags read them; call it again")
         return result
 
     def subsample(self, n: int, seed: int) -> Subsample:
@@ -161,7 +164,8 @@ class Bags:
         return self._source.schema()
 
     @cached_property
-    def _totals(self) -> np.ndarray:
+    def totals(self) -> np.ndarray:
+        """Each bag's count, Σw and Σw²: [n_bags, 3]."""
         return self.reduce(_totals)
 
     @cached_property
@@ -178,8 +182,8 @@ def _as_index(ids: ArrayLike) -> pd.Index:
     return ids if isinstance(ids, pd.Index) else pd.Index(ids)
 
 
-def _summarise(summarise: Callable, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
-    return piece.bags, np.asarray(summarise(piece.chunk))
+def _summarise(summarise: Callable, piece: Piece) -> tuple[np.ndarray, ...]:
+    return piece.bags, piece.chunk.sizes, np.asarray(summarise(piece.chunk))
 
 
 def _frame(piece: Piece) -> pd.DataFrame:
@@ -187,7 +191,6 @@ def _frame(piece: Piece) -> pd.DataFrame:
 
 
 def _totals(chunk: Chunk) -> np.ndarray:
-    """Each bag's count, Σw and Σw²."""
     if chunk.weights is None:
         return np.repeat(chunk.sizes[:, None].astype(np.float64), 3, axis=1)
     powers = np.column_stack([np.ones_like(chunk.weights), chunk.weights])

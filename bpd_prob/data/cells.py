@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 _BLANKS = ["", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"]
 _TRUTH = {"true": "1", "false": "0"}
-_SPACES = "[ '’_\u00a0\u202f\u2009]"
+_SPACES = "[ '’\u00a0\u202f\u2009]"
 _DATE = (
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d{4}-\d\d"
     r"|\d\d?[ -][a-z]{3,9}\.?[ -]\d{2,4}|[a-z]{3,9}\.? \d\d?,? \d{4})([t ,]+\d\d?:\d\d.*)?"
@@ -38,6 +38,12 @@ def to_text(column: pd.Series) -> pd.Series:
     return text.mask(text == "")
 
 
+def to_categories(column: pd.Series) -> pd.Categorical:
+    """`to_text` as a categorical, converting each distinct value once."""
+    codes, distinct = pd.factorize(column)
+    return pd.Categorical(to_text(pd.Series(np.asarray(distinct)))).take(codes, allow_fill=True)
+
+
 def written_values(column: pd.Series) -> pd.Series:
     """Cells in lower case, with NaN for each usual way of writing that a number is missing."""
     text = to_text(column).str.lower().str.replace("−", "-")
@@ -64,15 +70,16 @@ def plain_numbers(column: pd.Series) -> np.ndarray | None:
         return None
 
 
-def decimal_marks(column: pd.Series) -> set[str]:
-    """The decimal marks that some cell proves to be in use. '1,234' proves neither.
+def decimal_proofs(column: pd.Series) -> dict[str, int]:
+    """How many cells prove each decimal mark to be in use. '1,234' proves neither.
 
-    >>> decimal_marks(pd.Series(["1,234", "0,5"])), decimal_marks(pd.Series(["1,234"]))
-    ({','}, set())
+    >>> decimal_proofs(pd.Series(["1,234", "0,5"])), decimal_proofs(pd.Series(["1,234"]))
+    ({',': 1}, {})
     """
     values = written_values(column)
     point, comma = (values.str.fullmatch(_number_pattern(mark)) for mark in ".,")
-    return {mark for mark, proof in ((".", point & ~comma), (",", comma & ~point)) if proof.any()}
+    counts = {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
+    return {mark: count for mark, count in counts.items() if count}
 
 
 def to_numbers(column: pd.Series, decimal: str = ".") -> np.ndarray:

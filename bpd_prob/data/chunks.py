@@ -42,13 +42,11 @@ class Piece(NamedTuple):
 
     @classmethod
     def grouping(cls, frame: pd.DataFrame, bag: np.ndarray, weights: np.ndarray | None) -> Self:
-        """Group rows by their bag positions [rows], leaving out those at -1."""
-        counts = np.bincount(bag + 1)[1:]
+        """Group rows by their bag positions [rows]."""
+        counts = np.bincount(bag)
         bags = np.flatnonzero(counts)
         offsets = offsets_of(counts[bags])
-        start = len(bag) - offsets[-1]
-        in_order = bool(np.all(bag[1:] >= bag[:-1]))
-        rows = slice(start, None) if in_order else np.argsort(bag, kind="stable")[start:]
+        rows = slice(None) if np.all(bag[1:] >= bag[:-1]) else _stable_order(bag)
         return cls(bags, Chunk(frame, offsets, weights).rows(rows, offsets))
 
     @property
@@ -72,6 +70,12 @@ class Piece(NamedTuple):
         last = np.searchsorted(offsets[:-1], stop)
         clipped = np.clip(offsets[first : last + 1], start, stop) - start
         return Piece(self.bags[first:last], self.chunk.rows(slice(start, stop), clipped))
+
+
+def _stable_order(bag: np.ndarray) -> np.ndarray:
+    # Sorting values is vectorised and a stable argsort is not, so each value carries its row.
+    bits = len(bag).bit_length()
+    return np.sort((bag.astype(np.int64) << bits) | np.arange(len(bag))) & (2**bits - 1)
 
 
 def offsets_of(sizes: np.ndarray) -> np.ndarray:

@@ -1,9 +1,34 @@
-"""Matching bag ids from two places, where one may say 1 and the other '001'."""
+"""Bag ids: reading them, and matching those of two tables that may say 1 and '001'."""
+
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
 from bpd_prob.data.cells import to_text
+
+
+def read_keys(frame: pd.DataFrame, names: Mapping) -> pd.DataFrame:
+    """The key columns, renamed. Text keeps its spelling but not its padding; empty is NaN."""
+    keys = frame[list(names)].rename(columns=names).reset_index(drop=True)
+    for name, column in keys.items():
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            keys[name] = column = pd.Series(column.to_numpy())
+        if column.dtype.kind == "O" and pd.api.types.infer_dtype(column) != "integer":
+            keys[name] = to_text(column)
+    return keys
+
+
+def number_keys(keys: pd.DataFrame) -> tuple[np.ndarray, pd.Index]:
+    """Each row's position among the distinct keys, which are in order of first appearance."""
+    positions = keys.groupby([column for _, column in keys.items()], sort=False).ngroup().to_numpy()
+    first = np.flatnonzero(np.diff(np.maximum.accumulate(positions), prepend=-1))
+    distinct = keys.iloc[first].infer_objects()
+    for name, column in distinct.items():
+        # A blank makes pandas store integer ids as floats.
+        if column.dtype.kind == "f" and np.all((column % 1 == 0) & (column.abs() < 2**63)):
+            distinct[name] = column.astype(np.int64)
+    return positions, key_index(distinct)
 
 
 def key_index(keys: pd.DataFrame) -> pd.Index:

@@ -11,10 +11,10 @@ from bpd_prob.data.names import folded
 from bpd_prob.data.notices import notify
 
 NUMERIC, CATEGORY = "numeric", "category"
-COUNTER, TEXT, DATE = "row counter", "near-unique text", "date"
-UNUSABLE = (COUNTER, TEXT, DATE)
+COUNTER, TEXT, DATE, UNNAMED = "row counter", "near-unique text", "date", "unnamed index"
+UNUSABLE = (COUNTER, TEXT, DATE, UNNAMED)
 
-_SAVED_INDEX = re.compile(r"unnamed: \d+|__index_level_\d+__")
+_UNNAMED = re.compile(r"unnamed: \d+|__index_level_\d+__")
 _COUNTER_NAME = re.compile(r"(.*[ _.])?(id|idx|index)|idnum|row[ _.]?(id|no|num|number|names)?|#")
 
 
@@ -29,6 +29,8 @@ def infer_kind(column: pd.Series, *, written: bool = False) -> str:
     """
     if isinstance(column.dtype, pd.CategoricalDtype):
         return CATEGORY
+    if _UNNAMED.fullmatch(folded(column.name)):
+        return UNNAMED
     if column.dtype.kind in "mM":
         return DATE if column.dtype.kind == "M" else NUMERIC
     if column.dtype.kind == "f" and not written:
@@ -43,9 +45,12 @@ def infer_kind(column: pd.Series, *, written: bool = False) -> str:
         return DATE
     if 2 * counts[cells.looks_numeric(values)].sum() >= counts.sum():
         return NUMERIC
-    if _SAVED_INDEX.fullmatch(folded(column.name)) and len(counts) == counts.sum():
-        return COUNTER
     return TEXT if len(counts) >= max(0.8 * counts.sum(), 10) else CATEGORY
+
+
+def is_padding(column: pd.Series) -> bool:
+    """Whether a column has no name and no values, as a trailing separator gives."""
+    return bool(_UNNAMED.fullmatch(folded(column.name)) and cells.to_text(column).isna().all())
 
 
 def unusable_columns(kinds: Mapping) -> dict:
@@ -62,7 +67,7 @@ def unusable_columns(kinds: Mapping) -> dict:
 def _counts_rows(name: object, numbers: np.ndarray) -> bool:
     """Distinct whole numbers that run up from 0 or 1, or whose name says that they are ids."""
     n = len(numbers)
-    named = _SAVED_INDEX.fullmatch(folded(name)) or _COUNTER_NAME.fullmatch(folded(name))
+    named = _COUNTER_NAME.fullmatch(folded(name))
     if not named and (n < 10 or numbers.min() not in (0, 1) or np.ptp(numbers) != n - 1):
         return False
     return bool(n > 0 and np.all(numbers == np.round(numbers)) and pd.Index(numbers).is_unique)

@@ -43,8 +43,18 @@ def find_columns(names: Iterable[Hashable], columns: Sequence[Hashable], role: s
     return [name if name in exact else _nearest(name, columns, role) for name in names]
 
 
+def present(names: Iterable[Hashable], columns: Sequence[Hashable]) -> list:
+    """Every column that one of the names could mean."""
+    meanings = {name: [name] if name in columns else _alike(name, columns) for name in names}
+    return [column for matches in meanings.values() for column in matches]
+
+
+def _alike(name: Hashable, columns: Sequence[Hashable]) -> list:
+    return [column for column in columns if folded(column) == folded(name)]
+
+
 def _nearest(name: Hashable, columns: Sequence[Hashable], role: str) -> Hashable:
-    matches = [column for column in columns if folded(column) == folded(name)]
+    matches = _alike(name, columns)
     if not matches:
         raise ValueError(
             f"the {role} column {name!r} is missing; the columns are {listing(columns, 30)}"

@@ -19,7 +19,7 @@ def listing(items: Iterable[object], limit: int = 5) -> str:
     >>> listing("abc", limit=2)
     "'a', 'b', ..."
     """
-    shown = [repr(str(item)) for item in islice(items, limit + 1)]
+    shown = [_quoted(item) for item in islice(items, limit + 1)]
     return ", ".join(shown if len(shown) <= limit else [*shown[:limit], "..."])
 
 
@@ -30,3 +30,7 @@ def counted(count: int, noun: str) -> str:
     ('1 row', '1,200 rows')
     """
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _quoted(item: object) -> str:
+    return f"({', '.join(map(_quoted, item))})" if isinstance(item, tuple) else repr(str(item))

@@ -154,21 +154,19 @@ class Schema:
     def _categorise(self, i: int, column: pd.Series) -> pd.Categorical:
         levels = self._levels(i)
         known = pd.Index([*levels, *self.pooled[i]], dtype="str")
-        codes, distinct = pd.factorize(column)
-        text = cells.to_text(pd.Series(np.asarray(distinct)))
+        given = cells.to_categories(column)
+        text = pd.Series(given.categories, dtype="str")
         found = known.get_indexer(text)
         if np.any(found < 0):
             found = np.where(found < 0, _find_by_value(text, known), found)
         found = np.append(np.minimum(found, len(levels) - 1), -1)  # The last is for blanks.
-        return pd.Categorical.from_codes(found[codes], known[: len(levels)])
+        return pd.Categorical.from_codes(found[given.codes], known[: len(levels)])
 
 
 def count_levels(column: pd.Series) -> pd.Series:
     """How often each level occurs, indexed by its text. Blanks are not a level."""
-    counts = column.value_counts(sort=False)
-    counts = counts[counts > 0]
-    text = cells.to_text(pd.Series(np.asarray(counts.index)))
-    return pd.Series(counts.to_numpy(np.int64)).groupby(text).sum()
+    counts = cells.to_categories(column).value_counts()
+    return counts.set_axis(counts.index.astype("str"))
 
 
 def _is_plain(dtype: object) -> bool:

@@ -4,17 +4,16 @@ The label y is uniform on [4, 8], and each coordinate of a sample is χ²(y) / y
 """
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import gammaln, logsumexp
+from scipy.special import gammaln
 
+from bpd_models.predictive import Predictive
 from bpd_prob.data import Bags, Chunk, as_bags
-
-if TYPE_CHECKING:
-    from bpd_models.predictive import Predictive
+from bpd_prob.datasets.sizes import bag_sizes
 
 LOW, HIGH = 4.0, 8.0
 
@@ -43,7 +42,7 @@ def make_gamma_bags(
             raise ValueError(f"small_share is a fraction from 0 to 0.5, but is {small_share}")
         ends = np.round(n_bags * np.cumsum([0, small_share, 0.25, 0.25, 0.5 - small_share]))
         sizes = rng.permutation(np.repeat([5, 20, 100, 1000], np.diff(ends).astype(int)))
-    counts = np.full(n_bags, sizes) if np.ndim(sizes) == 0 else np.asarray(sizes)
+    counts = bag_sizes(n_bags, sizes, rng, between=(5, 1000))
     y = rng.uniform(LOW, HIGH, len(counts))
     freedom = np.repeat(y, counts)[:, None]
     rows = rng.chisquare(freedom, (len(freedom), n_features)) / freedom
@@ -52,15 +51,12 @@ def make_gamma_bags(
     return Bags.from_rows(rows, counts), pd.Series(y, name="y")
 
 
-def gamma_optimal(X: Any, *, noise: float = 0.0) -> "Predictive":
+def gamma_optimal(X: Any, *, noise: float = 0.0) -> Predictive:
     """The Bayes-optimal predictive: the true likelihood times the uniform prior, on a grid."""
-    from bpd_models.predictive import Predictive
-
     bags = as_bags(X)
     edges = np.linspace(LOW, HIGH, 801)
     y = (edges[1:] + edges[:-1]) / 2
     log_density = _noisy_log_likelihood(bags, y, noise) if noise else _log_likelihood(bags, y)
-    log_density -= logsumexp(log_density, axis=1, keepdims=True) + np.log(edges[1] - edges[0])
     return Predictive.from_grid(edges, log_density, index=bags.ids)
 
 

@@ -1,0 +1,141 @@
+"""CSV and TSV files, read as text so that nothing is converted before its role is known."""
+
+import codecs
+import csv
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from bpd_prob.data import layout
+from bpd_prob.data.cells import to_text
+
+_HEAD_LINES = 100
+_BLOCK_BYTES = 2**23
+
+
+@dataclass(frozen=True)
+class DelimitedFile:
+    """Rows are indexed by their line in the file, counting from 1 as an editor does."""
+
+    path: Path
+    encoding: str
+    separator: str
+    header_lines: int
+    columns: list
+
+    @classmethod
+    def open(cls, path: Path, encoding: str) -> Self:
+        with _explained(path, encoding):
+            encoding = codecs.lookup(encoding).name.removesuffix("-sig")
+            with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as stream:
+                text = "".join(islice(stream, _HEAD_LINES)).removeprefix("\ufeff")
+            separator, rows = layout.split_rows(text)
+            header = layout.find_header(rows)
+            columns = layout.column_names(rows[header], layout.usual_width(rows[header + 1 :]))
+        # A quoted cell may hold line breaks.
+        breaks = sum(cell.count("\n") for row in rows[: header + 1] for cell in row)
+        return cls(path, encoding, separator, header + 1 + breaks, columns)
+
+    @property
+    def memory(self) -> int:
+        """Roughly the bytes that its cells take once read."""
+        compressed = self.path.suffix.lower() in (".gz", ".bz2", ".zst")
+        return self.path.stat().st_size * (4 if compressed else 1)
+
+    def read(self) -> pd.DataFrame:
+        skipped: list[int] = []
+        with self._reader(skipped) as reader:
+            return self._frame(reader.read_all(), 0, skipped)
+
+    def parts(self, columns: list) -> Iterator[pd.DataFrame]:
+        start, skipped = 0, list[int]()
+        with self._reader(skipped) as reader:
+            for batch in reader:
+                yield self._frame(batch, start, skipped)[columns]
+                start += batch.num_rows
+
+    def _frame(self, cells: pa.Table, start: int, skipped: list[int]) -> pd.DataFrame:
+        lines = np.arange(start, start + cells.num_rows) + self.header_lines + 1
+        lines += np.searchsorted(np.array(skipped) - np.arange(len(skipped)), lines, side="right")
+        return without_blank_rows(cells.to_pandas().set_axis(lines))
+
+    @contextmanager
+    def _reader(self, skipped: list[int]) -> Iterator[pa.RecordBatchReader]:
+        """Lines of nothing but separators are passed over, and noted in `skipped`."""
+        ragged = []
+
+        def on_ragged(row: arrow_csv.InvalidRow) -> str:
+            if row.text.strip(f'{self.separator} \t"\x1a'):
+                ragged.append(row)
+                return "error"
+            skipped.append(row.number)
+            return "skip"
+
+        with _explained(self.path, self.encoding):
+            try:
+                with self._open(on_ragged) as reader:
+                    yield reader
+            except pa.ArrowInvalid as error:
+                if not ragged:
+                    raise
+                row = ragged[0]
+                raise ValueError(
+                    f"row {row.number} has {row.actual_columns} cell(s) where the others have "
+                    f"{row.expected_columns}: {row.text[:80]!r}; complete or remove the row, and "
+                    f"put quotes round any cell that holds {self.separator!r}"
+                ) from error
+
+    def _open(self, on_ragged: object) -> pa.RecordBatchReader:
+        return arrow_csv.open_csv(
+            self.path,
+            arrow_csv.ReadOptions(
+                column_names=self.columns,
+                skip_rows=self.header_lines,
+                encoding=self.encoding,
+                block_size=_BLOCK_BYTES,
+                use_threads=False,  # Only then does a faulty row come with its number.
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=self.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_ragged,
+            ),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(self.columns, pa.large_string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+
+
+def without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    blank = np.arange(len(frame))
+    for _, column in frame.items():
+        blank = blank[to_text(column.iloc[blank]).isna()]
+        if not len(blank):
+            return frame
+    return frame.drop(index=frame.index[blank])
+
+
+@contextmanager
+def _explained(path: Path, encoding: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, OSError, csv.Error) as error:
+        cause = str(error)
+        if isinstance(error, UnicodeError) or "invalid UTF8" in cause:
+            cause = (
+                f"it is not {encoding} text; save it as UTF-8, or name its encoding with "
+                "encoding= (--encoding), such as cp1252 or utf-16"
+            )
+        raise ValueError(f"cannot read {path.name}: {cause}") from error
