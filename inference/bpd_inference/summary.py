@@ -37,12 +37,14 @@ def summarise(
         parts.append(values.reshape(*values.shape[:2], -1))
     if not labels:
         return pd.DataFrame({"mean": []})
-    draws = np.concatenate(parts, axis=-1, dtype=float)
+    draws = np.ascontiguousarray(np.concatenate(parts, axis=-1), dtype=float)
     pooled = draws.reshape(-1, len(labels))
     columns = {"mean": pooled.mean(axis=0)}
     if len(pooled) > 1:
         lower, upper = np.quantile(pooled, [(1 - level) / 2, (1 + level) / 2], axis=0)
-        columns |= {"sd": pooled.std(axis=0, ddof=1), "lower": lower, "upper": upper}
+        # Measured from one of the draws, a constant's spread is exactly zero.
+        sd = (pooled - pooled[0]).std(axis=0, ddof=1)
+        columns |= {"sd": sd, "lower": lower, "upper": upper}
     if posterior.sample_stats:
         columns |= {"ess": bulk_ess(draws), "r_hat": r_hat(draws)}
     return pd.DataFrame(columns, index=labels)
