@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Bags": "bpd_prob.data",
+    "DataNotice": "bpd_prob.data",
     "read_bags": "bpd_prob.data",
     "read_table": "bpd_prob.data",
     "RBFNetwork": "bpd_prob.estimators.rbf_network",

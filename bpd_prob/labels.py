@@ -46,16 +46,23 @@ class LabelSummary:
     def standardise(self, y: Array) -> Array:
         return (y - self.shift) / self.scale
 
+    def column(self, d: int) -> "LabelSummary":
+        """The summary of the d-th label alone, which for scalar labels is this one."""
+        if np.ndim(self.shift) == 0:
+            return self
+        values = (self.shift[d], self.scale[d], self.low[d], self.high[d], self.isolated[:, d])
+        return LabelSummary(*values, self.count, self.names[d : d + 1])
+
     def clip(self, y: Array) -> Array:
         """Labels with the isolated ones moved to the end of the range."""
         return np.clip(y, self.low, self.high)
 
     def describe(self) -> dict[str, str]:
         lines = {"label": ", ".join(self.names)} if self.names else {}
-        lines["label range"] = f"{_show(self.low)} to {_show(self.high)}"
+        lines["label range"] = f"{show(self.low)} to {show(self.high)}"
         if len(self.isolated):
             lines["isolated labels"] = (
-                f"{_show(self.isolated)}: left out of the range; check that they are not typos"
+                f"{show(self.isolated)}: left out of the range; check that they are not typos"
             )
         return lines
 
@@ -76,7 +83,8 @@ def _last_connected(tail: Array, other_end: float) -> float:
     return tail[breaks[0] if len(breaks) else -1]
 
 
-def _show(values: Array) -> str:
+def show(values: Array) -> str:
+    """A number or a short list of them, to six digits."""
     return np.array2string(
         np.asarray(values), threshold=8, separator=", ", formatter={"all": "{:.6g}".format}
     )

@@ -6,7 +6,7 @@ import pandas as pd
 from bpd_inference import Posterior, summarise
 from bpd_models.embedding.double_sum import DoubleSum
 from bpd_prob.embedding.design import Design
-from bpd_prob.labels import _show as show
+from bpd_prob.labels import show
 
 
 def describe_design(design: Design) -> dict[str, str]:

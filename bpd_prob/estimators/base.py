@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -139,14 +139,19 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         return self._predictive(self._rows(X), index, self.target if target is None else target)
 
     def _predictive(self, rows: dict[str, Array], index: pd.Index, target: Any) -> Predictive:
-        predictor, draws = self._predictor(target), self.posterior_.thinned(self._n_draws)
+        dist = self._mixture(self._predictor(target), rows, index, self._n_draws)
+        return replace(dist, default_bounds=self._default_bounds(target))
+
+    def _mixture(
+        self, predictor: Predictor, rows: dict[str, Array], index: pd.Index, n_draws: int
+    ) -> Predictive:
+        draws = self.posterior_.thinned(n_draws)
         constants, labels = self.problem_.constants, self.labels_
 
         def likelihood(block: slice) -> Distribution:
             return predictor(draws, constants | {name: rows[name][block] for name in rows})
 
-        bounds = self._default_bounds(target)
-        return Predictive(likelihood, index, labels.shift, labels.scale, labels.names, bounds)
+        return Predictive(likelihood, index, labels.shift, labels.scale, labels.names)
 
     def summary(self) -> Summary:
         """The data, model, priors, parameters and diagnostics, for printing or a notebook."""
@@ -158,7 +163,6 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
             **self._describe(),
             "Parameters": summarise(posterior, short, 0.9),
             "Inference": {**diagnostics.describe(), "seed": str(self.seed_)},
-            "Problems": list(diagnostics.problems),
         }
         return Summary(type(self).__name__, sections)
 

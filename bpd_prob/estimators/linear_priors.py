@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from bpd_models.programs.linear import WEIGHT_SCALE_SPREAD, LinearPriors
-from bpd_prob.labels import LabelSummary
-from bpd_prob.labels import _show as show
+from bpd_prob.labels import LabelSummary, show
 
 # In standard deviations of the labels. The features are centred, so this is wide.
 _INTERCEPT_STD = 5.0

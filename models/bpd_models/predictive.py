@@ -126,7 +126,8 @@ class Predictive:
         that lie far from the training features. Trust neither kind.
         """
         lower, upper, median = self.quantile([*_ends(level), 0.5])
-        parts = dict(mean=self.mean(), std=self.std(), median=median, lower=lower, upper=upper)
+        parts = {"mean": self.mean(), "std": self.std(), "median": median}
+        parts |= {"lower": lower, "upper": upper}
         if median.ndim == 2:
             names = self.names or [f"y{d}" for d in range(median.shape[1])]
             parts = {

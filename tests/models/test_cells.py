@@ -1,20 +1,28 @@
 import numpy as np
 import pytest
 import torch
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 from bpd_models.backend import NUMPY, torch_ops
 from bpd_models.likelihoods.cells import Cells, log_cell_integral
-from bpd_models.likelihoods.families import GAUSSIAN, LAPLACE
+from bpd_models.likelihoods.families import GAUSSIAN, LAPLACE, Huber
 
-FAMILIES = [(GAUSSIAN, stats.norm), (LAPLACE, stats.laplace)]
+
+class HuberReference(stats.rv_continuous):
+    total = integrate.quad(lambda z: np.exp(-special.huber(1.2, z)), -40, 40, points=[0])[0]
+
+    def _pdf(self, z):
+        return np.exp(-special.huber(1.2, z)) / self.total
+
+
+FAMILIES = [(GAUSSIAN, stats.norm), (LAPLACE, stats.laplace), (Huber(1.2), HuberReference())]
 EDGES = np.array([-3.0, -1.0, -0.2, 0.0, 0.5, 4.0])
 LOG_DENSITY = np.log([0.05, 0.3, 2.0, 0.1, 0.06])
 WARPED = np.array([-2.0, -1.5, -0.1, 0.3, 0.4, 5.0])
 
 
 def quad(function, high=EDGES[-1]):
-    return integrate.quad(function, EDGES[0], high, points=EDGES[EDGES < high], limit=200)[0]
+    return integrate.quad(function, EDGES[0], high, points=EDGES[high > EDGES], limit=200)[0]
 
 
 @pytest.mark.parametrize(("family", "reference"), FAMILIES)
@@ -56,7 +64,7 @@ def test_samples_follow_the_cdf():
     assert stats.kstest(cells.cdf(cells.sample(np.random.default_rng(0))), "uniform").pvalue > 0.01
 
 
-@pytest.mark.parametrize("family", [GAUSSIAN, LAPLACE])
+@pytest.mark.parametrize("family", [GAUSSIAN, LAPLACE, Huber(1.2)])
 def test_gradient_is_right_on_an_edge_and_with_huge_cells(family):
     edges = torch.tensor([-1e12, *EDGES, 1e6, 1e12], dtype=torch.float64)
     log_density = torch.tensor([-60, *LOG_DENSITY, -50, -1e6], dtype=torch.float64)

@@ -23,6 +23,7 @@ class Ops:
     xp: Any
     logsumexp: Callable[[Array, int], Array]
     log_ndtr: Callable[[Array], Array]
+    erfc: Callable[[Array], Array]
     lgamma: Callable[[Array], Array]
     sigmoid: Callable[[Array], Array]
     softplus: Callable[[Array], Array]
@@ -41,6 +42,7 @@ NUMPY = Ops(
     xp=np,
     logsumexp=_logsumexp,
     log_ndtr=special.log_ndtr,
+    erfc=special.erfc,
     lgamma=special.gammaln,
     sigmoid=special.expit,
     softplus=lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),
@@ -59,6 +61,7 @@ def torch_ops() -> Ops:
         xp=xp,
         logsumexp=torch.logsumexp,
         log_ndtr=torch.special.log_ndtr,
+        erfc=torch.erfc,
         lgamma=torch.lgamma,
         sigmoid=torch.sigmoid,
         softplus=lambda x: torch.nn.functional.softplus(x, threshold=40.0),
@@ -77,6 +80,7 @@ def jax_ops() -> Ops:
         xp=jax.numpy,
         logsumexp=jsp.special.logsumexp,
         log_ndtr=jsp.special.log_ndtr,
+        erfc=jsp.special.erfc,
         lgamma=jsp.special.gammaln,
         sigmoid=jax.nn.sigmoid,
         softplus=jax.nn.softplus,

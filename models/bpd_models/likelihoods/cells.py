@@ -50,7 +50,7 @@ def pick(values: Array, cell: Array) -> Array:
 
 @dataclass(frozen=True)
 class Cells:
-    """`loc` is [..., n], `edges` [G + 1], `log_density` [G] and `warped` = t(edges) [..., G + 1]."""
+    """Shapes: `loc` [..., n], `edges` [G + 1], `log_density` [G], `warped` = t(edges)."""
 
     ops: Ops
     loc: Array
@@ -124,8 +124,13 @@ class Cells:
         return mixture_moments(self._probabilities, centres, stretch**2 * variance)
 
     def sample(self, rng: np.random.Generator) -> Array:
-        cell = draw_cell(self._probabilities, rng)
+        return self.quantile(rng.random(self.log_normaliser.shape))
+
+    def quantile(self, u: Array) -> Array:
+        cell = np.sum(self._below[..., 1:] < u[..., None], axis=-1)
+        share = np.maximum(pick(self._probabilities, cell), 1e-300)
+        within = np.clip((u - pick(self._below, cell)) / share, 0.0, 1.0)
         low, high = pick(self._z, cell), pick(self._z, cell + 1)
-        z = self.family.truncated_quantile(low, high, rng.random(cell.shape))
+        z = self.family.truncated_quantile(low, high, within)
         y = self.edges[cell] + (z - low) * self.scale / pick(self._slopes[..., None, :], cell)
         return np.clip(y, self.edges[cell], self.edges[cell + 1])

@@ -1,0 +1,124 @@
+"""Regressions of a standardised label on one view of the bags, each with out-of-sample scores."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bpd_models.embedding.forest import Forest
+from bpd_models.embedding.layer import ANCHORS, Layer, anchor_rows, whitening
+from bpd_models.ridge import Ridge
+from bpd_prob.embedding.views import Views
+
+# A covariate's prior weight, beside an embedding whose coordinates have a total variance of one.
+_COVARIATE = 0.5
+_LAYER_WIDTH = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Views side by side with the covariates, each view rescaled by its entry in `gains`."""
+
+    gains: dict[str, float]
+
+    @classmethod
+    def fit(cls, views: Views, shares: dict[str, float]) -> Self:
+        """Give each named view the total variance `shares[name]`, or none if it is constant."""
+        totals = {name: getattr(views, name).var(axis=0).sum() for name in shares}
+        return cls(
+            {k: float(np.sqrt(shares[k] / v)) if v > 1e-12 else 0.0 for k, v in totals.items()}
+        )
+
+    def __call__(self, views: Views) -> np.ndarray:
+        parts = [gain * getattr(views, name) for name, gain in self.gains.items()]
+        return np.hstack([*parts, _COVARIATE * views.covariates])
+
+
+@dataclass(frozen=True, eq=False)
+class LinearExpert:
+    """Ridge regression on an embedding."""
+
+    design: Design
+    weights: np.ndarray
+    intercept: float
+
+    @classmethod
+    def fit(
+        cls, views: Views, name: str, y: np.ndarray, precision: np.ndarray
+    ) -> tuple[Self, np.ndarray, float]:
+        """The expert, its leave-one-out scores and its effective number of weights."""
+        design = Design.fit(views, {name: 1.0})
+        weights, intercept, scores, freedom = _ridge(design(views), y, precision)
+        return cls(design, weights, intercept), scores, freedom
+
+    def __call__(self, views: Views) -> np.ndarray:
+        return self.intercept + self.design(views) @ self.weights
+
+
+@dataclass(frozen=True, eq=False)
+class LayerExpert:
+    """Gaussian process regression on an embedding."""
+
+    design: Design
+    layer: Layer
+    weights: np.ndarray
+    intercept: float
+
+    @classmethod
+    def fit(
+        cls,
+        views: Views,
+        name: str,
+        y: np.ndarray,
+        precision: np.ndarray,
+        importances: np.ndarray | None = None,
+    ) -> tuple[Self, np.ndarray]:
+        """`importances` set a length scale for each coordinate, in its standard deviations."""
+        design = Design.fit(views, {name: 1.0})
+        x = design(views)
+        relevance = np.ones(x.shape[1])
+        if importances is not None:
+            relevance = np.sqrt(importances) / (x.std(axis=0) + 1e-3)
+        layer = Layer.fit(x, relevance, _LAYER_WIDTH)
+        kernel = layer(x)
+        whiten = whitening(kernel[anchor_rows(len(y))])
+        weights, intercept, scores, _ = _ridge(kernel @ whiten, y, precision)
+        return cls(design, layer, whiten @ weights, intercept), scores
+
+    def __call__(self, views: Views) -> np.ndarray:
+        return self.intercept + self.layer(self.design(views)) @ self.weights
+
+
+@dataclass(frozen=True, eq=False)
+class ForestExpert:
+    """A forest on the summaries."""
+
+    forest: Forest
+
+    @staticmethod
+    def design(views: Views) -> np.ndarray:
+        return np.hstack([views.summaries, views.covariates])
+
+    def __call__(self, views: Views) -> np.ndarray:
+        return self.forest.predict(self.design(views))[0]
+
+
+def compress(x: np.ndarray) -> np.ndarray:
+    """Orthonormal directions [d, r] that span the anchor bags, or all d if that is no more."""
+    if x.shape[1] <= min(ANCHORS, len(x)):
+        return np.eye(x.shape[1])
+    anchors = x[anchor_rows(len(x))] - x.mean(axis=0)
+    directions = anchors.T @ whitening(anchors @ anchors.T)
+    return directions if directions.size else np.eye(x.shape[1], 1)
+
+
+def _ridge(
+    x: np.ndarray, y: np.ndarray, precision: np.ndarray
+) -> tuple[np.ndarray, float, np.ndarray, float]:
+    directions = compress(x)
+    features = x @ directions
+    ridge = Ridge.fit(features, y, precision)
+    intercept = float(ridge.intercept - ridge.basis.centre @ ridge.weights)
+    freedom = float(ridge.spectrum @ ridge.basis.values / ridge.noise**2)
+    scores = ridge.leave_one_out(features, y, precision)
+    return directions @ ridge.weights, intercept, scores, freedom
