@@ -1,0 +1,94 @@
+"""GAI: the label prior is a Gaussian mixture, and the normaliser has a closed form (Eq. 2.10)."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from bpd_models.priors import GaussianMixture
+from bpd_prob.losses.layout import Reduction
+from bpd_prob.losses.noise import initial_noise
+from bpd_prob.losses.shifted import OPS, ShiftedLoss
+from bpd_prob.losses.slopes import autograd_slopes, in_blocks, mixture_slopes
+from bpd_prob.losses.state import PriorBuffers
+from bpd_prob.losses.table import tabulated
+from bpd_prob.losses.vector_slopes import mixture_vector_slopes
+
+
+class GAILoss(ShiftedLoss):
+    """L = −log N(target; pred, σ²I) + log Σ_k φ_k N(pred; μ_k, Σ_k + σ²I).
+
+    `noise` is the first σ, one number or one for each dimension; by default half the prior's
+    standard deviation. With `learn_noise` the optimiser must be given `loss.parameters()`.
+    `per_dimension` keeps a σ for each label dimension. `mse_scale` multiplies the loss by 2σ²/D, so
+    that a learning rate tuned for `MSELoss` suits. `fused=False` is the slow reference: no
+    tables, and autograd through the likelihood term in float64.
+
+    >>> loss = GAILoss(GaussianMixture([1.0], [0.0], [3.0]), noise=1.0)
+    >>> round(loss(torch.zeros(4), torch.ones(4)).item(), 4)  # ½ − log 2
+    -0.1931
+    """
+
+    def __init__(
+        self,
+        prior: GaussianMixture,
+        noise: ArrayLike | None = None,
+        learn_noise: bool = True,
+        *,
+        per_dimension: bool = False,
+        mse_scale: bool = False,
+        reduction: Reduction = "mean",
+        fused: bool = True,
+    ) -> None:
+        buffers = PriorBuffers(prior, GaussianMixture, "pass bp.priors.GaussianMixture.fit(y)")
+        first = initial_noise(noise, per_dimension, prior.dim, prior.std)
+        super().__init__(prior.dim, first, learn_noise, "gaussian", mse_scale, reduction, fused)
+        self.prior = buffers
+
+    def _training_prior(self) -> GaussianMixture:
+        return self.prior.on_host
+
+    def _normaliser(self, target: Tensor, dim: int) -> "_Mixture":
+        prior = self.prior
+        return _Mixture(prior.on_host, prior.on_device)
+
+
+@dataclass(frozen=True)
+class _Mixture:
+    on_host: GaussianMixture
+    on_device: Any
+
+    labels: ClassVar[None] = None
+
+    def width(self, scale_shape: torch.Size) -> int:
+        size, dim = self.on_device.means.shape
+        # Noise for each row and dimension takes a factorisation for each row and component.
+        return size * dim * (scale_shape[1] if len(scale_shape) == 2 else 1)
+
+    def exact(self, loc: Tensor, scale: Tensor) -> Tensor:
+        if loc.shape[1] == 1:
+            loc, scale = loc[:, 0], scale[..., 0]
+        return self.on_device.log_normaliser(OPS, loc, scale)
+
+    def fuses(self, rows: int) -> bool:
+        # Truncated components have no quick slopes, and gain only from a table.
+        return self.on_device.bounds is None or rows > 4096
+
+    def slopes(self, loc: Any, scale: float) -> Any:
+        if isinstance(loc, Tensor):
+            prior = self.on_device
+            components = prior.weights, prior.means, prior.variances, prior.axes
+            return mixture_vector_slopes(loc, scale, *components)
+        width = len(self.on_host.weights)
+        slopes = partial(in_blocks, partial(self._scalar_slopes, scale=scale), width=width)
+        return tabulated(slopes, loc, scale, width)
+
+    def _scalar_slopes(self, loc: np.ndarray, scale: float) -> np.ndarray:
+        prior = self.on_host
+        if prior.bounds is not None:
+            return autograd_slopes(self.exact, loc, scale, self.on_device.means.device)
+        return mixture_slopes(loc, scale, prior.weights, prior.means[:, 0], prior.variances[:, 0])
