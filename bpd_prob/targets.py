@@ -7,7 +7,7 @@ import numpy as np
 from bpd_models.likelihoods.shifted import with_density
 from bpd_models.priors import Binned, Independent, LabelPrior, Uniform
 from bpd_models.priors.histograms import with_wide_component
-from bpd_models.priors.interface import as_bounds
+from bpd_models.priors.interface import as_bounds, require_within
 from bpd_prob.labels import LabelSummary
 
 _OPEN = np.array([-np.inf, np.inf])
@@ -48,14 +48,29 @@ def resolve_target(
     return _truncated(with_density(prior), bounds)
 
 
-def label_bounds(bounds: Any, dim: int) -> np.ndarray | None:
-    """A `bounds=` argument as an array [2] for scalar labels and [2, dim] for vectors."""
+def label_bounds(bounds: Any, dim: int, y: np.ndarray | None = None) -> np.ndarray | None:
+    """A `bounds=` argument as an array [2], or [2, dim] for vectors. Labels `y` must obey it."""
     ends = as_bounds(bounds)
     if ends is None or np.isinf(ends).all():
         return None
     if ends.size not in (2, 2 * dim):
         raise ValueError(f"bounds have {ends.size // 2} dimensions, but the labels have {dim}")
-    return ends.reshape(2) if dim == 1 else np.broadcast_to(ends.reshape(2, -1), (2, dim))
+    ends = ends.reshape(2) if dim == 1 else np.broadcast_to(ends.reshape(2, -1), (2, dim))
+    if y is not None:
+        require_within(y, ends)
+    return ends
+
+
+def label_noise(noise: Any, dim: int) -> np.ndarray:
+    """A `noise=` argument as a scalar array, or [dim] for vectors."""
+    values = np.asarray(noise)
+    valid = values.dtype.kind in "fiu" and values.shape in ((), (1,), (dim,))
+    if not (valid and np.all((values > 0) & np.isfinite(values))):
+        raise ValueError(
+            "noise is a positive standard deviation in the label's units, one number or one for "
+            f"each of the {dim} label dimensions, not {noise!r}"
+        )
+    return values.reshape(()).astype(float) if dim == 1 else values * np.ones(dim)
 
 
 def describe_target(

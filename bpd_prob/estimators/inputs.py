@@ -1,8 +1,10 @@
 """The two kinds of input: bags of samples, and the rows of a table."""
 
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import pandas as pd
+from sklearn.utils import Tags
 
 from bpd_models.backend import Array
 from bpd_prob.data import Bags, align_labels, as_bags, as_table, table_labels
@@ -22,6 +24,20 @@ class BagModel(BayesianRegressor):
 
 class TableModel(BayesianRegressor):
     """An estimator whose example is a row."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit to a DataFrame or 2-D array and its labels. A failed fit changes nothing."""
+        table = as_table(X)
+        super().fit(table, y)
+        self.n_features_in_ = table.shape[1]
+        if all(isinstance(name, str) for name in table.columns):
+            self.feature_names_in_ = np.asarray(table.columns, dtype=object)
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
     def _accept(self, X: Any) -> tuple[pd.DataFrame, pd.Index]:
         table = as_table(X)

@@ -10,7 +10,15 @@ from bpd_models.backend import NUMPY, Array, Ops
 from bpd_models.likelihoods.cells import find_cell, log_cell_integral
 from bpd_models.likelihoods.families import GAUSSIAN
 from bpd_models.priors import histograms
-from bpd_models.priors.interface import Seed, as_bounds, as_levels, require_scalar, set_fields
+from bpd_models.priors.edges import even_edges
+from bpd_models.priors.interface import (
+    Seed,
+    as_bounds,
+    as_levels,
+    require_scalar,
+    rescaled,
+    set_fields,
+)
 from bpd_models.priors.tally import Tally
 
 Smoothing = Literal["adaptive", "histogram", "kde", "lds"]
@@ -23,7 +31,8 @@ _EMPTY = -1e30
 class Binned:
     """Scalar labels with density exp(log_density[j]) between edges[j] and edges[j + 1].
 
-    The constructor normalises the density. `bounds` records limits that were stated.
+    The constructor normalises the density. `bounds` records limits that were stated, and `extent`
+    the range of the labels that the prior was fitted to.
 
     >>> prior = Binned([0, 1, 3], np.log([4, 2]))
     >>> prior.mass.round(2), float(prior.quantile(0.75).round(2))
@@ -33,6 +42,7 @@ class Binned:
     edges: np.ndarray
     log_density: np.ndarray
     bounds: np.ndarray | None = None
+    extent: np.ndarray | None = None
 
     dim: ClassVar[int] = 1
 
@@ -77,24 +87,12 @@ class Binned:
         if bandwidth is not None and smoothing not in ("kde", "lds"):
             raise ValueError(f"bandwidth= is for smoothing='kde' or 'lds', not {smoothing!r}")
         if bins is None and smoothing == "adaptive":
-            edges = histograms.adaptive_edges(tally, bounds)
+            edges, mass = histograms.adaptive_histogram(tally, bounds)
         else:
             edges = _requested_edges(tally, 100 if bins is None else bins, bounds)
-        match smoothing:
-            case "adaptive":
-                mass = histograms.averaged_histogram(tally, edges)
-            case "histogram":
-                mass = histograms.cell_counts(tally, edges)
-            case "kde":
-                mass = histograms.kernel_smoothed(tally, edges, bandwidth)
-            case "lds":
-                mass = histograms.label_smoothed(tally, edges, bandwidth)
-            case _:
-                raise ValueError(
-                    f"smoothing must be 'adaptive', 'histogram', 'kde' or 'lds', not {smoothing!r}"
-                )
+            mass = _smoothed_counts(tally, edges, smoothing, bandwidth)
         cells = histograms.with_wide_component(edges, mass, tally.total, tally.core, bounds)
-        return cls(*cells, bounds)
+        return cls(*cells, bounds, tally.extent)
 
     def __repr__(self) -> str:
         return f"Binned({len(self.log_density)} cells, mean {self.mean:.4g}, sd {self.std:.4g})"
@@ -141,8 +139,8 @@ class Binned:
         return self.quantile(np.random.default_rng(random_state).random(n))
 
     def standardised(self, shift: Array, scale: Array) -> "Binned":
-        bounds = None if self.bounds is None else (self.bounds - shift) / scale
-        return Binned((self.edges - shift) / scale, self.log_density, bounds)
+        edges, bounds, extent = rescaled(shift, scale, self.edges, self.bounds, self.extent)
+        return Binned(edges, self.log_density, bounds, extent)
 
     def to_binned(self, edges: ArrayLike | None = None) -> "Binned":
         if edges is None:
@@ -151,7 +149,7 @@ class Binned:
         pieces = np.union1d(edges, np.clip(self.edges, edges[0], edges[-1]))
         log_mass = self.log_prob((pieces[1:] + pieces[:-1]) / 2) + np.log(np.diff(pieces))
         merged = np.logaddexp.reduceat(log_mass, np.searchsorted(pieces, edges[:-1]))
-        return Binned(edges, merged - np.log(np.diff(edges)), self.bounds)
+        return Binned(edges, merged - np.log(np.diff(edges)), self.bounds, self.extent)
 
     def _cumulative(self) -> np.ndarray:
         cumulative = np.r_[0.0, np.cumsum(self.mass)]
@@ -172,7 +170,7 @@ def _requested_edges(tally: Tally, bins: int | ArrayLike, bounds: np.ndarray | N
     if isinstance(bins, int | np.integer):
         if bins < 1:
             raise ValueError(f"bins must be at least 1, not {bins}")
-        return histograms.even_edges(tally, int(bins), bounds)
+        return even_edges(tally, int(bins), bounds)
     edges = as_edges(bins)
     if tally.values[0] < edges[0] or tally.values[-1] > edges[-1]:
         raise ValueError(
@@ -180,3 +178,20 @@ def _requested_edges(tally: Tally, bins: int | ArrayLike, bounds: np.ndarray | N
             f"from {edges[0]:g} to {edges[-1]:g}: extend the edges, or pass a number of bins"
         )
     return edges if bounds is None else np.unique(np.clip(edges, *bounds))
+
+
+def _smoothed_counts(
+    tally: Tally, edges: np.ndarray, smoothing: str, bandwidth: float | None
+) -> np.ndarray:
+    match smoothing:
+        case "adaptive":
+            return histograms.averaged_histogram(tally, edges)
+        case "histogram":
+            return histograms.cell_counts(tally, edges)
+        case "kde":
+            return histograms.kernel_smoothed(tally, edges, bandwidth)
+        case "lds":
+            return histograms.label_smoothed(tally, edges, bandwidth)
+    raise ValueError(
+        f"smoothing must be 'adaptive', 'histogram', 'kde' or 'lds', not {smoothing!r}"
+    )

@@ -63,6 +63,11 @@ def set_fields(prior: object, **values: Any) -> None:
     vars(prior).update(values)
 
 
+def rescaled(shift: Array, scale: Array, *labels: Array | None) -> list[Any]:
+    """(y − shift) / scale for each argument that is not None."""
+    return [None if y is None else (y - shift) / scale for y in labels]
+
+
 def as_bounds(bounds: Any) -> np.ndarray | None:
     """(low, high) as an array [2] or [2, D], with None at either end meaning open."""
     if bounds is None:
@@ -100,4 +105,13 @@ def require_scalar(dim: int, what: str) -> None:
         raise ValueError(
             f"{what} needs scalar labels, but these have {dim} dimensions: pass one column, or "
             "use GaussianMixture or Empirical, which describe labels of any dimension"
+        )
+
+
+def require_within(y: np.ndarray, bounds: np.ndarray) -> None:
+    """Refuse labels that the stated bounds call impossible."""
+    if np.any((y < bounds[0]) | (y > bounds[1])):
+        raise ValueError(
+            f"the labels run from {y.min(axis=0)} to {y.max(axis=0)}, outside "
+            f"bounds=({bounds[0]}, {bounds[1]}): widen the bounds or drop those rows"
         )

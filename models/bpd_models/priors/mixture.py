@@ -12,13 +12,14 @@ from bpd_models.likelihoods import normalisers
 from bpd_models.likelihoods.families import GAUSSIAN
 from bpd_models.priors.binned import Binned, as_edges
 from bpd_models.priors.components import scalar_components, vector_components
-from bpd_models.priors.histograms import with_tail_edges
+from bpd_models.priors.edges import with_tail_edges
 from bpd_models.priors.interface import (
     Seed,
     as_bounds,
     as_levels,
     as_probabilities,
     require_scalar,
+    rescaled,
     set_fields,
 )
 from bpd_models.priors.tally import Tally
@@ -32,7 +33,8 @@ class GaussianMixture:
 
     `means` is [K, D] and `covariances` [K, D, D]; for scalar labels both may be given as [K]. With
     `bounds` (scalar labels) each component is truncated to them and keeps its weight. `variances`
-    [K, D] and `axes` [K, D, D] are the covariances' eigenvalues and eigenvectors.
+    [K, D] and `axes` [K, D, D] are the covariances' eigenvalues and eigenvectors. `extent` is the
+    range of the labels that the prior was fitted to.
 
     >>> prior = GaussianMixture([0.5, 0.5], [-3, 3], [16, 16])
     >>> float(prior.std), float(prior.cdf(0).round(6))
@@ -43,6 +45,7 @@ class GaussianMixture:
     means: np.ndarray
     covariances: np.ndarray
     bounds: np.ndarray | None = None
+    extent: np.ndarray | None = None
     variances: np.ndarray = field(init=False)
     axes: np.ndarray = field(init=False)
 
@@ -81,7 +84,7 @@ class GaussianMixture:
         bounds = as_bounds(bounds)
         tally = Tally.of(y, mask, bounds)
         find = scalar_components if tally.dim == 1 else vector_components
-        return cls(*find(tally, n_components), bounds)
+        return cls(*find(tally, n_components), bounds, tally.extent)
 
     def __repr__(self) -> str:
         labels = f"mean {self.mean:.4g}, sd {self.std:.4g}" if self.dim == 1 else f"dim {self.dim}"
@@ -153,15 +156,15 @@ class GaussianMixture:
         return labels
 
     def standardised(self, shift: Array, scale: Array) -> "GaussianMixture":
-        bounds = None if self.bounds is None else (self.bounds - shift) / scale
+        means, bounds, extent = rescaled(shift, scale, self.means, self.bounds, self.extent)
         covariances = self.covariances / np.outer(scale, scale)
-        return GaussianMixture(self.weights, (self.means - shift) / scale, covariances, bounds)
+        return GaussianMixture(self.weights, means, covariances, bounds, extent)
 
     def to_binned(self, edges: ArrayLike | None = None) -> Binned:
         require_scalar(self.dim, "to_binned")
         cuts = self._own_edges() if edges is None else as_edges(edges)
         log_mass = self._log_mass(cuts[:-1], cuts[1:])
-        return Binned(cuts, log_mass - np.log(np.diff(cuts)), self.bounds)
+        return Binned(cuts, log_mass - np.log(np.diff(cuts)), self.bounds, self.extent)
 
     def _log_terms(self, ops: Ops, loc: Array, noise_variance: Array) -> Array:
         log_weights = ops.xp.log(self.weights)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bpd_models.priors.batches import label_batches
+from bpd_models.priors.interface import require_within
 
 # Thinning to this many values moves no quantile by more than 1/65,536 in probability.
 _MAX_VALUES = 2**16
@@ -28,11 +29,8 @@ class Tally:
     def of(cls, y: Any, mask: Any = None, bounds: np.ndarray | None = None) -> "Tally":
         """Count an array of labels, or a stream of batches, in bounded memory."""
         tally = y if isinstance(y, Tally) else _accumulate(label_batches(y, mask))
-        if bounds is not None and ((tally.values < bounds[0]) | (tally.values > bounds[1])).any():
-            raise ValueError(
-                f"the labels run from {tally.values.min(axis=0)} to {tally.values.max(axis=0)}, "
-                f"outside bounds=({bounds[0]}, {bounds[1]}): widen the bounds or drop those rows"
-            )
+        if bounds is not None:
+            require_within(tally.values, bounds)
         return tally
 
     @property
@@ -65,6 +63,14 @@ class Tally:
         high = self.values[-1 - int(skip and self.counts[-1] == 1)]
         margin = 0.0 if high > low else 1e-3 * (abs(low) or 1.0)
         return float(low - margin), float(high + margin)
+
+    @property
+    def extent(self) -> np.ndarray:
+        """The range [2] or [2, D] of the labels, without any that lie far outside the `core`."""
+        if self.dim > 1:
+            return np.transpose([_count(column, self.counts).extent for column in self.values.T])
+        core, ends = np.array(self.core), self.values[[0, -1]]
+        return np.where((np.abs(ends - core) < np.ptp(core)) & (ends[0] < ends[1]), ends, core)
 
     @cached_property
     def step(self) -> float:

@@ -1,0 +1,103 @@
+"""GAI, BMC and BNI: three ways to represent the training prior inside the shifted likelihood."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bpd_models.likelihoods.boxes import Grid, cells_per_axis
+from bpd_models.likelihoods.shifted_shortcuts import knots_for
+from bpd_models.priors import Binned, Empirical, GaussianMixture, LabelPrior
+from bpd_models.priors.tally import Tally
+
+METHODS = {
+    "gai": "GAI: a Gaussian mixture, integrated in closed form",
+    "bmc": "BMC: a sum over training labels",
+    "bni": "BNI: bins, with the evidence integrated over each",
+}
+
+_MOST_CANDIDATES, _FEWEST_CANDIDATES = 1024, 128
+# Vector labels get no table, so their candidates are limited to this many pairs with the rows.
+_MOST_PAIRS = 2**24
+_MOST_KNOTS = 2048
+
+
+def training_prior(
+    method: str, y: np.ndarray, bounds: np.ndarray | None, n_components: int | None
+) -> LabelPrior:
+    """The distribution of the labels `y`, in the form that the method integrates over."""
+    if method not in METHODS:
+        raise ValueError(f"method must be 'gai', 'bmc' or 'bni', not {method!r}")
+    if n_components is not None and method != "gai":
+        raise ValueError(f"n_components= is for method='gai', not {method!r}")
+    if method == "bni" and y.ndim == 2:
+        _grid_size(y)
+    tally = Tally.of(y, bounds=bounds)
+    bounds = bounds if y.ndim == 1 else None
+    if method == "bmc":
+        return _candidates(tally, bounds)
+    if method == "bni" and y.ndim == 1:
+        return Binned.fit(tally, bounds=bounds)
+    return GaussianMixture.fit(tally, n_components=n_components, bounds=bounds)
+
+
+def normaliser_data(method: str, prior: Any, y: np.ndarray, noise: np.ndarray) -> dict[str, Any]:
+    """The program's entries for a standardised prior and labels, and a first guess of the noise."""
+    data: dict[str, Any] = {"label_prior": prior, "own_share": None, "knots": None}
+    if method == "bni" and y.ndim == 2:
+        data["label_prior"] = _histogram(y)
+    if method == "bmc" and len(prior.weights) < len(y) and len(prior.weights) == _limit(y.shape):
+        data["own_share"] = np.array(1 / (len(prior.weights) + 1))
+    if y.ndim == 1 and noise > 1e-2 and len(knots := knots_for(float(noise))) <= _MOST_KNOTS:
+        # A table must also pay for the spline, which costs about as much as 8 components.
+        terms = 4 * len(prior.edges) if method == "bni" else len(prior.weights)
+        data["knots"] = knots if len(knots) * terms < len(y) * (terms - 8) / 2 else None
+    return data
+
+
+def _limit(shape: tuple[int, ...]) -> int:
+    allowed = _MOST_CANDIDATES if len(shape) == 1 else _MOST_PAIRS // shape[0]
+    return int(np.clip(allowed, _FEWEST_CANDIDATES, _MOST_CANDIDATES))
+
+
+def _candidates(tally: Tally, bounds: np.ndarray | None) -> Empirical:
+    """All the distinct labels, or some that are moved to have the mean and covariance of all.
+
+    Thinning loses a little variance, and the fitted slope would multiply that error.
+    """
+    limit = _limit((round(tally.total), *tally.values.shape[1:]))
+    prior = Empirical.fit(tally, max_size=limit, bounds=bounds)
+    if len(tally.counts) <= limit:
+        return prior
+    some = tally.values[tally.positions((np.arange(limit) + 0.5) / limit)].reshape(limit, -1)
+    every = tally.values.reshape(len(tally.counts), -1)
+    mean = tally.counts @ every / tally.total
+    unit = np.ptp(every, axis=0) + np.finfo(float).tiny
+    some, every = (some - some.mean(axis=0)) / unit, (every - mean) / unit
+    whiten = np.linalg.inv(_root(some, np.ones(limit)))
+    moved = mean + unit * (some @ whiten @ _root(every, tally.counts))
+    return replace(prior, values=moved, weights=np.ones(limit))
+
+
+def _root(centred: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The symmetric square root of a covariance, kept invertible."""
+    values, vectors = np.linalg.eigh(centred.T * counts @ centred / counts.sum())
+    return vectors * np.sqrt(np.maximum(values, 0.0) + 1e-6 * values.max()) @ vectors.T
+
+
+def _grid_size(y: np.ndarray) -> int:
+    return cells_per_axis(y.shape[1], "method='bni'", "use method='gai' or 'bmc'")
+
+
+def _histogram(y: np.ndarray) -> Grid:
+    """Counts on a grid, and one label's worth of a wide normal over it and two outer cells."""
+    size = _grid_size(y) - 2
+    inner = [np.linspace(column.min() - 0.01, column.max() + 0.01, size + 1) for column in y.T]
+    edges = tuple(np.r_[e[0] - 1e3 * np.ptp(e), e, e[-1] + 1e3 * np.ptp(e)] for e in inner)
+    wide, volume = np.ones(()), np.ones(())
+    for axis in edges:
+        z = (axis - axis.mean()) / (axis[-2] - axis[1])
+        wide = np.multiply.outer(wide, np.diff(special.ndtr(z)))
+        volume = np.multiply.outer(volume, np.diff(axis))
+    return Grid(edges, np.log((np.histogramdd(y, edges)[0] + wide) / volume))
