@@ -55,12 +55,11 @@ def named_columns(
     """Columns that were asked for by name, and so are used whatever they hold."""
     sources = find_columns(names, frame.columns, role)
     fitted = {} if schema is None else dict(zip(schema.columns, schema.kinds, strict=True))
-    usable = {kinds.TEXT: kinds.CATEGORY, kinds.COUNTER: kinds.NUMERIC, kinds.DATE: kinds.NUMERIC}
     columns = []
     for source, name in zip(sources, names, strict=True):
         kind = kinds.CATEGORY if source in categorical else fitted.get(name)
         kind = kind or kinds.infer_kind(frame[source].rename(None))
-        columns.append(Column(source, name, usable.get(kind, kind)))
+        columns.append(Column(source, name, kinds.IF_USED.get(kind, kind)))
     return columns
 
 
@@ -85,9 +84,9 @@ def feature_columns(
     if features is not None:
         named = named_columns(frame, as_list(features), categorical, None, "feature")
         columns = [column for column in named if column.source not in dropped]
-        for source in (column.source for column in columns if column.source in reserved):
+        if taken := [column.source for column in columns if column.source in reserved]:
             raise ValueError(
-                f"{source!r} is the {reserved[source]} column and cannot also be a feature; "
+                f"{taken[0]!r} is the {reserved[taken[0]]} column and cannot also be a feature; "
                 "remove it from features="
             )
     else:
@@ -98,8 +97,8 @@ def feature_columns(
         }
         if leave_out:
             left_out = kinds.unusable_columns(found)
-            found = {name: kind for name, kind in found.items() if name not in left_out}
-            found |= {name: kinds.NUMERIC for name in found if found[name] == kinds.COUNTER}
+            used = (name for name in found if name not in left_out)
+            found = {name: kinds.IF_USED.get(found[name], found[name]) for name in used}
         columns = [Column(name, name, kind) for name, kind in found.items()]
     if not columns:
         raise ValueError("no column is left to serve as a feature; name some in features=")

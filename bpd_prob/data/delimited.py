@@ -16,7 +16,6 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from bpd_prob.data import layout
-from bpd_prob.data.cells import to_text
 
 _HEAD_LINES = 100
 _BLOCK_BYTES = 2**23
@@ -40,6 +39,8 @@ class DelimitedFile:
                 text = "".join(islice(stream, _HEAD_LINES)).removeprefix("\ufeff")
             separator, rows = layout.split_rows(text)
             header = layout.find_header(rows)
+            if header + 1 == len(rows):
+                raise ValueError("it has no rows below its header")
             columns = layout.column_names(rows[header], layout.usual_width(rows[header + 1 :]))
         # A quoted cell may hold line breaks.
         breaks = sum(cell.count("\n") for row in rows[: header + 1] for cell in row)
@@ -66,7 +67,11 @@ class DelimitedFile:
     def _frame(self, cells: pa.Table, start: int, skipped: list[int]) -> pd.DataFrame:
         lines = np.arange(start, start + cells.num_rows) + self.header_lines + 1
         lines += np.searchsorted(np.array(skipped) - np.arange(len(skipped)), lines, side="right")
-        return without_blank_rows(cells.to_pandas().set_axis(lines))
+        # Arrow lets a quote that is never closed swallow the rest of the file.
+        last = cells.column(cells.num_columns - 1)[-1].as_py() if len(lines) else None
+        if last and last.endswith("\n") and self.separator in last:
+            raise ValueError(f"row {lines[-1]} opens a quote that is never closed; close it")
+        return layout.data_rows(cells.to_pandas().set_axis(lines))
 
     @contextmanager
     def _reader(self, skipped: list[int]) -> Iterator[pa.RecordBatchReader]:
@@ -116,15 +121,6 @@ class DelimitedFile:
                 strings_can_be_null=True,
             ),
         )
-
-
-def without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    blank = np.arange(len(frame))
-    for _, column in frame.items():
-        blank = blank[to_text(column.iloc[blank]).isna()]
-        if not len(blank):
-            return frame
-    return frame.drop(index=frame.index[blank])
 
 
 @contextmanager

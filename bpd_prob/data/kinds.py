@@ -12,14 +12,15 @@ from bpd_prob.data.notices import notify
 
 NUMERIC, CATEGORY = "numeric", "category"
 COUNTER, TEXT, DATE, UNNAMED = "row counter", "near-unique text", "date", "unnamed index"
-UNUSABLE = (COUNTER, TEXT, DATE, UNNAMED)
+# The kinds that are left out by default, and what each becomes if it is used after all.
+IF_USED = {COUNTER: NUMERIC, TEXT: CATEGORY, DATE: NUMERIC, UNNAMED: NUMERIC}
 
 _UNNAMED = re.compile(r"unnamed: \d+|__index_level_\d+__")
 _COUNTER_NAME = re.compile(r"(.*[ _.])?(id|idx|index)|idnum|row[ _.]?(id|no|num|number|names)?|#")
 
 
 def infer_kind(column: pd.Series, *, written: bool = False) -> str:
-    """NUMERIC, CATEGORY or one of UNUSABLE, whatever the order of the rows.
+    """NUMERIC, CATEGORY or a kind to leave out, whatever the order of the rows.
 
     A column of mostly numbers is NUMERIC, so that a stray word in it becomes an error.
     `written` says that it came from a file, where a counter may have been saved as floats.
@@ -55,7 +56,7 @@ def is_padding(column: pd.Series) -> bool:
 
 def unusable_columns(kinds: Mapping) -> dict:
     """The columns to leave out, and why. A notice names them."""
-    left_out = {name: kind for name, kind in kinds.items() if kind in UNUSABLE}
+    left_out = {name: kind for name, kind in kinds.items() if kind in IF_USED}
     if len(kinds) == 1 and COUNTER in left_out.values():
         return {}  # The only feature, such as a time step, is there on purpose.
     if left_out:

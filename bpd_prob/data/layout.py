@@ -1,15 +1,20 @@
-"""Finding the table in a file's first rows: its separator, its header and its columns."""
+"""Finding the table in a file: its separator, its header, its columns and its rows."""
 
 import csv
 import io
 from collections import Counter
 
-from bpd_prob.data.names import check_distinct
+import numpy as np
+import pandas as pd
+
+from bpd_prob.data.cells import to_text
+from bpd_prob.data.names import check_distinct, folded
 
 Rows = list[list[str]]
 
 # The first wins a tie: commas also serve as decimal marks and in prose, and tabs never do.
 _SEPARATORS = "\t;|,"
+_TOTALS = ("total", "totals", "grand total")
 
 
 def split_rows(text: str) -> tuple[str, Rows]:
@@ -23,8 +28,9 @@ def split_rows(text: str) -> tuple[str, Rows]:
     def agreement(separator: str) -> int:
         rows = [row for row in splits[separator] if _reach(row)]
         width = usual_width(rows)
-        # A separator at the end of some rows does not count against it.
-        return sum(_reach(row) <= width <= len(row) + 1 > 2 for row in rows) if width > 1 else 0
+        # The header may lack a separator that ends the other rows, or have one that they lack.
+        fitting = [row for row in rows if len(row) > 1 and _reach(row) <= width <= len(row) + 1]
+        return len(fitting) if width > 1 else 0
 
     best = max(_SEPARATORS, key=agreement)
     return best, splits[best]
@@ -42,8 +48,9 @@ def find_header(rows: Rows) -> int:
     2
     """
     reach = _commonest([_reach(row) for row in rows if _reach(row)])
+    width = usual_width(rows)
     for position, row in enumerate(rows):
-        if _reach(row) >= max(reach, 1) and not row[0].startswith("# "):
+        if _reach(row) >= max(reach, 1) and (len(row) == width or not row[0].startswith("# ")):
             return position
     raise ValueError("it is empty")
 
@@ -51,9 +58,27 @@ def find_header(rows: Rows) -> int:
 def column_names(header: list[str], width: int) -> list[str]:
     """Names without padding. As in pandas, a column without a name is 'Unnamed: <position>'."""
     names = [*header, *[""] * width][: max(width, _reach(header))]
+    names[0] = names[0].removeprefix("# ")  # As NumPy writes a header.
     names = [name.strip() or f"Unnamed: {position}" for position, name in enumerate(names)]
     check_distinct(names)
     return names
+
+
+def data_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    """Rows of text without the blank ones. A last row of totals is refused."""
+    blank = np.arange(len(frame))
+    for _, column in frame.items():
+        blank = blank[to_text(column.iloc[blank]).isna()]
+        if not len(blank):
+            break
+    frame = frame.drop(index=frame.index[blank]) if len(blank) else frame
+    for position, cell in enumerate(frame.iloc[-1, :2] if len(frame) else []):
+        if folded(cell).rstrip(":") in _TOTALS and (frame.iloc[:, position] == cell).sum() == 1:
+            raise ValueError(
+                f"row {frame.index[-1]} ({cell!r}) looks like a row of totals; "
+                "remove it, or rename it if it is data"
+            )
+    return frame
 
 
 def _reach(row: list[str]) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bpd_prob.data import cells
-from bpd_prob.data.kinds import CATEGORY, NUMERIC, infer_kind, unusable_columns
+from bpd_prob.data.kinds import CATEGORY, IF_USED, NUMERIC, infer_kind, unusable_columns
 from bpd_prob.data.names import check_distinct, find_columns, is_positional
 
 MAX_LEVELS = 64
@@ -48,8 +48,16 @@ class Schema:
             raise ValueError(
                 "no column can serve as a feature; name some in the reader's features="
             )
+        kinds = {
+            name: IF_USED.get(kind, kind) for name, kind in kinds.items() if name not in left_out
+        }
+        # Checked now, while an error can still name the user's own row.
+        numeric = frame[[name for name in kinds if kinds[name] == NUMERIC]]
+        if not _is_plain(numeric) or np.isinf(numeric.to_numpy()).any():
+            for _, column in numeric.items():
+                cells.to_numbers(column)
         counts = {name: count_levels(frame[name]) for name in kinds if kinds[name] == CATEGORY}
-        return cls.from_counts([name for name in kinds if name not in left_out], counts, left_out)
+        return cls.from_counts(list(kinds), counts, left_out)
 
     @classmethod
     def from_counts(
@@ -96,7 +104,7 @@ class Schema:
         seen in the fit becomes blank.
         """
         frame = self._match(frame)
-        if CATEGORY not in self.kinds and all(_is_plain(dtype) for dtype in set(frame.dtypes)):
+        if CATEGORY not in self.kinds and _is_plain(frame):
             numbers = frame.to_numpy(np.float64)
             if not np.isinf(numbers).any():
                 return pd.DataFrame(numbers, frame.index, frame.columns, copy=False)
@@ -169,8 +177,9 @@ def count_levels(column: pd.Series) -> pd.Series:
     return counts.set_axis(counts.index.astype("str"))
 
 
-def _is_plain(dtype: object) -> bool:
-    return isinstance(dtype, np.dtype) and cells.is_numeric(dtype)
+def _is_plain(frame: pd.DataFrame) -> bool:
+    """Whether the columns make one NumPy array of numbers."""
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(frame.dtypes))
 
 
 def _find_by_value(text: pd.Series, known: pd.Index) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bpd_prob.data.cells import refuse_cells
+from bpd_prob.data.cells import is_numeric, refuse_cells
 from bpd_prob.data.chunks import Piece
 from bpd_prob.data.conversion import Conversion
 from bpd_prob.data.keys import number_keys, read_keys
@@ -122,5 +122,7 @@ def agreed(facts: pd.DataFrame, bag: np.ndarray, ids: pd.Index) -> pd.DataFrame:
                 f"({values[codes[row]]} and {values[highest[bag[row]]]}), but a label or "
                 "covariate has one value for each bag; correct it, or check the bag's key"
             )
-        result[name] = pd.Series(values).reindex(highest).set_axis(ids)
+        # Joining parts that have different categories leaves plain text.
+        dtype = np.float64 if is_numeric(column.dtype) else "category"
+        result[name] = pd.Series(np.asarray(values)).reindex(highest).astype(dtype).array
     return result

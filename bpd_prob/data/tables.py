@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from bpd_prob.data import layout
 from bpd_prob.data.chunks import rows_per_chunk
-from bpd_prob.data.delimited import DelimitedFile, without_blank_rows
+from bpd_prob.data.delimited import DelimitedFile
 from bpd_prob.data.names import check_distinct
 from bpd_prob.data.notices import listing, notify
 
@@ -132,7 +132,7 @@ def _read_sheet(path: Path) -> pd.DataFrame:
     """The first sheet as text, indexed by the rows' numbers in the spreadsheet."""
     with pd.ExcelFile(path, engine="openpyxl") as book:
         first, *others = book.sheet_names
-        cells = book.parse(first, header=None, dtype=object, keep_default_na=False)
+        cells = pd.read_excel(book, first, header=None, dtype=object, keep_default_na=False)
     if others:
         notify(f"read the first sheet of {path.name}, {first!r}, and not {listing(others)}")
     cells = cells.astype("str").fillna("").set_axis(cells.index + 1)
@@ -141,4 +141,4 @@ def _read_sheet(path: Path) -> pd.DataFrame:
     body = cells.iloc[header + 1 :].set_axis(
         layout.column_names(rows[header], cells.shape[1]), axis=1
     )
-    return without_blank_rows(body.mask(body == ""))
+    return layout.data_rows(body.mask(body == ""))
