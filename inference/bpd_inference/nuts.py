@@ -22,8 +22,9 @@ _MOST_SATURATED = 0.1
 class NUTS:
     """NumPyro's NUTS, with `chains` run in parallel for `warmup` and then `draws` iterations.
 
-    Warm-up tunes the step size towards `target_accept`, and the mass matrix from all chains' draws
-    and gradients. That matrix is dense if `dense_mass` says so, and by default up to 500 unknowns.
+    Warm-up tunes the step size towards `target_accept`. By default that is 0.8, and if a
+    transition diverges, sampling starts again at 0.95. The mass matrix is learned from all chains'
+    draws and gradients. It is dense if `dense_mass` says so, and by default up to 500 unknowns.
     A second fit of the same program to data of the same shapes compiles nothing.
     """
 
@@ -32,13 +33,13 @@ class NUTS:
     draws: int = 1000
     warmup: int = 500
     chains: int = 4
-    target_accept: float = 0.8
+    target_accept: float | None = None
     max_tree_depth: int = 10
     dense_mass: bool | None = None
 
     def __post_init__(self) -> None:
         require_counts(self, draws=4, warmup=1, chains=1, max_tree_depth=1)
-        if not 0 < self.target_accept < 1:
+        if self.target_accept is not None and not 0 < self.target_accept < 1:
             raise ValueError(f"target_accept must lie in (0, 1), not {self.target_accept!r}")
 
     def fit(
@@ -53,12 +54,16 @@ class NUTS:
                 program, data, init, device, self.chains, self.max_tree_depth, self.dense_mass
             )
             draws, stats = run_chains(
-                kernel, seed, self.chains, self.warmup, self.draws, self.target_accept, advance
+                kernel, seed, self.chains, self.warmup, self.draws, self._targets, advance
             )
         sampled = [draws[name].reshape(self.chains, self.draws, -1) for name in kernel.sites]
         diagnostics = self._diagnose(np.concatenate(sampled, axis=-1), stats)
         diagnostics.warn()
         return Posterior(draws, diagnostics, stats)
+
+    @property
+    def _targets(self) -> tuple[float, ...]:
+        return (0.8, 0.95) if self.target_accept is None else (self.target_accept,)
 
     def _diagnose(self, sampled: np.ndarray, stats: dict[str, np.ndarray]) -> Diagnostics:
         worst = float(r_hat(sampled).max())
@@ -70,7 +75,7 @@ class NUTS:
         if divergences:
             problems.append(
                 f"{divergences:,} of {stats['diverging'].size:,} transitions diverged, so the "
-                f"draws may be biased: pass NUTS(target_accept={1 - (1 - self.target_accept) / 4:g}"
+                f"draws may be biased: pass NUTS(target_accept={1 - (1 - self._targets[-1]) / 5:g}"
                 "), or use firmer priors."
             )
         if not worst < _MOST_R_HAT:

@@ -24,7 +24,7 @@ class SVI:
 
     draws: int = 1000
     max_steps: int = 3000
-    learning_rate: float = 0.05
+    learning_rate: float = 0.1
 
     def __post_init__(self) -> None:
         require_counts(self, draws=1, max_steps=1)

@@ -1,6 +1,6 @@
 """The structured derivatives against torch's dense ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -31,6 +31,15 @@ class Mixture:
         return terms if y.ndim == 1 else xp.sum(terms, axis=-1)
 
 
+@dataclass(frozen=True)
+class Product:
+    parts: tuple[Mixture, ...]
+    row_fields: ClassVar = ()
+
+    def log_prob(self, y):
+        return sum(part.log_prob(y) for part in self.parts)
+
+
 def _prior(backend, data):
     dist, outputs = backend.dist, data["y"].shape[1:]
     spread = backend.sample("spread", dist.HalfNormal(1.0))
@@ -51,10 +60,13 @@ def _likelihood(ops, parameters, data):
         loc = data["y"] / 2
     grid = torch.linspace(-1, 1, 7, dtype=torch.float64)
     centres = parameters["warp"][0] * grid + parameters["warp"][1] ** 2 * grid**3
-    return Mixture(ops, loc, scale, data["size"], centres * parameters["shares"][0])
+    mixture = Mixture(ops, loc, scale, data["size"], centres * parameters["shares"][0])
+    return Product((mixture, replace(mixture, loc=-loc))) if data["case"] == "nested" else mixture
 
 
-@pytest.mark.parametrize("case", ["broadcast", "heteroscedastic", "vector", "no free rows"])
+@pytest.mark.parametrize(
+    "case", ["broadcast", "heteroscedastic", "vector", "no free rows", "nested"]
+)
 def test_derivatives_equal_the_dense_ones(case, monkeypatch):
     monkeypatch.setattr(rows, "_CPU_BLOCK", 7)
     monkeypatch.setattr(expansion, "_BATCH", 1)

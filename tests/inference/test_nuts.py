@@ -81,11 +81,14 @@ def test_the_seed_decides_the_draws_even_from_two_threads(conjugate, posterior):
     assert not np.array_equal(other.draws["weights"], posterior.draws["weights"])
 
 
-def test_a_funnel_is_reported_as_diverging(hierarchical):
+def test_a_funnel_gets_smaller_steps_and_is_still_reported_as_diverging(hierarchical):
     data = {**hierarchical.data, "x": 1e-3 * hierarchical.data["x"][:, :6]}
-    with pytest.warns(ConvergenceWarning, match="diverged.*target_accept=0.95"):
-        fitted = NUTS(draws=500, warmup=200).fit(hierarchical.program, data, seed=0)
-    assert fitted.diagnostics.divergences == fitted.sample_stats["diverging"].sum() > 0
+    with pytest.warns(ConvergenceWarning, match="diverged.*target_accept=0.99"):
+        default = NUTS(draws=500).fit(hierarchical.program, data, seed=0)
+    with pytest.warns(ConvergenceWarning, match="diverged.*target_accept=0.96"):
+        stated = NUTS(draws=500, target_accept=0.8).fit(hierarchical.program, data, seed=0)
+    assert default.diagnostics.divergences == default.sample_stats["diverging"].sum() > 0
+    assert default.sample_stats["step_size"].max() < stated.sample_stats["step_size"].min()
 
 
 def test_short_chains_are_reported(conjugate):
@@ -118,7 +121,7 @@ def test_vectorised_chains_recover_the_posterior(counts, monkeypatch):
     monkeypatch.setattr(kernel, "_compile", lambda p, s, a, _, *o: compile_lanes(p, s, a, 3, *o))
     prepared = kernel.prepare_kernel(counts.program, counts.data, None, "cpu", 3, 10, None)
     vectorised = replace(prepared, lanes=3, budget=60)
-    draws, _ = run_chains(vectorised, 0, 3, 200, 1000, 0.8, lambda steps: None)
+    draws, _ = run_chains(vectorised, 0, 3, 200, 1000, (0.8,), lambda steps: None)
     assert draws["rate"].shape == (3, 1000)
     assert np.log(draws["rate"]).mean() == pytest.approx(counts.mean, abs=4 * counts.sd / 30)
 

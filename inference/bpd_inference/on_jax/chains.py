@@ -22,18 +22,25 @@ _SHORTEST_WINDOW = 10
 _METRIC_SHARE = 0.8
 
 
+class _Diverged(Exception):
+    """A run was abandoned at a divergence, after the number of transitions that it carries."""
+
+
 def run_chains(
     kernel: Kernel,
     seed: int,
     n_chains: int,
     warmup: int,
     draws: int,
-    target_accept: float,
+    targets: tuple[float, ...],
     advance: Advance,
 ) -> tuple[Arrays, Arrays]:
-    """The draws and the sampler's statistics, each [chain, draw, ...]."""
+    """The draws and the sampler's statistics, each [chain, draw, ...].
+
+    At the first divergence, sampling starts again with the next of the acceptance `targets`.
+    """
     metric = np.eye(kernel.size) if kernel.dense else np.ones(kernel.size)
-    settings = Settings(metric, np.True_, np.float64(target_accept), np.int64(kernel.budget))
+    settings = Settings(metric, np.True_, np.float64(targets[0]), np.int64(kernel.budget))
     chains = _scatter(kernel, settings, np.random.default_rng(seed), n_chains)
     *windows, last = _windows(warmup)
     for length in windows:
@@ -48,10 +55,17 @@ def run_chains(
             Chain(position, chain.key, _tuner(np.log(_FIRST_STEP)))
             for position, chain in zip(positions, chains, strict=True)
         ]
-    chains, _, _ = _run_all(kernel, settings, chains, last, advance)
-    tuned = _tuner(np.median([chain.tuner[1] for chain in chains]))
-    chains = [chain._replace(tuner=tuned) for chain in chains]
-    _, trace, kept = _run_all(kernel, settings._replace(tuning=np.False_), chains, draws, advance)
+    for target in targets:
+        settings = settings._replace(target_accept=np.float64(target))
+        chains, _, _ = _run_all(kernel, settings, chains, last, advance)
+        tuned = _tuner(np.median([chain.tuner[1] for chain in chains]))
+        chains = [chain._replace(tuner=tuned) for chain in chains]
+        fixed, strict = settings._replace(tuning=np.False_), target != targets[-1]
+        try:
+            _, trace, kept = _run_all(kernel, fixed, chains, draws, advance, strict=strict)
+            break
+        except _Diverged as diverged:
+            advance(-diverged.args[0] - n_chains * last)
     return kept, {name: values for name, values in trace.items() if values.ndim == 2}
 
 
@@ -94,10 +108,17 @@ def _groups(chains: list[Chain], lanes: int) -> list[list[Chain]]:
 
 
 def _run_all(
-    kernel: Kernel, settings: Settings, chains: list[Chain], length: int, advance: Advance
+    kernel: Kernel,
+    settings: Settings,
+    chains: list[Chain],
+    length: int,
+    advance: Advance,
+    *,
+    strict: bool = False,
 ) -> tuple[list[Chain], Arrays, Arrays]:
     """`length` transitions of every chain: the chains after them, their trace and their draws."""
     stop = threading.Event()
+    done: list[int] = []
 
     def run_group(group: list[Chain]) -> list[tuple[Chain, Arrays, Arrays]]:
         wanted = [length] * len(group)
@@ -106,7 +127,10 @@ def _run_all(
             calls.append(runs := kernel(settings, group, wanted))
             group = [run.chain for run in runs]
             wanted = [left - int(run.count) for left, run in zip(wanted, runs, strict=True)]
-            advance(sum(int(run.count) for run in runs))
+            done.append(count := sum(int(run.count) for run in runs))
+            advance(count)
+            if strict and any(run.trace["diverging"].any() for run in runs):
+                stop.set()
         return [
             (
                 lane[-1].chain,
@@ -120,6 +144,8 @@ def _run_all(
     with ThreadPoolExecutor(len(groups)) as pool:
         try:
             results = [result for group in pool.map(run_group, groups) for result in group]
+            if stop.is_set():
+                raise _Diverged(sum(done))
         finally:
             # Ctrl-C reaches only this thread. The workers leave after their present call.
             stop.set()

@@ -1,5 +1,6 @@
 """Compiling the transitions once for each program and shape of data, and calling them."""
 
+import os
 import threading
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -20,6 +21,11 @@ _TRACING = threading.Lock()
 _DENSE_LIMIT = 500
 # A call returns to Python, where Ctrl-C is seen, after gradients over about this many numbers.
 _WORK_PER_CALL = 2e8
+# Together these halve the time to compile for a CPU, and the code runs as fast.
+_QUICK_COMPILE = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 8),
+}
 
 Shapes: TypeAlias = tuple[jax.ShapeDtypeStruct, ...]
 
@@ -59,7 +65,8 @@ def prepare_kernel(
     with _TRACING, jax.enable_x64():
         target = jax_device(device, data_size(data))
         lanes = 1 if target.platform == "cpu" else chains
-        leaves = [jax.device_put(in_double(leaf), target) for leaf in leaves]
+        # Programs write `weights @ features.T`, and XLA would redo that transpose at every step.
+        leaves = [jax.device_put(in_double(leaf.T), target) for leaf in leaves]
         shapes = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=a.sharding) for a in leaves)
         executable, sites, size, dense = _compile(
             program, structure, shapes, lanes, max_tree_depth, dense_mass
@@ -77,18 +84,17 @@ def _compile(
     max_tree_depth: int,
     dense_mass: bool | None,
 ) -> tuple[Any, tuple[str, ...], int, bool]:
+    def inputs(transposed: list[Array]) -> tuple[Data, dict[str, Array]]:
+        return unflatten(structure, (leaf.T for leaf in transposed))
+
     def transitions(leaves: list[Array], settings: Settings, chains: Chain, wanted: Array) -> Run:
-        run = partial(
-            run_transitions, program, max_tree_depth, *unflatten(structure, leaves), settings
-        )
+        run = partial(run_transitions, program, max_tree_depth, *inputs(leaves), settings)
         if lanes > 1:
             return jax.vmap(run)(chains, wanted)
         # vmap would turn the tree's branches into selections, which take both sides.
         return jax.tree.map(lambda a: a[None], run(*jax.tree.map(lambda a: a[0], (chains, wanted))))
 
-    free = jax.eval_shape(
-        lambda leaves: unconstrain(program, *unflatten(structure, leaves)), shapes
-    )
+    free = jax.eval_shape(lambda leaves: unconstrain(program, *inputs(leaves)), shapes)
     size = sum(value.size for value in free.values())
     dense = size <= _DENSE_LIMIT if dense_mass is None else dense_mass
     real, whole = np.zeros(lanes), np.zeros(lanes, np.int64)
@@ -96,4 +102,9 @@ def _compile(
     tuner = (real, real, real, whole, real)
     chains = Chain(np.zeros((lanes, size)), np.zeros((lanes, 2), np.uint32), tuner)
     lowered = jax.jit(transitions).lower(list(shapes), settings, chains, whole)
-    return lowered.compile(), tuple(free), size, dense
+    try:
+        executable = lowered.compile(_QUICK_COMPILE)
+    except jax.errors.JaxRuntimeError:
+        # XLA promises no option from one release to the next.
+        executable = lowered.compile()
+    return executable, tuple(free), size, dense

@@ -1,7 +1,9 @@
 """A likelihood cut loose from the parameters at its row fields, and evaluated block by block."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +21,7 @@ class Rows:
     def __init__(self, likelihood: Likelihood, y: Tensor) -> None:
         self._y = y
         self._leaves, self._structure = flatten(likelihood)
-        declared, _ = flatten(tuple(getattr(likelihood, name) for name in likelihood.row_fields))
+        declared = _row_leaves(likelihood)
         # A row field may only be broadcast over the rows, as a noise of shape [1] or [D] is.
         per_row = {id(a) for a in declared if a.shape[:1] == y.shape[:1] and a.shape != y.shape[1:]}
         self._per_row = [i for i, leaf in enumerate(self._leaves) if id(leaf) in per_row]
@@ -46,6 +48,19 @@ class Rows:
         for i, columns in zip(self._free, fields.split(widths) if widths else (), strict=True):
             leaves[i] = columns.T.reshape(leaves[i].shape)
         return fields, -unflatten(self._structure, leaves).log_prob(self._y[rows]).sum()
+
+
+def _row_leaves(node: Any) -> list[Tensor]:
+    """The arrays in a likelihood's row fields, and in those of the likelihoods that it holds."""
+    if isinstance(node, tuple):
+        return [leaf for child in node for leaf in _row_leaves(child)]
+    if not hasattr(node, "row_fields"):
+        return []
+    leaves = []
+    for field in dataclasses.fields(node):
+        value = getattr(node, field.name)
+        leaves += _row_leaves(value) or (flatten(value)[0] if field.name in node.row_fields else [])
+    return leaves
 
 
 def pull_back(

@@ -26,7 +26,7 @@ from bpd_models.backend import flatten, map_arrays, unflatten
 
 Guide: TypeAlias = FullRank | LowRank
 
-_WINDOW = 100
+_WINDOW = 50
 _LEVEL = 0.05  # nats gained in a window
 _LONGEST_STEP = 0.5  # posterior standard deviations
 _TOLERATED_FAILURES = 0.05
@@ -38,8 +38,8 @@ def maximise_elbo(
     """The guide for x, where θ = centre + colour(x), averaged over the last window of steps."""
     family = LowRank if start.curvature.is_diagonal else FullRank
     guide: Guide = family.standard(torch.zeros_like(start.centre), noise)
-    # A step moves the factor by a matrix of rank one, whose noise grows with the dimension.
-    rates = (rate, rate / 2, min(rate, 0.5 / len(start.centre)))
+    # A step moves the factor by a matrix of rank one, whose noise grows with the columns.
+    rates = (rate, rate / 2, min(rate, 0.25 / guide.factor.shape[1]))
     steps, level, previous = 0, False, np.empty(0)
     while steps < max_steps and not level:
         leaves, structure = flatten(guide)
