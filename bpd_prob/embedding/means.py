@@ -1,17 +1,22 @@
 """Mean embeddings of bags, in one pass over their samples."""
 
 from collections.abc import Sequence
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Protocol
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
+from bpd_models.embedding.blocks import blocks
 from bpd_prob.data import Bags, Chunk
 from bpd_prob.embedding.encoder import Encoder
 
+_PART_ROWS = 2**15
+
 
 class FeatureMap(Protocol):
-    """Features φ of an encoded sample. It is sent to workers, so it must be picklable."""
+    """Features φ of an encoded sample. Threads share it and Dask pickles it."""
 
     def __len__(self) -> int:
         """The number of features."""
@@ -31,5 +36,28 @@ def embed(
 
 
 def _sums(encoder: Encoder, maps: Sequence[FeatureMap], device: str, chunk: Chunk) -> np.ndarray:
-    x = encoder.transform(chunk.frame)
-    return np.hstack([features.sums(x, chunk.offsets, chunk.weights, device) for features in maps])
+    """The chunk's parts are shared among as many threads as BLAS may use, and summed in order."""
+    matrix = encoder.schema.encode(chunk.frame)
+
+    def part_sums(part: tuple[slice, slice, np.ndarray]) -> np.ndarray:
+        rows, _, starts = part
+        # With few features, NumPy's loops are only long enough when they run down the columns.
+        x = encoder.standardiser.transform(np.asfortranarray(matrix[rows]))
+        weights = None if chunk.weights is None else chunk.weights[rows]
+        offsets = np.append(starts, len(x))
+        return np.hstack([features.sums(x, offsets, weights, device) for features in maps])
+
+    parts = list(blocks(chunk.offsets, _PART_ROWS))
+    if len(parts) == 1:
+        return part_sums(parts[0])
+    threads = max((library["num_threads"] for library in _blas().info()), default=1)
+    total = np.zeros((len(chunk.offsets) - 1, sum(map(len, maps))))
+    with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+        for (_, bags, _), sums in zip(parts, pool.map(part_sums, parts), strict=True):
+            total[bags] += sums
+    return total
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")

@@ -12,7 +12,7 @@ from bpd_models.embedding.stock import PROFILES, stock_kernel
 
 # Single precision is used only where its speed is felt, and where the cancellation in
 # |x|² − 2x·u + |u|² leaves a kernel value right to about 1e-6.
-_SINGLE_FROM_VALUES = 4_000_000
+_SINGLE_FROM_VALUES = 1_500_000
 _SINGLE_UP_TO_SQUARED_NORM = 100.0
 
 

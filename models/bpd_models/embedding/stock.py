@@ -41,16 +41,13 @@ def stock_kernel(
     multiple, profile = PROFILES[name]
     centre = points.mean(axis=0)
     scaled = (points - centre) / length_scale
-    right = np.vstack([-2.0 * scaled.T, np.ones(len(points)), np.sum(scaled**2, axis=1)])
-    right = np.ascontiguousarray(multiple * right, dtype=dtype)
+    left = np.column_stack([-2.0 * scaled, np.ones(len(points)), np.sum(scaled**2, axis=1)])
+    left = np.ascontiguousarray(multiple * left, dtype=dtype)
 
-    # Features run down the rows, so that each step works on long contiguous vectors.
-    left: np.ndarray = np.empty((x.shape[1] + 2, len(x)), dtype=dtype)
-    step = max(2**16 // max(x.shape[1], 1), 64)
-    for start in range(0, len(x), step):
-        part = np.subtract(x[start : start + step].T, centre[:, None], order="C")
-        part *= 1.0 / length_scale[:, None]
-        left[:-2, start : start + step] = np.clip(part, -_FARTHEST, _FARTHEST, out=part)
-    np.einsum("pn,pn->n", left[:-2], left[:-2], out=left[-2])
-    left[-1] = 1.0
-    return lambda rows: profile(left[:, rows].T @ right)
+    # Samples run along the rows, so that every step works on long contiguous vectors.
+    samples = np.subtract(x.T, centre[:, None], order="C")
+    samples *= 1.0 / length_scale[:, None]
+    right: np.ndarray = np.empty((x.shape[1] + 2, len(x)), dtype=dtype)
+    right[:-2], right[-1] = np.clip(samples, -_FARTHEST, _FARTHEST, out=samples), 1.0
+    np.einsum("pn,pn->n", right[:-2], right[:-2], out=right[-2])
+    return lambda rows: profile(left @ right[:, rows]).T
