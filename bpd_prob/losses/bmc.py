@@ -1,5 +1,6 @@
 """BMC: the labels of the batch stand for the label prior (Eq. 2.12)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from bpd_models.likelihoods.families import GAUSSIAN, LAPLACE, Family
 from bpd_models.likelihoods.normalisers import log_batch_integral
 from bpd_models.priors import Empirical
 from bpd_prob.losses.layout import Reduction
-from bpd_prob.losses.many_labels import log_laplace_sum, sorted_slopes
+from bpd_prob.losses.many_labels import log_laplace_sum, windowed_slopes
 from bpd_prob.losses.memory import LabelMemory
 from bpd_prob.losses.noise import initial_noise
 from bpd_prob.losses.shifted import OPS, FamilyName, ShiftedLoss
@@ -119,14 +120,15 @@ class _Candidates:
     def fuses(self, rows: int) -> bool:
         return self.family == GAUSSIAN
 
-    def slopes(self, loc: Any, scale: float) -> Any:
+    def slopes(self, loc: Any, scale: float) -> Callable[[Any], Any]:
         if isinstance(loc, Tensor):
             vectors = self.labels
             known = vectors[vectors[:, 0] != torch.inf] if self.topped_up else vectors
-            return point_vector_slopes(loc, scale, known)
-        labels = self.labels.numpy(force=True).ravel().astype(loc.dtype, copy=False)
+            return partial(point_vector_slopes, scale=scale, labels=known)
+        labels = self.labels.numpy(force=True).astype(loc.dtype).ravel()
         labels = labels[labels != np.inf] if self.topped_up else labels
+        labels.sort()
         if len(loc) * len(labels) > _ALL_PAIRS:
-            return sorted_slopes(loc, scale, labels)
+            return windowed_slopes(loc, scale, labels)
         slopes = partial(point_slopes, scale=scale, labels=labels, weight=1 / len(labels))
-        return in_blocks(slopes, loc, len(labels))
+        return partial(in_blocks, slopes, width=len(labels))

@@ -14,7 +14,7 @@ from bpd_models.priors import Binned
 from bpd_prob.losses.layout import Reduction
 from bpd_prob.losses.noise import initial_noise
 from bpd_prob.losses.shifted import OPS, FamilyName, ShiftedLoss
-from bpd_prob.losses.slopes import Steps, autograd_slopes, fill_gaps, in_blocks
+from bpd_prob.losses.slopes import Slopes, Steps, autograd_slopes, fill_gaps, in_blocks
 from bpd_prob.losses.state import PriorBuffers
 from bpd_prob.losses.table import tabulated
 
@@ -80,7 +80,7 @@ class _Bins:
     def fuses(self, rows: int) -> bool:
         return True
 
-    def slopes(self, loc: np.ndarray, scale: float) -> np.ndarray:
+    def slopes(self, loc: np.ndarray, scale: float) -> Slopes:
         width = len(self.prior.on_host.edges)
         slopes = partial(in_blocks, partial(self._slopes, scale=scale), width=width)
         return tabulated(slopes, loc, scale, width)

@@ -1,6 +1,7 @@
 """A whole loss as one autograd node, from derivatives that were found with its value."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,9 @@ from torch import Tensor
 from bpd_models.backend import NUMPY, Array
 from bpd_models.likelihoods.families import GAUSSIAN, Family
 from bpd_prob.losses.layout import Reduction
+from bpd_prob.losses.slopes import Slopes
+
+_ROWS = 2**15
 
 
 class Linearised(NamedTuple):
@@ -20,32 +24,54 @@ class Linearised(NamedTuple):
     by_log_noise: Tensor
 
 
-def linearise(
-    residuals: Array,
-    slopes: Any,
-    scale: float,
-    family: Family,
-    reduction: Reduction,
-    factor: float,
-) -> tuple[Array, Array, Array]:
-    """Add the evidence −log f(r), r = (target − pred) / scale, to the normaliser's `slopes`.
+@dataclass(frozen=True)
+class Evidence:
+    """Adds −log f((target − pred) / scale) to a normaliser's slopes, and reduces the sum.
 
-    `residuals` is a NumPy array [n] or a tensor [n, D]. `factor` multiplies the loss, but not its
-    derivative in log σ.
+    `factor` multiplies the loss, but not its derivative in log σ.
     """
-    value, slope, spread = slopes
-    r = residuals / scale
-    score = r if family == GAUSSIAN else np.sign(r)
-    log_evidence, pull = family.log_pdf(NUMPY, r), r * score
-    if r.ndim == 2:
-        log_evidence, pull = log_evidence.sum(1), pull.sum(1)
-    losses, by_log_noise = value - log_evidence, spread - pull
-    share = 1 / len(r) if reduction == "mean" else 1.0
-    if reduction != "none":
-        losses, by_log_noise = losses.sum(), by_log_noise.sum()
-    by_pred = slope - score
-    by_pred *= share * factor / scale
-    return losses * (share * factor), by_pred, by_log_noise * share
+
+    family: Family
+    scale: float
+    reduction: Reduction
+    factor: float
+
+    def on_scalars(self, slopes: Slopes, loc: np.ndarray, labels: np.ndarray) -> Linearised:
+        """Arrays [n], taken a block at a time so that every intermediate stays in cache."""
+        n = len(loc)
+        blocks = [slice(start, start + _ROWS) for start in range(0, n, _ROWS)]
+        parts = [self._add(slopes(loc[rows]), labels[rows] - loc[rows], n) for rows in blocks]
+        losses, by_pred, by_log_noise = zip(*parts, strict=True)
+        if self.reduction == "none":
+            arrays = np.concatenate(losses), np.concatenate(by_log_noise)
+        else:
+            arrays = np.array(sum(losses)), np.array([sum(by_log_noise)])
+        value, by_noise, by_loc = map(torch.from_numpy, (*arrays, np.concatenate(by_pred)))
+        return Linearised(value, by_loc, by_noise)
+
+    def on_vectors(
+        self, slopes: Callable[[Tensor], Any], loc: Tensor, labels: Tensor
+    ) -> Linearised:
+        """Tensors [n, D]."""
+        with torch.no_grad(), torch.autocast(loc.device.type, enabled=False):
+            losses, by_pred, by_log_noise = self._add(slopes(loc), labels - loc, len(loc))
+            return Linearised(losses.to(loc), by_pred.to(loc), by_log_noise.reshape(-1))
+
+    def _add(self, slopes: Any, r: Array, n: int) -> tuple[Array, Array, Array]:
+        value, slope, spread = slopes
+        r /= self.scale
+        score = r if self.family == GAUSSIAN else np.sign(r)
+        log_evidence, pull = self.family.log_pdf(NUMPY, r), r * score
+        if r.ndim == 2:
+            log_evidence, pull = log_evidence.sum(1), pull.sum(1)
+        value -= log_evidence
+        spread -= pull
+        slope -= score
+        share = 1 / n if self.reduction == "mean" else 1.0
+        slope *= share * self.factor / self.scale
+        if self.reduction != "none":
+            value, spread = value.sum(), spread.sum()
+        return value * (share * self.factor), slope, spread * share
 
 
 class Fused(torch.autograd.Function):
@@ -67,6 +93,8 @@ class Fused(torch.autograd.Function):
             grads = iter(torch.autograd.grad(ctx.exact(), inputs, grad, create_graph=True))
             return tuple(next(grads) if need else None for need in needed)
         if grad.ndim == 0:
-            return grad * ctx.by_pred, grad * ctx.by_log_noise if needed[1] else None, None, None
-        by_pred = (grad.unsqueeze(1) * ctx.by_pred.reshape(len(grad), -1)).view(pred.shape)
-        return by_pred, (grad * ctx.by_log_noise).sum().view(1) if needed[1] else None, None, None
+            by_pred, by_log_noise = grad * ctx.by_pred, grad * ctx.by_log_noise
+        else:
+            by_pred = grad.unsqueeze(1) * ctx.by_pred.reshape(len(grad), -1)
+            by_log_noise = (grad * ctx.by_log_noise).sum(0, keepdim=True)
+        return by_pred.reshape(pred.shape), by_log_noise, None, None

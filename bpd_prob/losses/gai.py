@@ -1,5 +1,6 @@
 """GAI: the label prior is a Gaussian mixture, and the normaliser has a closed form (Eq. 2.10)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -78,11 +79,9 @@ class _Mixture:
         # Truncated components have no quick slopes, and gain only from a table.
         return self.on_device.bounds is None or rows > 4096
 
-    def slopes(self, loc: Any, scale: float) -> Any:
+    def slopes(self, loc: Any, scale: float) -> Callable[[Any], Any]:
         if isinstance(loc, Tensor):
-            prior = self.on_device
-            components = prior.weights, prior.means, prior.variances, prior.axes
-            return mixture_vector_slopes(loc, scale, *components)
+            return partial(mixture_vector_slopes, scale=scale, prior=self.on_device)
         width = len(self.on_host.weights)
         slopes = partial(in_blocks, partial(self._scalar_slopes, scale=scale), width=width)
         return tabulated(slopes, loc, scale, width)

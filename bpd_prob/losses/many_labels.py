@@ -8,26 +8,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bpd_prob.losses.slopes import in_blocks, mixture_slopes, point_slopes
+from bpd_prob.losses.slopes import Slopes, in_blocks, mixture_slopes, point_slopes
 from bpd_prob.losses.table import cell_width, tabulated
 
 _ROWS = 64
 
 
-def sorted_slopes(loc: np.ndarray, scale: float, labels: np.ndarray) -> np.ndarray:
-    """`point_slopes` for equal weights, in about linear time.
+def windowed_slopes(loc: np.ndarray, scale: float, labels: np.ndarray) -> Slopes:
+    """`point_slopes` of the sorted `labels`, for predictions like `loc`, in about linear time.
 
     Labels within σ/30 of each other merge into a normal of the same mean and variance, which leaves
     an error in the third cumulant, under 10⁻⁶ z³ for a prediction z noise scales away. The sum over
     them is tabulated, and takes only the labels near enough to count.
     """
-    labels = np.sort(labels).astype(float)
+    labels = labels.astype(float)
     cells = np.floor((labels - labels[len(labels) // 2]) / (cell_width(loc.dtype) * scale / 3))
     starts = np.flatnonzero(np.diff(cells, prepend=-np.inf))
     if 2 * len(starts) > len(labels):
         centres = labels
 
-        def near(rows: np.ndarray, window: slice) -> np.ndarray:
+        def near(window: slice, rows: np.ndarray) -> np.ndarray:
             return point_slopes(rows, scale, labels[window].astype(rows.dtype), 1 / len(labels))
     else:
         counts = np.diff(starts, append=len(labels))
@@ -35,7 +35,7 @@ def sorted_slopes(loc: np.ndarray, scale: float, labels: np.ndarray) -> np.ndarr
         variances = np.add.reduceat((labels - centres.repeat(counts)) ** 2, starts) / counts
         weights = counts / len(labels)
 
-        def near(rows: np.ndarray, window: slice) -> np.ndarray:
+        def near(window: slice, rows: np.ndarray) -> np.ndarray:
             components = weights[window], centres[window], variances[window]
             return mixture_slopes(rows.astype(float), scale, *components)
 
@@ -45,7 +45,7 @@ def sorted_slopes(loc: np.ndarray, scale: float, labels: np.ndarray) -> np.ndarr
 
 
 def _in_windows(
-    near: Callable[[np.ndarray, slice], np.ndarray],
+    near: Callable[[slice, np.ndarray], np.ndarray],
     centres: np.ndarray,
     reach: float,
     loc: np.ndarray,
@@ -59,9 +59,7 @@ def _in_windows(
         rows = loc[index]
         first, last = centres.searchsorted(rows[[0, -1]])
         low, high = centres.searchsorted([padded[first] - reach, padded[last + 1] + reach])
-        found[:, index] = in_blocks(
-            partial(near, window=slice(low, high + 1)), rows, high + 1 - low
-        )
+        found[:, index] = in_blocks(partial(near, slice(low, high + 1)), rows, high + 1 - low)
     return found
 
 

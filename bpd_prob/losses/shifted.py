@@ -16,7 +16,7 @@ from bpd_models.predictive import Predictive
 from bpd_models.priors import LabelPrior
 from bpd_models.priors.batches import to_numpy
 from bpd_prob.losses.checks import OptimiserWatch, ScaleWatch
-from bpd_prob.losses.fused import Fused, Linearised, linearise
+from bpd_prob.losses.fused import Evidence, Fused, Linearised
 from bpd_prob.losses.layout import Layout, Reduction, check_reduction, reduce, working_dtype
 from bpd_prob.losses.noise import NoiseScale
 from bpd_prob.losses.prediction import predictive
@@ -47,8 +47,8 @@ class Normaliser(Protocol):
     def fuses(self, rows: int) -> bool:
         """Whether `slopes` is the better way for so many rows."""
 
-    def slopes(self, loc: Any, scale: float) -> Any:
-        """Value, slope and spread (see `slopes`) of an array [n] or a tensor [n, D]."""
+    def slopes(self, loc: Any, scale: float) -> Callable[[Any], Any]:
+        """What gives value, slope and spread for rows of `loc`, an array [n] or a tensor [n, D]."""
 
 
 class ShiftedLoss(nn.Module):
@@ -169,24 +169,16 @@ class ShiftedLoss(nn.Module):
     def _fused(self, normaliser: Normaliser, pred: Tensor, target: Tensor, dim: int) -> Tensor:
         noise_scale = self.noise_scale
         scale = noise_scale.item(normaliser.labels) * self._scale_per_sd
-        settings = (
-            scale,
-            self.family,
-            self.reduction,
-            self._factor(scale, dim) if self.mse_scale else 1,
-        )
-        if dim == 1:
+        factor = self._factor(scale, dim) if self.mse_scale else 1.0
+        evidence = Evidence(self.family, scale, self.reduction, factor)
+        if dim > 1:
+            found = evidence.on_vectors(normaliser.slopes(pred, scale), pred, target)
+        else:
             loc, labels = pred.numpy(force=True).ravel(), target.numpy(force=True).ravel()
             # A diverged network gives NaN, as it does in torch: without a warning.
             with np.errstate(all="ignore"):
-                parts = linearise(labels - loc, normaliser.slopes(loc, scale), *settings)
-            arrays = np.asarray(parts[0]), parts[1].reshape(pred.shape), np.atleast_1d(parts[2])
-            found = Linearised(*map(torch.from_numpy, arrays))
+                found = evidence.on_scalars(normaliser.slopes(loc, scale), loc, labels)
             found = found if pred.is_cpu else Linearised(*(part.to(pred.device) for part in found))
-        else:
-            with torch.no_grad(), torch.autocast(pred.device.type, enabled=False):
-                parts = linearise(target - pred, normaliser.slopes(pred, scale), *settings)
-                found = Linearised(parts[0].to(pred), parts[1].to(pred), parts[2].reshape(-1))
         exact = partial(self._exact, normaliser, pred, target, dim, None)
         return Fused.apply(pred, noise_scale.log_factor, found, exact)
 

@@ -54,7 +54,8 @@ def mixture_slopes(
     z *= precision[:, None]
     squares = z * z
     w = log_weights[:, None] - 0.5 * squares
-    top = _exponentiate(w, axis=0)
+    top = w.max(axis=0)
+    w = _floored_exp(w - top)
     squares -= 1
     total = w.sum(axis=0)
     slope, spread = rho @ (w * z) / total, (rho * rho) @ (w * squares) / total
@@ -62,24 +63,21 @@ def mixture_slopes(
 
 
 def point_slopes(loc: np.ndarray, scale: float, labels: np.ndarray, weight: float) -> np.ndarray:
-    """Normal evidence and point masses of equal `weight` at `labels` [B]."""
-    z = labels - loc[:, None]
-    z *= math.sqrt(0.5) / scale
-    halves = z * z
-    w = -halves
-    top = _exponentiate(w, axis=1)
-    total = np.einsum("nb->n", w)
-    slope, spread = np.vecdot(w, z) / total, np.vecdot(w, halves) / total
-    value = top + np.log(total) + (math.log(weight) - LOG_ROOT_2PI)
+    """Normal evidence and point masses of equal `weight` at the sorted `labels` [B]."""
+    centre, unit = labels[len(labels) // 2], math.sqrt(0.5) / scale
+    x, y = (loc - centre) * unit, (labels - centre) * unit
+    halves = y[:, None] - x
+    np.square(halves, out=halves)
+    least = halves.min(axis=0)
+    w = _floored_exp(least - halves)
+    total, first = np.array([np.ones_like(y), y]) @ w
+    value = np.log(total) - least + (math.log(weight) - LOG_ROOT_2PI)
+    slope, spread = first / total - x, np.einsum("bn,bn->n", w, halves) / total
     return np.array([value, math.sqrt(2) * slope, 2 * spread])
 
 
-def _exponentiate(logits: np.ndarray, axis: int) -> np.ndarray:
-    """Overwrite with exp(logits − their maximum), and return that maximum."""
-    top = logits.max(axis=axis, keepdims=True)
-    logits -= top
-    np.exp(logits.clip(NEGLIGIBLE, 0.0, out=logits), out=logits)
-    return top.ravel()
+def _floored_exp(logits: np.ndarray) -> np.ndarray:
+    return np.exp(logits.clip(NEGLIGIBLE, 0.0, out=logits), out=logits)
 
 
 @dataclass(frozen=True)

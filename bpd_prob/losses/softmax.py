@@ -3,10 +3,11 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from bpd_prob.logits import class_log_prior
-from bpd_prob.losses.layout import Reduction, check_reduction, working_dtype
+from bpd_prob.losses.layout import Reduction, check_reduction, reduce, working_dtype
 from bpd_prob.losses.state import PreciseModule
 
 
@@ -53,25 +54,17 @@ class BalancedSoftmaxLoss(PreciseModule):
             raise ValueError(
                 f"mask must be boolean {list(labels)}, not {mask.dtype} {list(mask.shape)}"
             )
-        offsets = self.log_prior.to(working_dtype(pred, target)).view(-1, *[1] * (pred.ndim - 2))
-        logits = torch.add(pred, offsets, alpha=self.tau)
-        if soft and mask is None:
-            return nn.functional.cross_entropy(logits, target, reduction=self.reduction)
-        if soft:
-            target = torch.where(mask.unsqueeze(1), target, 0.0)  # type: ignore[union-attr]
-        else:
-            target = target.long() if mask is None else target.long().where(mask, self.ignore_index)
-        return self._reduced(logits, target, mask)
-
-    def _reduced(self, logits: Tensor, target: Tensor, mask: Tensor | None) -> Tensor:
-        """Unlike torch's, the mean over no valid label is 0 and not NaN."""
-        soft = target.is_floating_point()
-        reduction = "none" if self.reduction == "none" else "sum"
+        offsets = self.log_prior.to(working_dtype(pred, target))
+        if pred.ndim > 2:
+            offsets = offsets.view(-1, *[1] * (pred.ndim - 2))
+        logits, target = torch.add(pred, offsets, alpha=self.tau), target if soft else target.long()
+        # torch accepts only its default ignore_index beside probabilities.
         ignored = -100 if soft else self.ignore_index
-        loss = nn.functional.cross_entropy(
-            logits, target, ignore_index=ignored, reduction=reduction
-        )
-        if self.reduction != "mean":
-            return loss
-        valid = mask if soft and mask is not None else target != self.ignore_index
-        return loss / valid.sum().clamp(min=1)
+        if mask is None:
+            return cross_entropy(logits, target, ignore_index=ignored, reduction=self.reduction)
+        if soft:
+            target = target.where(mask.unsqueeze(1), 0.0)
+        else:
+            target, mask = target.where(mask, ignored), mask & (target != ignored)
+        losses = cross_entropy(logits, target, ignore_index=ignored, reduction="none")
+        return losses if self.reduction == "none" else reduce(losses[mask], self.reduction)

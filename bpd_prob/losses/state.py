@@ -29,7 +29,7 @@ class PreciseModule(nn.Module):
         self._refresh()
         return self
 
-    def _load_from_state_dict(self, state: Mapping[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: Mapping[str, Any], prefix: str, *rest: Any) -> None:
         for name, buffer in list(self.named_buffers(recurse=False)):
             if prefix + name in state:
                 setattr(self, name, buffer.new_empty(state[prefix + name].shape))

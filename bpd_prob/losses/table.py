@@ -7,11 +7,10 @@ exactly. In float32 the value is within about 2e-6, and the slope within 1e-4, o
 """
 
 import math
-from functools import partial
 
 import numpy as np
 
-from bpd_prob.losses.slopes import Slopes, fill_gaps, in_blocks
+from bpd_prob.losses.slopes import Slopes, fill_gaps
 
 # Under this many terms in all, a table saves nothing.
 _WORTHWHILE = 2**17
@@ -22,40 +21,56 @@ def cell_width(dtype: np.dtype) -> float:
     return 1 / 10 if dtype == np.float32 else 1 / 100
 
 
-def tabulated(slopes: Slopes, loc: np.ndarray, scale: float, width: int) -> np.ndarray:
-    """`slopes(loc)` for a sum of `width` terms, through a table where that is less work."""
+def tabulated(slopes: Slopes, loc: np.ndarray, scale: float, width: int) -> Slopes:
+    """`slopes`, a sum of `width` terms, through a table if that is less work for all of `loc`."""
     if len(loc) * width < _WORTHWHILE or len(loc) < 512:
-        return slopes(loc)
+        return slopes
     # Leaving the outermost few out keeps one wild prediction from stretching the table.
     low, high = np.sort(loc[:: len(loc) // 512])[[1, -2]].tolist()
-    step = cell_width(loc.dtype) * scale
-    if not (high - low) / step < len(loc) / 4:
-        return slopes(loc)
-    n_cells = math.floor((high - low) / step) + 1
-    nodes = slopes(low + step / 2 * np.arange(2 * n_cells + 1))
-    table = _coefficients(nodes, cell_width(loc.dtype)).astype(loc.dtype)
-    return fill_gaps(in_blocks(partial(_look_up, table, low, step), loc, 2), loc, slopes)
+    h = cell_width(loc.dtype)
+    tolerance, needed = h**4 / 64, (high - low) / (h * scale)
+    if not needed < len(loc) / 4:
+        return slopes
+    if needed < len(loc) / 256:
+        # Cells are then cheap beside rows, and a wider, finer table leaves fewer rows out.
+        h, low, high = h / 2, low - (high - low) / 4, high + (high - low) / 4
+    step = h * scale
+    origin = float(loc.dtype.type(low - step))
+    n_cells = max(math.ceil((high - origin) / step), 1)
+    nodes = slopes(origin + step * (1 + np.arange(2 * n_cells + 1) / 2))
+    table = _coefficients(nodes, h, tolerance).astype(loc.dtype)
+    return lambda rows: fill_gaps(_look_up(table, (rows - origin) / step, h), rows, slopes)
 
 
-def _coefficients(nodes: np.ndarray, h: float) -> np.ndarray:
-    """Polynomial coefficients [7, cells + 2] in the position within a cell; NaN marks no entry."""
+def _coefficients(nodes: np.ndarray, h: float, tolerance: float) -> np.ndarray:
+    """Of the value a + b u + c u² + d u³ and the spread g0 + g1 u + g2 u², for u in [0, 1].
+
+    There is a column for each cell and one beyond either end. A NaN `a` means no entry.
+    """
     (v0, s0, g0), (v, s, g), (v1, s1, g1) = nodes[:, :-1:2], nodes[:, 1::2], nodes[:, 2::2]
     a, b = v0, h * s0
     c, d = 3 * (v1 - v0) - h * (2 * s0 + s1), h * (s0 + s1) - 2 * (v1 - v0)
     error = np.maximum(np.abs(a + b / 2 + c / 4 + d / 8 - v), np.abs(b + c + 0.75 * d - h * s))
-    a = np.where(error < h**4 / 64, a, np.nan)
-    table = [a, b, c, d, g0, 4 * g - 3 * g0 - g1, 2 * (g0 + g1) - 4 * g]
+    a = np.where(error < tolerance, a, np.nan)
+    table = [a, d, g0, b, c, 4 * g - 3 * g0 - g1, 2 * (g0 + g1) - 4 * g]
     return np.pad(table, [(0, 0), (1, 1)], constant_values=np.nan)
 
 
-def _look_up(table: np.ndarray, low: float, step: float, loc: np.ndarray) -> np.ndarray:
-    u = (loc - low) / step
+def _look_up(table: np.ndarray, u: np.ndarray, h: float) -> np.ndarray:
+    """Horner's rule in place, as fresh arrays would cost more than the arithmetic."""
     cell = np.floor(u)
     u -= cell
-    a, b, c, d, g0, g1, g2 = table.take((cell + 1).astype(np.intp), axis=1, mode="clip")
-    # Horner's rule for the cubic passes through the terms of its derivative.
+    found = table.take(cell.astype(np.intp), axis=1, mode="clip")
+    a, d, g0, b, c, g1, g2 = found
+    # The cubic's partial sums give its derivative too, which ends up in d.
     d *= u
     c += d
-    b += c * u
-    slope = (b + (c + d) * u) / cell_width(loc.dtype)
-    return np.array([a + b * u, slope, g0 + (g1 + g2 * u) * u])
+    d += c
+    b += np.multiply(c, u, out=c)
+    d *= u
+    d += b
+    d /= h
+    a += np.multiply(b, u, out=b)
+    g1 += np.multiply(g2, u, out=g2)
+    g0 += np.multiply(g1, u, out=g1)
+    return found[:3]

@@ -6,6 +6,7 @@ in blocks, so memory is linear in the batch.
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,10 +16,9 @@ from bpd_prob.losses.slopes import LOG_ROOT_2PI, NEGLIGIBLE
 VectorSlopes = tuple[Tensor, Tensor, Tensor]
 
 
-def mixture_vector_slopes(
-    loc: Tensor, scale: float, weights: Tensor, means: Tensor, variances: Tensor, axes: Tensor
-) -> VectorSlopes:
-    """`mixture_slopes` in each component's eigenbasis: `axes` is [K, D, D], the others as there."""
+def mixture_vector_slopes(loc: Tensor, scale: float, prior: Any) -> VectorSlopes:
+    """`mixture_slopes` in each component's eigenbasis, for a `GaussianMixture` of tensors."""
+    weights, means, variances, axes = prior.weights, prior.means, prior.variances, prior.axes
     size, dim = means.shape
     rho = (variances / scale**2 + 1).rsqrt_()
     log_weights = (weights.log() + rho.log().sum(dim=1) - dim * LOG_ROOT_2PI).to(loc)

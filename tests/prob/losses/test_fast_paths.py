@@ -52,6 +52,14 @@ def test_pixels_with_a_spike_and_wild_predictions(kind, dtype, tolerance):
     assert_fused_is_exact(lambda **kw: loss(prior, 0.4, **options, **kw), pred, target, tolerance)
 
 
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_pixels_in_several_blocks(reduction):
+    prior, (pred, target) = GaussianMixture([0.6, 0.4], [1, 3], [0.4, 2]), skewed(70_000, 0.5)
+    losses = (GAILoss(prior, reduction=reduction, fused=fused) for fused in (True, False))
+    found, exact = (values_and_slopes(loss, pred, target) for loss in losses)
+    torch.testing.assert_close(found, exact, rtol=1e-4, atol=1e-4 if reduction == "none" else 1e-9)
+
+
 def test_bni_beside_a_narrow_spike():
     pred, target = skewed(200, 0.5)
     prior = Binned([0, 1e-7, 3, 12], np.log([7e6, 0.08, 0.007]))
@@ -79,7 +87,7 @@ def test_the_table_keeps_its_bound_where_the_normaliser_has_corners(gap):
         rows.append(len(x))
         return point_slopes(x.astype(float), 1.0, labels, 1 / 8)
 
-    found = tabulated(slopes, loc, 1.0, 8)
+    found = tabulated(slopes, loc, 1.0, 8)(loc)
     assert sum(rows) < len(loc) / 3
     # What float32 makes of a prediction's place in the table moves it by up to this much.
     exact, rounding = slopes(loc), 2e-7 * np.ptp(loc)
@@ -93,7 +101,7 @@ def test_a_diverged_prediction_gives_nan_in_its_own_row_only():
     loc[[0, 7]] = np.nan
     one = np.ones(1)
     with np.errstate(all="ignore"):
-        found = tabulated(lambda x: mixture_slopes(x, 1.0, one, one, one), loc, 1.0, 1)
+        found = tabulated(lambda x: mixture_slopes(x, 1.0, one, one, one), loc, 1.0, 1)(loc)
     assert np.flatnonzero(np.isnan(found[0])).tolist() == [0, 7]
 
 

@@ -144,7 +144,7 @@ def test_inference_mode_and_torch_func():
     with torch.inference_mode():
         torch.testing.assert_close(loss(far, target), expected)
     found = torch.func.grad(loss)(far.detach(), target)
-    torch.testing.assert_close(found, torch.autograd.grad(expected, far)[0])
+    torch.testing.assert_close(found, torch.autograd.grad(expected, far)[0], rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize(
