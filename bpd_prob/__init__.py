@@ -27,6 +27,7 @@ _HOMES = {
     "compare": "bpd_prob.analysis.comparison",
     "report": "bpd_prob.reporting",
     "load": "bpd_prob.archive",
+    "ModelFileError": "bpd_prob.archive",
     "Predictive": "bpd_models.predictive",
     "MAP": "bpd_inference",
     "Laplace": "bpd_inference",

@@ -132,7 +132,7 @@ class BagRegressor(BagModel):
         self.viewer_ = Viewer.fit(X, self.n_landmarks, self.seed_)
         views, options = self._views(X), (embeddings, self.nonlinear, self.seed_)
         fitted = [
-            fit_head(views, columns[:, d], self.labels_.column(d), self._bounds(d), *options)
+            fit_head(views, columns[:, d], self.labels_.column(d), self._bounds(d, y), *options)
             for d in self._modelled
         ]
         self.heads_, problems = map(tuple, zip(*fitted, strict=True))
@@ -260,11 +260,11 @@ class BagRegressor(BagModel):
     def _simplex_constant(self) -> dict[str, Any]:
         return {"simplex": self.simplex_} if self.simplex_ else {}
 
-    def _bounds(self, d: int) -> np.ndarray | None:
+    def _bounds(self, d: int, y: Array) -> np.ndarray | None:
         stated = (
             (0.0, self.simplex_.total) if self.simplex_ and self.bounds is None else self.bounds
         )
-        ends = label_bounds(stated, np.size(self.labels_.scale))
+        ends = label_bounds(stated, np.size(self.labels_.scale), y)
         return ends if ends is None else ends.reshape(2, -1)[:, d]
 
 

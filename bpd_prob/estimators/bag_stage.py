@@ -27,6 +27,8 @@ _BAGS_PER_WEIGHT = 8
 # A stack may undo a little shrinkage, but must not inflate an expert that found nothing.
 _MOST_WEIGHT = 1.25
 _LEAST_WEIGHT = 0.04
+# Many bags can spare some for each leaf, which keeps the trees quick and the model file small.
+_BAGS_PER_LEAF_SIZE = 2500
 _SHARES = 1 - np.geomspace(1.0, 1e-3, 25)
 
 
@@ -102,8 +104,8 @@ class Fitted:
         smooth = [name for name in embeddings if name in _SMOOTH] or embeddings
         design = Design.fit(views, {name: weights[name] + 1e-3 for name in smooth})
         x = design(views)
-        directions = compress(x)
-        ridge = Ridge.fit(x @ directions, y - score, pool.linear_precision)
+        features, directions = compress(x)
+        ridge = Ridge.fit(features, y - score, pool.linear_precision)
         values = ridge.basis.values / ridge.noise**2
         most = min(_MOST_DIRECTIONS, 2 * len(y) // _BAGS_PER_WEIGHT)
         rank = max(1, min(most, int(np.sum(values * ridge.weight_scale**2 > 0.02))))
@@ -170,6 +172,7 @@ class _Pool:
         table = ForestExpert.design(views)
         # The weaker the signal, the more bags a leaf must average.
         min_leaf = round(1 + 6 * (1 - max(explained(y, self._best()), 0.0)) ** 2)
+        min_leaf = max(min_leaf, min(len(y) // _BAGS_PER_LEAF_SIZE, 5))
         self.doubter, scores, spread, importances = Forest.fit(table, y, min_leaf, rng)
         self.doubt = _doubt(spread)
         self._add("forest on summaries", ForestExpert(self.doubter), scores)

@@ -103,20 +103,20 @@ class ForestExpert:
         return self.forest.predict(self.design(views))[0]
 
 
-def compress(x: np.ndarray) -> np.ndarray:
-    """Orthonormal directions [d, r] that span the anchor bags, or all d if that is no more."""
+def compress(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """x [n, d] along orthonormal directions [d, r] that span the anchor bags, and those."""
     if x.shape[1] <= min(ANCHORS, len(x)):
-        return np.eye(x.shape[1])
+        return x, np.eye(x.shape[1])
     anchors = x[anchor_rows(len(x))] - x.mean(axis=0)
     directions = anchors.T @ whitening(anchors @ anchors.T)
-    return directions if directions.size else np.eye(x.shape[1], 1)
+    directions = directions if directions.size else np.eye(x.shape[1], 1)
+    return x @ directions, directions
 
 
 def _ridge(
     x: np.ndarray, y: np.ndarray, precision: np.ndarray
 ) -> tuple[np.ndarray, float, np.ndarray, float]:
-    directions = compress(x)
-    features = x @ directions
+    features, directions = compress(x)
     ridge = Ridge.fit(features, y, precision)
     intercept = float(ridge.intercept - ridge.basis.centre @ ridge.weights)
     freedom = float(ridge.spectrum @ ridge.basis.values / ridge.noise**2)

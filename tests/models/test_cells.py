@@ -4,7 +4,7 @@ import torch
 from scipy import integrate, special, stats
 
 from bpd_models.backend import NUMPY, torch_ops
-from bpd_models.likelihoods.cells import Cells, log_cell_integral
+from bpd_models.likelihoods.cells import Cells, NearCells, log_cell_integral
 from bpd_models.likelihoods.families import GAUSSIAN, LAPLACE, Huber
 
 
@@ -57,6 +57,24 @@ def test_cells_match_quadrature(family, reference, warped, loc, scale):
     assert cells.cdf(at) == pytest.approx(quad(joint, mean) / total, abs=1e-4)
     assert np.ravel(cells.moments()) == pytest.approx([mean, variance], rel=1e-3)
     assert cells.log_prob(np.array([4.1])) == -np.inf
+
+
+@pytest.mark.parametrize("family", [GAUSSIAN, Huber(0.3), Huber(2.5)])
+@pytest.mark.parametrize("reach", [3.0, 1e4])
+def test_cells_without_logarithms_are_the_same(family, reach):
+    rng = np.random.default_rng(0)
+    edges, log_density = (
+        np.r_[-1e12, -9, EDGES, 4 + 1e-7, 50],
+        np.r_[-1e9, -9, LOG_DENSITY, 14, -20],
+    )
+    loc, scale = rng.uniform(-reach, reach, 200), 10 ** rng.uniform(-3, 1.5, 200)
+    near = NearCells(NUMPY, loc, scale, edges, log_density, family).exact()
+    cells = Cells(NUMPY, loc, scale, edges, log_density, family)
+    assert isinstance(near, NearCells) == (reach < 10)
+    y = cells.sample(rng)
+    assert near.log_prob(y) == pytest.approx(cells.log_prob(y), abs=1e-5)
+    assert near.cdf(y) == pytest.approx(cells.cdf(y), abs=1e-5)
+    assert np.array(near.moments()) == pytest.approx(np.array(cells.moments()), 1e-3, 1e-6)
 
 
 def test_samples_follow_the_cdf():

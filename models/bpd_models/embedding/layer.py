@@ -8,6 +8,8 @@ import numpy as np
 ANCHORS = 512
 """The most bags that a layer compares every other with."""
 
+_BLOCK = 128
+
 
 def anchor_rows(n: int) -> np.ndarray:
     """Evenly spaced rows. Among bags sorted by label, they span the labels."""
@@ -40,7 +42,11 @@ class Layer:
 
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
         centre = self.anchors.mean(axis=0)
-        a, b = (embeddings - centre) * self.stretch, (self.anchors - centre) * self.stretch
-        squares = np.sum(a**2, axis=1)[:, None] + np.sum(b**2, axis=1) - 2 * a @ b.T
-        distance = np.sqrt(3 * np.maximum(squares, 0.0))
-        return (1 + distance) * np.exp(-distance)
+        anchors = (self.anchors - centre) * self.stretch
+        lengths, kernel = np.sum(anchors**2, axis=1), np.empty((len(embeddings), len(anchors)))
+        for start in range(0, len(embeddings), _BLOCK):
+            x = (embeddings[start : start + _BLOCK] - centre) * self.stretch
+            squares = np.sum(x**2, axis=1)[:, None] + lengths - 2 * (x @ anchors.T)
+            distance = np.sqrt(3 * np.maximum(squares, 0.0))
+            kernel[start : start + _BLOCK] = (1 + distance) * np.exp(-distance)
+        return kernel

@@ -6,7 +6,8 @@ The evidence is integrated over each cell, not read off at its centre, so Z is e
 sharp the evidence is. t is the identity, or an increasing function that is linear on each cell.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import ClassVar
 
@@ -15,12 +16,15 @@ import numpy as np
 from bpd_models.backend import Array, Ops
 from bpd_models.likelihoods.families import GAUSSIAN, Family
 
+_LEAST = 1e-280
+
 
 def log_cell_integral(
     ops: Ops, family: Family, loc: Array, scale: Array, edges: Array, log_density: Array
 ) -> Array:
     """log Z [..., n], which is BNI's term (Eq. 2.14), for edges [G + 1] and densities [G]."""
-    return Cells(ops, loc, scale, edges, log_density, family).log_normaliser
+    z = (edges - loc[..., None]) / scale[..., None]
+    return ops.logsumexp(family.log_masses(ops, z) + log_density, -1)
 
 
 def find_cell(ops: Ops, edges: Array, y: Array) -> Array:
@@ -72,20 +76,20 @@ class Cells:
 
     @cached_property
     def _slopes(self) -> Array:
-        return (self._t[..., 1:] - self._t[..., :-1]) / (self.edges[1:] - self.edges[:-1])
+        return _steps(self._t) / _steps(self.edges)
 
     @cached_property
     def _z(self) -> Array:
-        return (self._t[..., None, :] - self.loc[..., None]) / self.scale[..., None]
+        return (self._t[..., None, :] - self.loc[..., None]) * (1 / self.scale[..., None])
 
     @cached_property
-    def _log_masses(self) -> Array:
-        return self.family.log_masses(self.ops, self._z)
+    def _log_heights(self) -> Array:
+        """The prior's log density per unit of t, [..., 1, G]."""
+        return (self.log_density - self.ops.xp.log(self._slopes))[..., None, :]
 
     @cached_property
     def _log_weights(self) -> Array:
-        log_density = self.log_density - self.ops.xp.log(self._slopes)
-        return self._log_masses + log_density[..., None, :]
+        return self.family.log_masses(self.ops, self._z) + self._log_heights
 
     @cached_property
     def log_normaliser(self) -> Array:
@@ -113,11 +117,15 @@ class Cells:
         y = np.clip(y, self.edges[0], self.edges[-1])
         cell = find_cell(self.ops, self.edges, y)
         part = self.family.log_mass(self.ops, pick(self._z, cell), self._standardise(y, cell))
-        share = np.exp(np.minimum(part - pick(self._log_masses, cell), 0.0))
-        return np.clip(pick(self._below, cell) + share * pick(self._probabilities, cell), 0.0, 1.0)
+        part = np.exp(np.minimum(part + pick(self._log_heights, cell) - self.log_normaliser, 0.0))
+        within = np.minimum(part, pick(self._probabilities, cell))
+        return np.clip(pick(self._below, cell) + within, 0.0, 1.0)
+
+    def _cell_moments(self) -> tuple[Array, Array]:
+        return self.family.truncated_moments(self._z[..., :-1], self._z[..., 1:])
 
     def moments(self) -> tuple[Array, Array]:
-        mean, variance = self.family.truncated_moments(self._z[..., :-1], self._z[..., 1:])
+        mean, variance = self._cell_moments()
         stretch = self.scale[..., None] / self._slopes[..., None, :]
         centres = self.edges[:-1] + stretch * (mean - self._z[..., :-1])
         centres = np.clip(centres, self.edges[:-1], self.edges[1:])
@@ -134,3 +142,56 @@ class Cells:
         z = self.family.truncated_quantile(low, high, within)
         y = self.edges[cell] + (z - low) * self.scale / pick(self._slopes[..., None, :], cell)
         return np.clip(y, self.edges[cell], self.edges[cell + 1])
+
+
+@dataclass(frozen=True)
+class NearCells(Cells):
+    """`Cells` without logarithms, in a third of the operations.
+
+    It needs double precision, and evidence that overlaps the prior by more than about 1e-280.
+    Short of that `log_prob` comes out too low, which is safe inside a fit, and `exact()` returns
+    to logarithms.
+    """
+
+    def exact(self) -> Cells:
+        if np.min(self.log_normaliser) > math.log(_LEAST) + 30:
+            return self
+        return Cells(*(getattr(self, field.name) for field in fields(self)))
+
+    @cached_property
+    def _sides(self) -> Array:
+        """+½ for edges above the evidence's centre, and −½ for the others."""
+        return self.ops.xp.astype(self._z > 0, self._z.dtype) - 0.5
+
+    @cached_property
+    def _signed_tails(self) -> Array:
+        signs = 2 * self._sides
+        return signs * self.family.tail(self.ops, signs * self._z)
+
+    @cached_property
+    def _masses(self) -> Array:
+        # The cdf is ½ + side − signed tail. Differencing the parts alone keeps the far tails.
+        return _steps(self._sides) - _steps(self._signed_tails)
+
+    @cached_property
+    def log_normaliser(self) -> Array:
+        xp = self.ops.xp
+        total = (self._masses @ xp.exp(self._log_heights).mT)[..., 0]
+        return xp.log(xp.clip(total, min=_LEAST))
+
+    @cached_property
+    def _probabilities(self) -> Array:
+        return self._masses * np.exp(self._log_heights) * np.exp(-self.log_normaliser)[..., None]
+
+    def _cell_moments(self) -> tuple[Array, Array]:
+        first, second = self.family.tail_moments(np.abs(self._z))
+        whole = self.family.tail_moments(np.zeros(()))[1]
+        masses = np.maximum(self._masses, _LEAST * 1e-20)
+        mean = -_steps(first * np.abs(self._signed_tails)) / masses
+        mean = np.minimum(np.maximum(mean, self._z[..., :-1]), self._z[..., 1:])
+        square = (whole * _steps(self._sides) - _steps(second * self._signed_tails)) / masses
+        return mean, np.minimum(np.maximum(square - mean**2, 0.0), _steps(self._z) ** 2 / 12)
+
+
+def _steps(values: Array) -> Array:
+    return values[..., 1:] - values[..., :-1]

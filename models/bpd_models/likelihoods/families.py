@@ -38,6 +38,10 @@ class Family(ABC):
     def tail_quantile(self, log_tail: Array) -> Array:
         """The inverse of `log_tail`."""
 
+    def tail(self, ops: Ops, z: Array) -> Array:
+        """P(Z > z), for z ≥ 0."""
+        return ops.xp.exp(self.log_tail(ops, z))
+
     def log_mass(self, ops: Ops, low: Array, high: Array) -> Array:
         """log P(low < Z < high)."""
         tails = self._log_outer(ops, low), self._log_outer(ops, high)
@@ -157,6 +161,12 @@ class Huber(Family):
     def log_tail(self, ops: Ops, z: Array) -> Array:
         inner = ops.xp.clip(z, max=self.k)
         return ops.xp.log(self._area(ops, inner) / self._total) - self.k * (z - inner)
+
+    def tail(self, ops: Ops, z: Array) -> Array:
+        inner = ops.xp.clip(z, max=self.k)
+        # Processors take a hundred times as long over results that underflow.
+        decay = ops.xp.clip(self.k * (inner - z) - math.log(self._total), min=-700.0)
+        return self._area(ops, inner) * ops.xp.exp(decay)
 
     def tail_moments(self, z: Array) -> tuple[Array, Array]:
         k, inner = self.k, np.minimum(z, self.k)

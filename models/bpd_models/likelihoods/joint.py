@@ -67,7 +67,7 @@ class Joint:
 
 @dataclass(frozen=True)
 class Simplex:
-    """Shares `shift + scale · y` [D] that sum to `total`; column `rest` is what the others leave."""
+    """Shares `shift + scale · y` [D] that sum to `total`; column `rest` is the remainder."""
 
     shift: Array
     scale: Array

@@ -14,8 +14,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from bpd_models.backend import Array, Ops
-from bpd_models.likelihoods.cells import Cells
+from bpd_models.backend import NUMPY, Array, Ops
+from bpd_models.likelihoods.cells import Cells, NearCells
 from bpd_models.likelihoods.families import Huber
 
 
@@ -67,15 +67,16 @@ class ScoreLikelihood:
 
     @property
     def width(self) -> int:
-        return self._cells.width
+        return self.evidence.edges.shape[0]
 
     @cached_property
     def _cells(self) -> Cells:
         fixed = self.evidence
         warped = fixed.warp(self.ops, fixed.edges, self.bends)
-        return Cells(
+        cells = NearCells(
             self.ops, self.loc, self.scale, fixed.edges, fixed.log_density, fixed.family, warped
         )
+        return cells.exact() if self.ops is NUMPY else cells
 
     def log_prob(self, y: Array) -> Array:
         return self._cells.log_prob(y)
