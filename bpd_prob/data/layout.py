@@ -3,11 +3,12 @@
 import csv
 import io
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
-from bpd_prob.data.cells import to_text
+from bpd_prob.data.cells import looks_numeric, to_text, written_values
 from bpd_prob.data.names import check_distinct, folded
 
 Rows = list[list[str]]
@@ -48,9 +49,9 @@ def find_header(rows: Rows) -> int:
     2
     """
     reach = _commonest([_reach(row) for row in rows if _reach(row)])
-    width = usual_width(rows)
-    for position, row in enumerate(rows):
-        if _reach(row) >= max(reach, 1) and (len(row) == width or not row[0].startswith("# ")):
+    for position, (row, below) in enumerate(pairwise([*rows, []])):
+        # NumPy writes its header as a comment, directly above the numbers.
+        if _reach(row) >= max(reach, 1) and (not row[0].startswith("# ") or _has_number(below)):
             return position
     raise ValueError("it is empty")
 
@@ -79,6 +80,10 @@ def data_rows(frame: pd.DataFrame) -> pd.DataFrame:
                 "remove it, or rename it if it is data"
             )
     return frame
+
+
+def _has_number(row: list[str]) -> bool:
+    return bool(looks_numeric(written_values(pd.Series(row, dtype="str"))).any())
 
 
 def _reach(row: list[str]) -> int:

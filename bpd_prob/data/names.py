@@ -13,7 +13,7 @@ def as_list(names: Names | None) -> list[Hashable]:
     """One name, several or none, as a list."""
     if names is None:
         return []
-    return list(names) if pd.api.types.is_list_like(names) else [names]  # type: ignore[arg-type]
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
 def is_positional(columns: Sequence[Hashable]) -> bool:

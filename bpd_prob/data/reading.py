@@ -103,8 +103,8 @@ def read_bags(
     _report(found.left_out, len(found.facts))
     if labels is not None:
         joined = Conversion(roles.joined, decimal_marks(labels, roles.joined, decimal))
-        key = find_columns(as_list(key), labels.columns, "labels' key")
-        found = join_labels(found, labels, key, joined, as_list(label))
+        key_columns = find_columns(as_list(key), labels.columns, "labels' key")
+        found = join_labels(found, labels, key_columns, joined, as_list(label))
 
     ids = found.facts.index
     group = partial(to_piece, ids, convert)

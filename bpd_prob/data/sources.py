@@ -49,7 +49,7 @@ class Partitioned:
 
     partitions: Partitions
     template: pd.DataFrame
-    steps: tuple[Callable[[Any], Piece], ...]
+    steps: tuple[Callable, ...]
     n_bags: int
 
     @property

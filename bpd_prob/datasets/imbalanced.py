@@ -1,7 +1,7 @@
 """The synthetic problems of the Bayesian-PD paper: skewed training labels, a uniform test set."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -99,8 +99,7 @@ def _draw_labels(
     return value * rng.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], n, method="cholesky")
 
 
-def _choose(argument: str, value: object, options: Mapping[object, T] | Mapping[str, T]) -> T:
-    for key, option in options.items():
-        if key == value:
-            return option
-    raise ValueError(f"{argument} is {value!r}, but needs to be one of {list(options)}")
+def _choose(argument: str, value: object, options: Mapping[Any, T]) -> T:
+    if value not in options:
+        raise ValueError(f"{argument} is {value!r}, but needs to be one of {list(options)}")
+    return options[value]

@@ -9,5 +9,6 @@ def bag_sizes(
 ) -> np.ndarray:
     """One size for all bags, one for each, or by default log-uniform `between` two sizes."""
     if sizes is None:
-        return np.round(np.exp(rng.uniform(*np.log(between), n_bags))).astype(np.int64)
+        low, high = np.log(between)
+        return np.round(np.exp(rng.uniform(low, high, size=n_bags))).astype(np.int64)
     return np.full(n_bags, sizes) if np.ndim(sizes) == 0 else np.asarray(sizes)
