@@ -28,7 +28,7 @@ def _is_ours(kind: Any) -> bool:
 
 def _parts(instance: Any) -> tuple[str, str, dict[str, Any]]:
     kind = type(instance)
-    state = instance._asdict() if isinstance(instance, tuple) else vars(instance)
+    state = instance._asdict() if hasattr(kind, "_fields") else vars(instance)
     kept = {k: v for k, v in state.items() if not isinstance(getattr(kind, k, 0), cached_property)}
     return kind.__module__, kind.__name__, kept
 

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 
 from bpd_prob.archive.errors import ModelFileError
 
+_TREE_MODULES = ("sklearn.tree", "sklearn.ensemble")
 _BITSET_WORDS = 8
 
 
@@ -21,7 +22,8 @@ def check_trees(root: Any) -> None:
             continue
         seen.add((id(value), width))
         kind = type(value)
-        if kind.__module__.startswith(("sklearn.tree", "sklearn.ensemble")):
+        # A stack's last estimator sees other features than the stack does.
+        if kind.__module__.startswith(_TREE_MODULES) and not hasattr(value, "final_estimator_"):
             if kind.__name__ in _CHECKS and not _CHECKS[kind.__name__](value, width):
                 raise ModelFileError("it holds a decision tree whose nodes point outside it")
             # An ensemble checks the input's width once, for all of its trees.

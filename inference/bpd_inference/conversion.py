@@ -32,14 +32,14 @@ def to_datatree(
     dims = {"y": ("row", "label"), **dims}
 
     def dataset(variables: Mapping[str, np.ndarray], leading: list[str]) -> Any:
-        named = {
+        named: dict[Any, Any] = {
             name: list(dims.get(name, ()))[: values.ndim - len(leading)]
             for name, values in variables.items()
         }
         return dict_to_dataset(
             variables,
             dims=named,
-            coords=coords,
+            coords=dict(coords or {}),
             sample_dims=leading,
             attrs={"engine": posterior.diagnostics.engine},
             check_conventions=False,

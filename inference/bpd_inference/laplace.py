@@ -19,7 +19,8 @@ class Laplace:
 
         s ~ Normal(ŝ, E''(ŝ)⁻¹)        w | s ~ Normal(ŵ − H_ww⁻¹ H_ws (s − ŝ), H_ww⁻¹).
 
-    `max_iterations` bounds the Hessians that the search for the optimum may take.
+    A scale that the data barely determine has a skewed evidence, so its normal has a different
+    width on each side. `max_iterations` bounds the Hessians that the search may take.
     """
 
     name: ClassVar[str] = "laplace"
@@ -35,14 +36,15 @@ class Laplace:
     ) -> Posterior:
         """See `Engine.fit`."""
         from bpd_inference.on_torch.density import open_density
-        from bpd_inference.on_torch.evidence import maximise_evidence, measure_spread
+        from bpd_inference.on_torch.evidence import maximise_evidence
         from bpd_inference.on_torch.noise import Noise
+        from bpd_inference.on_torch.skew import skew_scales
 
         with open_density(program, data, device, init) as density, progress("Laplace") as advance:
             optimum = maximise_evidence(density, self.max_iterations, advance)
-            spread = measure_spread(density, optimum, advance)
             noise = Noise(seed, density.start).antithetic(self.draws, len(optimum.centre))
-            draws = density.parameters(optimum.centre + spread.colour(noise))
+            noise = skew_scales(density, optimum, noise, advance)
+            draws = density.parameters(optimum.centre + optimum.curvature.colour(noise))
         diagnostics = optimum.diagnostics(self.name)
         diagnostics.warn()
         return Posterior(draws, diagnostics)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import optimize
+from scipy import optimize, stats
 
 from bpd_inference import MAP, ConvergenceWarning, Laplace
 from bpd_inference.on_torch import curvature, expansion
@@ -72,6 +72,14 @@ def test_draws_carry_the_scales_uncertainty_and_its_effect(hierarchical, exact):
     assert np.corrcoef(logs[0], weights @ weights.mean(0))[0, 1] > 0.15
 
 
+def test_a_barely_determined_scale_keeps_its_skew(hierarchical):
+    """With useless features the weights' scale has its half-normal prior, not a log-normal."""
+    data = {**hierarchical.data, "x": 1e-6 * hierarchical.data["x"]}
+    scale = Laplace(draws=4000).fit(hierarchical.program, data, seed=0).draws["weight_scale"]
+    levels = [0.25, 0.5, 0.75, 0.99]
+    np.testing.assert_allclose(np.quantile(scale, levels), stats.halfnorm.ppf(levels), rtol=0.2)
+
+
 def test_a_positive_site_is_gaussian_in_its_logarithm(counts):
     logs = np.log(Laplace(draws=8000).fit(counts.program, counts.data, seed=0).draws["rate"])
     assert logs.mean() == pytest.approx(counts.mode, abs=0.005)
@@ -112,4 +120,4 @@ def test_running_out_of_iterations_is_reported(hierarchical):
 
 def test_a_program_of_scales_alone(counts):
     posterior = Laplace().fit(replace(counts.program, scales=("rate",)), counts.data, seed=0)
-    assert np.log(posterior.draws["rate"]).mean() == pytest.approx(counts.mode, abs=0.005)
+    assert np.log(posterior.draws["rate"]).mean() == pytest.approx(counts.mean, abs=0.04)

@@ -107,7 +107,7 @@ class Expansion:
             _stack([on_point for _, on_point in by_shared], self._point)[:, self._shared],
         )
 
-    def _push(self, directions: Tensor, *, differentiable: bool) -> tuple[Tensor, Tensor]:
+    def _push(self, directions: Tensor, *, differentiable: bool) -> tuple[Tensor, ...]:
         """∇²(P + r·f) v [m, size] and the fields' movement J v [m, c, n]."""
         inputs = [self._point, self._slope]
         return torch.vmap(

@@ -1,6 +1,7 @@
-"""Gaussian guides. Each starts as the standard normal."""
+"""Gaussian guides. Each starts as the standard normal, and is judged every `window` steps."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from pyro import distributions
@@ -18,6 +19,8 @@ class FullRank:
     loc: Tensor
     log_scale: Tensor
     factor: Tensor
+
+    window: ClassVar[int] = 50
 
     @classmethod
     def standard(cls, zeros: Tensor, noise: Noise) -> "FullRank":
@@ -42,6 +45,9 @@ class LowRank:
     loc: Tensor
     log_scale: Tensor
     factor: Tensor
+
+    # Its start knows no correlations, so it has further to go.
+    window: ClassVar[int] = 200
 
     @classmethod
     def standard(cls, zeros: Tensor, noise: Noise) -> "LowRank":

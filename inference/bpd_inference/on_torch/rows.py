@@ -56,7 +56,7 @@ def _row_leaves(node: Any) -> list[Tensor]:
         return [leaf for child in node for leaf in _row_leaves(child)]
     if not hasattr(node, "row_fields"):
         return []
-    leaves = []
+    leaves: list[Tensor] = []
     for field in dataclasses.fields(node):
         value = getattr(node, field.name)
         leaves += _row_leaves(value) or (flatten(value)[0] if field.name in node.row_fields else [])

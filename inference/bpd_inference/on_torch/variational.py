@@ -26,7 +26,6 @@ from bpd_models.backend import flatten, map_arrays, unflatten
 
 Guide: TypeAlias = FullRank | LowRank
 
-_WINDOW = 50
 _LEVEL = 0.05  # nats gained in a window
 _LONGEST_STEP = 0.5  # posterior standard deviations
 _TOLERATED_FAILURES = 0.05
@@ -44,7 +43,7 @@ def maximise_elbo(
     while steps < max_steps and not level:
         leaves, structure = flatten(guide)
         totals, losses = [torch.zeros_like(leaf) for leaf in leaves], []
-        for _ in range(count := min(_WINDOW, max_steps - steps)):
+        for _ in range(count := min(guide.window, max_steps - steps)):
             leaves = [leaf.detach().requires_grad_() for leaf in leaves]
             loss = _loss(density, start, unflatten(structure, leaves), noise)
             if loss is not None:
@@ -103,7 +102,7 @@ def _step(
 
 def _is_level(before: np.ndarray, after: list[float]) -> bool:
     """Whether a window's mean loss is no better than the last one's, beyond their noise."""
-    if min(len(before), len(after)) < _WINDOW / 2:
+    if min(len(before), len(after)) < FullRank.window / 2:
         return False
     error = math.sqrt(np.var(before) / len(before) + np.var(after) / len(after))
     return bool(np.mean(before) - np.mean(after) < max(_LEVEL, error))

@@ -1,0 +1,90 @@
+"""The weights' mode for given scales, by L-BFGS restarted from fresh Hessians."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from bpd_inference.on_torch.curvature import DENSE_LIMIT, Curvature, measure_curvature
+from bpd_inference.on_torch.density import Density
+from bpd_inference.on_torch.descent import Objective, Solve, descend
+from bpd_inference.on_torch.expansion import Expansion
+from bpd_inference.progress import Advance
+
+# Nats left to gain at which a descent stops, and at which a fresh Hessian accepts its result.
+_DESCENT_GAIN, _MODE_GAIN = 1e-5, 1e-3
+# Steps of L-BFGS before the Hessian is measured again. A diagonal one helps less.
+_STEPS, _DIAGONAL_STEPS = 40, 400
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    """The weights' mode for some scales. `left` is what a Newton step would still gain."""
+
+    point: Tensor
+    expansion: Expansion
+    curvature: Curvature
+    left: float
+
+    @property
+    def loss(self) -> float:
+        """The negative log evidence E = F + V, up to a constant."""
+        return self.expansion.value + self.curvature.half_log_det
+
+    def volume_slope(self) -> Tensor:
+        """dV/ds, with the weights following their mode."""
+        if not self.curvature.shift.numel():
+            return self.point.new_zeros(len(self.curvature.shift))
+        gradient = self.expansion.trace_gradient(self.curvature.directions())
+        return self.curvature.along_scales(gradient)
+
+    def profile_slope(self) -> Tensor:
+        """dF/ds, with the weights following their mode."""
+        return self.curvature.along_scales(self.expansion.gradient)
+
+
+class ModeSearch:
+    """Finds conditional modes within a budget of Hessians."""
+
+    def __init__(self, density: Density, budget: int, advance: Advance) -> None:
+        self._density, self._budget, self._advance = density, budget, advance
+        self._steps = _STEPS if density.n_weights <= DENSE_LIMIT else _DIAGONAL_STEPS
+        self.hessians = 0
+
+    @property
+    def spent(self) -> bool:
+        """Whether the budget is used up."""
+        return self.hessians >= self._budget
+
+    def lower(self, objective: Objective, point: Tensor, solve: Solve) -> tuple[Tensor, float]:
+        """The end of a descent from `point`, and what it gained."""
+        return descend(objective, point, solve, steps=self._steps, tolerance=_DESCENT_GAIN)
+
+    def settle(self, point: Tensor) -> Mode | None:
+        """The mode for the point's scales, or None if the density cannot be expanded there."""
+        objective, nudged = self._density.value_and_gradient, False
+        mode = self._measure(point)
+        while mode is not None and not self.spent:
+            point = mode.point
+            if mode.left < _MODE_GAIN:
+                if mode.curvature.downhill is None or nudged:
+                    break
+                point, nudged = point + 0.1 * mode.curvature.downhill, True
+            point, gain = self.lower(objective, point, mode.curvature.solve_weights)
+            if not gain > 0 or (better := self._measure(point)) is None:
+                break
+            mode = better
+        return mode
+
+    def _measure(self, point: Tensor) -> Mode | None:
+        self.hessians += 1
+        self._advance(1)
+        try:
+            expansion = Expansion(self._density, point)
+            curvature = measure_curvature(expansion, self._density.n_weights)
+        except torch.linalg.LinAlgError:
+            return None
+        left = float(expansion.gradient @ curvature.solve_weights(expansion.gradient)) / 2
+        finite = math.isfinite(expansion.value + left) and curvature.precision.isfinite().all()
+        return Mode(point, expansion, curvature, left) if finite else None
