@@ -1,6 +1,5 @@
 """GAI, BMC and BNI: three ways to represent the training prior inside the shifted likelihood."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ METHODS = {
 _MOST_CANDIDATES, _FEWEST_CANDIDATES = 1024, 128
 # Vector labels get no table, so their candidates are limited to this many pairs with the rows.
 _MOST_PAIRS = 2**24
+_WIDE_POINTS = 16
 _MOST_KNOTS = 2048
 
 
@@ -47,8 +47,8 @@ def normaliser_data(method: str, prior: Any, y: np.ndarray, noise: np.ndarray) -
     data: dict[str, Any] = {"label_prior": prior, "own_share": None, "knots": None}
     if method == "bni" and y.ndim == 2:
         data["label_prior"] = _histogram(y)
-    if method == "bmc" and len(prior.weights) < len(y) and len(prior.weights) == _limit(y.shape):
-        data["own_share"] = np.array(1 / (len(prior.weights) + 1))
+    if method == "bmc" and min(len(y), len(prior.weights)) > (limit := _limit(y.shape)):
+        data["own_share"] = np.array(1 / (limit + 1))
     if y.ndim == 1 and noise > 1e-2 and len(knots := knots_for(float(noise))) <= _MOST_KNOTS:
         # A table must also pay for the spline, which costs about as much as 8 components.
         terms = 4 * len(prior.edges) if method == "bni" else len(prior.weights)
@@ -62,22 +62,32 @@ def _limit(shape: tuple[int, ...]) -> int:
 
 
 def _candidates(tally: Tally, bounds: np.ndarray | None) -> Empirical:
-    """All the distinct labels, or some that are moved to have the mean and covariance of all.
+    """The labels, and a few points that stand for the wide component of every learned prior."""
+    limit = _limit((round(tally.total), *tally.values.shape[1:]))
+    kept = tally if len(tally.counts) <= limit else _matched_sample(tally, limit)
+    steps = special.ndtri((np.arange(_WIDE_POINTS) + 0.5) / _WIDE_POINTS)
+    z = np.random.default_rng(0).permuted(np.tile(steps, (tally.dim, 1)), axis=1).T
+    low, high = tally.extent
+    wide = ((low + high) / 2 + z * (high - low) / 2).reshape(-1, *tally.values.shape[1:])
+    wide = wide if bounds is None else wide[(wide >= bounds[0]) & (wide <= bounds[1])]
+    weights = np.r_[kept.counts, np.full(len(wide), 1 / _WIDE_POINTS)]
+    smooth = Empirical.fit(tally, bounds=bounds).smooth
+    return Empirical(np.concatenate([kept.values, wide]), weights, smooth)
+
+
+def _matched_sample(tally: Tally, size: int) -> Tally:
+    """Some of the labels, moved to have the mean and covariance of all.
 
     Thinning loses a little variance, and the fitted slope would multiply that error.
     """
-    limit = _limit((round(tally.total), *tally.values.shape[1:]))
-    prior = Empirical.fit(tally, max_size=limit, bounds=bounds)
-    if len(tally.counts) <= limit:
-        return prior
-    some = tally.values[tally.positions((np.arange(limit) + 0.5) / limit)].reshape(limit, -1)
+    some = tally.values[tally.positions((np.arange(size) + 0.5) / size)].reshape(size, -1)
     every = tally.values.reshape(len(tally.counts), -1)
     mean = tally.counts @ every / tally.total
-    unit = np.ptp(every, axis=0) + np.finfo(float).tiny
+    unit = np.ptp(tally.extent, axis=0)
     some, every = (some - some.mean(axis=0)) / unit, (every - mean) / unit
-    whiten = np.linalg.inv(_root(some, np.ones(limit)))
+    whiten = np.linalg.inv(_root(some, np.ones(size)))
     moved = mean + unit * (some @ whiten @ _root(every, tally.counts))
-    return replace(prior, values=moved, weights=np.ones(limit))
+    return Tally(moved.reshape(size, *tally.values.shape[1:]), np.full(size, tally.total / size))
 
 
 def _root(centred: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ def cells_per_axis(dim: int, what: str, alternative: str) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """`edges` holds D arrays [G_d + 1], and `log_density` [G_1, ..., G_D] need not be normalised."""
+    """`edges` holds D arrays [G_d + 1]. `log_density` [G_1, ..., G_D] is up to a constant."""
 
     edges: tuple[Array, ...]
     log_density: Array

@@ -101,7 +101,8 @@ def adaptive_histogram(tally: Tally, bounds: np.ndarray | None) -> tuple[np.ndar
     """Edges and masses of the default estimate, whose cells follow the labels."""
     edges = adaptive_edges(tally, bounds)
     edges, mass = merged(edges, averaged_histogram(tally, edges))
-    return with_shoulders(tally, edges, moment_matched(tally, edges, mass), bounds)
+    edges, mass = with_shoulders(tally, edges, mass, bounds)
+    return edges, moment_matched(tally, edges, mass)
 
 
 def kernel_smoothed(tally: Tally, edges: np.ndarray, bandwidth: float | None) -> np.ndarray:

@@ -1,0 +1,97 @@
+"""Adjusting predictions of a few dimensions, on a grid over the labels."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bpd_models.backend import NUMPY
+from bpd_models.likelihoods.boxes import Boxes, Grid, cells_per_axis
+from bpd_models.likelihoods.reweighted import log_train_density
+from bpd_models.priors import Independent, LabelPrior
+
+_PAIRS = 2**20
+_REFINEMENTS = 10
+
+
+def grid_size(dim: int) -> int:
+    """Cells on each axis of the probe grid."""
+    return cells_per_axis(dim, "adjust", "refit the last layer with bp.refit_head, or use GAILoss")
+
+
+@dataclass(frozen=True, eq=False)
+class VectorAdjustment:
+    """Normal(y; pred, diag(noise²)) · target(y) / train(y), for standardised labels."""
+
+    target: LabelPrior
+    train: LabelPrior
+    noise: np.ndarray
+    floor: float
+
+    def _log_ratio(self, y: np.ndarray) -> np.ndarray:
+        return self.target.log_prob(y) - log_train_density(self.train, y, self.noise, self.floor)
+
+    @cached_property
+    def _edges(self) -> tuple[np.ndarray, ...]:
+        """Even cells over the target's bulk, and one more on each side where it is not bounded."""
+        target, size = self.target, grid_size(self.target.dim)
+        if isinstance(target, Independent):
+            low, high = np.transpose([p.quantile([1e-3, 1 - 1e-3]) for p in target.marginals])
+        else:
+            low, high = target.mean - 4 * target.std, target.mean + 4 * target.std
+        stated = (
+            np.full((2, target.dim), [[-np.inf], [np.inf]])
+            if target.bounds is None
+            else target.bounds
+        )
+        axes = []
+        for a, b, limits in zip(low, high, stated.T, strict=True):
+            # A bound that is near enough is the end of the even cells.
+            a, b = np.where(np.abs(limits - [a, b]) < b - a, limits, [a, b]).clip(*limits)
+            edges = np.r_[a - 1e3 * (b - a), np.linspace(a, b, size - 1), b + 1e3 * (b - a)]
+            axes.append(np.unique(edges.clip(*limits)))
+        return tuple(axes)
+
+    @cached_property
+    def _probes(self) -> np.ndarray:
+        """A point [G, ..., G, D] in each box: its middle, or near the inner side of an outer one."""
+        axes = []
+        for edges in self._edges:
+            middles, step = (edges[1:] + edges[:-1]) / 2, np.median(np.diff(edges))
+            axes.append(middles.clip(edges[1] - step / 2, edges[-2] + step / 2))
+        return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+
+    @cached_property
+    def _grid(self) -> Grid:
+        return Grid(self._edges, self._log_ratio(self._probes))
+
+    def likelihood(self, pred: np.ndarray) -> Boxes:
+        """The distributions of predictions [n, D], with batch shape [1, n]."""
+        return Boxes(NUMPY, pred[None], self.noise, self._grid)
+
+    def mode(self, pred: np.ndarray) -> np.ndarray:
+        """The paper's TTA (Eq. 2.15): the best probe, then ever smaller steps from it."""
+        step = max(1, _PAIRS // self._grid.log_density.size)
+        return np.concatenate([self._mode(pred[i : i + step]) for i in range(0, len(pred), step)])
+
+    def _mode(self, pred: np.ndarray) -> np.ndarray:
+        dim, precision = pred.shape[1], self.noise**-2.0
+        probes = self._probes.reshape(-1, dim)
+        heights = self._grid.log_density.ravel() - 0.5 * probes**2 @ precision
+        best = probes[np.argmax(pred * precision @ probes.T + heights, axis=1)]
+        low, high = np.transpose([edges[[0, -1]] for edges in self._edges])
+        # A prediction outside the even cells has no probe near it.
+        points = np.stack([best, pred.clip(low, high)], axis=1)
+        cell = np.array([np.median(np.diff(edges)) for edges in self._edges])
+        moves = cell * list(itertools.product((0, -1, 1), repeat=dim))
+        for level in range(_REFINEMENTS + 1):
+            score = self._log_ratio(points) - 0.5 * (points - pred[:, None]) ** 2 @ precision
+            best = points[np.arange(len(pred)), np.argmax(score, axis=1)]
+            points = (best[:, None] + moves / 2**level).clip(low, high)
+        return best
+
+    def tabulated(self, point: Callable[[np.ndarray], np.ndarray], pred: np.ndarray) -> np.ndarray:
+        """`point(pred)`: a table in several dimensions would be larger than the predictions."""
+        return point(pred)
