@@ -12,7 +12,7 @@ from bpd_inference import Posterior, resolve_engine
 from bpd_models.backend import NUMPY, Array, Data, Parameters, Program
 from bpd_models.likelihoods.joint import Joint
 from bpd_models.predictive import Distribution
-from bpd_models.priors import GaussianMixture
+from bpd_models.priors import Binned, GaussianMixture
 from bpd_models.programs.product import merge, part, product
 from bpd_models.programs.score import BAG_SCORE, variance_parts
 from bpd_prob.data import Bags
@@ -102,6 +102,11 @@ class BagRegressor(BagModel):
     @property
     def program(self) -> Program:
         return product(BAG_SCORE, len(self.heads_)) if self._is_vector else BAG_SCORE
+
+    @property
+    def train_prior_(self) -> Binned | None:
+        """The distribution of scalar training labels."""
+        return None if self._is_vector else self.heads_[0].train_prior
 
     def predict_subgroups(self, X: Any, by: Any, target: Any = None) -> Subgroups:
         """The label of each subgroup of each bag, split by the sample columns `by`.
