@@ -1,7 +1,7 @@
 """A bag's row in the regression: its embedding, perhaps shrunk, and then its covariates."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -20,8 +20,8 @@ class Design:
     """Everything that turns new bags into features.
 
     Bags are embedded by `landmarks` (u), and the regression function is a weighted sum of the
-    features of `representers` (z). These differ only under `shrinkage`, whose prior has been
-    scaled by `eta`. `whitening` makes the features of the exact kernel orthonormal.
+    features of `representers` (z). These differ only under `shrinkage`, whose R and Σ have been
+    scaled by `eta` and `within_scale`. `whitening` makes the exact kernel's features orthonormal.
     `covariate_scale` sets how much the shared prior on the weights lets covariates matter.
     """
 
@@ -31,8 +31,20 @@ class Design:
     representers: Landmarks | DoubleSum
     shrinkage: EmbeddingPosterior | None = None
     eta: float = 1.0
+    within_scale: float = 1.0
     whitening: np.ndarray | None = None
     covariate_scale: float = 1.0
+
+    def scaled(self, eta: float, within_scale: float) -> Self:
+        """With R and Σ multiplied further, if there is shrinkage."""
+        if self.shrinkage is None:
+            return self
+        return replace(
+            self,
+            shrinkage=self.shrinkage.scaled(eta, within_scale),
+            eta=self.eta * eta,
+            within_scale=self.within_scale * within_scale,
+        )
 
     def features(self, bags: Bags, device: str) -> np.ndarray:
         """[bags, d], in one pass over the samples."""

@@ -40,12 +40,16 @@ def learn_design(
     noise, scale = (float(np.mean(s)) for s in (start.pilot.noise, start.pilot.ridge.weight_scale))
     separate = z is not u or "representers" in learn
     network = ShrinkageNetwork(
-        u, z.points if separate else None, prior.mean, prior.covariance, (design.eta, noise, scale)
+        u,
+        z.points if separate else None,
+        prior.mean,
+        prior.covariance,
+        (design.eta, design.within_scale, noise, scale),
     )
     device = torch_device(device, work=10 * examples.x.size * len(u))
     on_device = map_arrays(partial(torch.tensor, device=device), examples)
     u, z = learn_points(network.to(device), on_device, learn)
-    return replace(design, landmarks=u, representers=z, shrinkage=None)
+    return replace(design, landmarks=u, representers=z, shrinkage=None, eta=1.0, within_scale=1.0)
 
 
 def _examples(sample: Sample, y: np.ndarray, covariates: np.ndarray) -> Examples:

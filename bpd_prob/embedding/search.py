@@ -1,4 +1,4 @@
-"""Choosing the kernel's width, η and the covariates' scale by a closed-form score."""
+"""Choosing the kernel's width and the scales of R, Σ and the covariates by a closed-form score."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,10 +12,9 @@ from bpd_models.pilot import Pilot
 from bpd_models.programs.shrinkage import sampling_variance
 from bpd_prob.embedding.design import Design
 
-# Multiples of a candidate's own η, and of the scale at which the covariates together vary as much
-# as the embedding does. Each search starts in the middle.
-ETAS = tuple(4.0 ** np.arange(-6, 7))
-_COVARIATE_SCALES = tuple(4.0 ** np.arange(-6, 7))
+# Multiples of a candidate's own η and Σ, and of the scale at which the covariates together vary
+# as much as the embedding does. Each search starts in the middle.
+_MULTIPLES = tuple(4.0**power for power in range(-6, 7))
 # More bags than this would only sharpen differences that no longer matter.
 _MOST_BAGS = 4000
 # A smaller gain in log score is a tie, and rounding must not settle it.
@@ -50,28 +49,32 @@ class Search:
     scales: Mapping[str, float | None]
 
     def best(
-        self, candidates: Sequence[Callable[[], Candidate]], etas: Sequence[float] = (1.0,)
+        self,
+        candidates: Sequence[Callable[[], Candidate]],
+        free_eta: bool = False,
+        free_within: bool = False,
     ) -> Choice:
         """Climb to the best pilot score. Candidates go from narrow to wide, built on demand."""
         built = [cache(candidate) for candidate in candidates]
-        spreads = _COVARIATE_SCALES if self.covariates.shape[1] else (1.0,)
+        free = free_eta, free_within, self.covariates.shape[1] > 0
+        grids = [_MULTIPLES if searched else (1.0,) for searched in free]
         # Taken evenly through an order that the bags' own order has no part in.
         order = np.argsort(built[len(built) // 2]().embeddings.sum(axis=1), kind="stable")
         some = order[:: -(-len(order) // _MOST_BAGS)]
 
         def choice(rows: np.ndarray | slice, place: tuple[int, ...]) -> Choice:
-            return self._evaluate(built[place[0]](), etas[place[1]], spreads[place[2]], rows)
+            eta, within, spread = (grid[i] for grid, i in zip(grids, place[1:], strict=True))
+            design, embeddings = built[place[0]]()
+            return self._evaluate(design.scaled(eta, within), embeddings, spread, rows)
 
-        shape = len(built), len(etas), len(spreads)
+        shape = len(built), *map(len, grids)
         return choice(slice(None), _climb(lambda place: choice(some, place).pilot.score, shape))
 
     def _evaluate(
-        self, candidate: Candidate, eta: float, spread: float, rows: np.ndarray | slice
+        self, design: Design, embeddings: np.ndarray, spread: float, rows: np.ndarray | slice
     ) -> Choice:
-        design, y, sizes = candidate.design, self.y[rows], self.sizes[rows]
-        if design.shrinkage is not None:
-            design = replace(design, shrinkage=design.shrinkage.scaled(eta), eta=design.eta * eta)
-        embedded, covariates = design.embedded(candidate.embeddings[rows], sizes), self.covariates
+        y, sizes = self.y[rows], self.sizes[rows]
+        embedded, covariates = design.embedded(embeddings[rows], sizes), self.covariates
         variance = embedded.var(axis=0).sum()
         scale = spread * np.sqrt(
             (variance if variance > 1e-20 else 1.0) / (covariates.shape[1] or 1)

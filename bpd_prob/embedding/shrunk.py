@@ -21,11 +21,12 @@ from bpd_prob.embedding.search import Candidate
 
 @dataclass(frozen=True)
 class EmbeddingPrior:
-    """GP(m0, η R): `mean` is "empirical" or "zero", and `eta` None is left to the data."""
+    """GP(m0, η R): `mean` is "empirical" or "zero". A scale that is None is left to the search."""
 
     mean: str
     covariance: str
     eta: float | None
+    within_scale: float | None
 
     def __post_init__(self) -> None:
         if self.mean not in ("empirical", "zero"):
@@ -49,9 +50,11 @@ class EmbeddingPrior:
         else:
             covariance = kernel_covariance(np, self.covariance, points.points / points.length_scale)
             eta = max(float(np.mean((embeddings - mean) ** 2)), 1e-16)
-        eta = self.eta or eta
-        shrinkage = EmbeddingPosterior.fit(mean, covariance, within[u, u]).scaled(eta)
-        return Candidate(replace(design, shrinkage=shrinkage, eta=eta), embeddings[:, u])
+        shrinkage = EmbeddingPosterior.fit(mean, covariance, within[u, u])
+        design = replace(design, shrinkage=shrinkage).scaled(
+            self.eta or eta, self.within_scale or 1.0
+        )
+        return Candidate(design, embeddings[:, u])
 
 
 def all_points(design: Design) -> Landmarks:

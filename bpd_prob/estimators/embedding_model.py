@@ -48,10 +48,10 @@ class EmbeddingModel(BagModel):
     def _prepare(self, X: Bags, y: Array) -> Problem:
         if len(X) < _FEWEST_BAGS:
             raise ValueError(f"a fit needs at least {_FEWEST_BAGS} bags, but there are {len(X)}")
-        labels = self.labels_.standardise(self.labels_.clip(y))
-        self.train_prior_ = (
-            Binned.fit(self.labels_.clip(y), bounds=self.bounds) if y.ndim == 1 else None
-        )
+        clipped = self.labels_.clip(y)
+        labels = self.labels_.standardise(clipped)
+        bounds = label_bounds(self.bounds, np.size(self.labels_.scale), y)
+        self.train_prior_ = Binned.fit(clipped, bounds=bounds) if y.ndim == 1 else None
         scales = fixed_scales(self, self.labels_)
         covariates = Covariates.fit(X, self.use_bag_size)
         search = Search(labels, X.effective_sizes, covariates.transform(X), scales)

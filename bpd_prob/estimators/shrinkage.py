@@ -13,7 +13,7 @@ from bpd_prob.embedding.covariates import Covariates
 from bpd_prob.embedding.design import Design
 from bpd_prob.embedding.means import embed
 from bpd_prob.embedding.sample import Sample
-from bpd_prob.embedding.search import ETAS, Choice, Search
+from bpd_prob.embedding.search import Choice, Search
 from bpd_prob.embedding.shrunk import EmbeddingPrior, all_points
 from bpd_prob.estimators.base import Problem
 from bpd_prob.estimators.embedding_model import EmbeddingModel
@@ -42,6 +42,10 @@ class BDR(EmbeddingModel):
     prior_mean, prior_covariance, eta
         m0 is "empirical" (the mean embedding of the training bags) or "zero". R is "estimated"
         from the bags, "rbf" or "convolved". None chooses η by leave-one-out.
+    within_scale
+        A multiple of the pooled Σ. It is 1 for independent samples from an endless population, as
+        in Law et al., less where a bag is most of its population, and more where samples are
+        correlated. None starts from 1 and chooses by leave-one-out.
     learn
         Any of "kernel", "landmarks" and "representers", to be learned by backpropagation and then
         held fixed. True is all three.
@@ -71,6 +75,7 @@ class BDR(EmbeddingModel):
         prior_mean: str = "empirical",
         prior_covariance: str = "estimated",
         eta: float | None = None,
+        within_scale: float | None = None,
         learn: Any = (),
         use_bag_size: bool = False,
         noise: float | None = None,
@@ -93,6 +98,7 @@ class BDR(EmbeddingModel):
         self.prior_mean = prior_mean
         self.prior_covariance = prior_covariance
         self.eta = eta
+        self.within_scale = within_scale
         self.learn = learn
         self.use_bag_size = use_bag_size
         self.noise = noise
@@ -113,7 +119,8 @@ class BDR(EmbeddingModel):
         return SHRINKAGE
 
     def _choose(self, bags: Bags, sample: Sample, covariates: Covariates, search: Search) -> Choice:
-        prior = EmbeddingPrior(self.prior_mean, self.prior_covariance, positive("eta", self.eta))
+        scales = positive("eta", self.eta), positive("within_scale", self.within_scale)
+        prior = EmbeddingPrior(self.prior_mean, self.prior_covariance, *scales)
         learned = self._learned()
 
         def choose(designs: list[Design]) -> Choice:
@@ -122,7 +129,7 @@ class BDR(EmbeddingModel):
                 designs, points, embed(bags, sample.encoder, points, self.device), strict=True
             )
             candidates = [partial(prior.candidate, bags, sample, *part) for part in parts]
-            return search.best(candidates, ETAS if prior.eta is None else (1.0,))
+            return search.best(candidates, self.eta is None, self.within_scale is None)
 
         z = self._representer_points(sample)
         widths = sample.landmarks(self.n_landmarks, self.kernel, self.length_scale, self.seed_)
@@ -160,7 +167,11 @@ class BDR(EmbeddingModel):
         embedding = f"GP({self.prior_mean} mean, {self.design_.eta:.4g} × {self.prior_covariance})"
         learned = ", ".join(self._learned()) or "nothing"
         return sections | {
-            "Model": {**sections["Model"], "learned by backpropagation": learned},
+            "Model": {
+                **sections["Model"],
+                "within-bag covariance": f"{self.design_.within_scale:.4g} × pooled",
+                "learned by backpropagation": learned,
+            },
             "Priors": {**sections["Priors"], "embedding": embedding},
         }
 
@@ -187,6 +198,7 @@ class Shrinkage(BDR):
         prior_mean: str = "empirical",
         prior_covariance: str = "estimated",
         eta: float | None = None,
+        within_scale: float | None = None,
         learn: Any = (),
         use_bag_size: bool = False,
         noise: float | None = None,

@@ -35,7 +35,7 @@ def test_fast_shrinkage_equals_the_dense_formulas(n_representers, kind, grouped)
     embeddings, sizes = rng.normal(size=(5, L)), np.array([1, 2.5, 20, 1, 1000])
     alpha = rng.normal(size=n_representers or L)
 
-    posterior = EmbeddingPosterior.fit(m0, prior, within).scaled(eta)
+    posterior = EmbeddingPosterior.fit(m0, prior, within).scaled(eta, 0.4)
     data = {
         "features": posterior.mean(embeddings, sizes),
         "loadings": posterior.loadings,
@@ -47,7 +47,7 @@ def test_fast_shrinkage_equals_the_dense_formulas(n_representers, kind, grouped)
         data["distinct_sizes"], data["size_index"] = np.unique(sizes, return_inverse=True)
     parameters = {"weights": alpha, "intercept": np.array(0.0), "noise": np.array(0.3)}
     dense = [
-        dense_predictive(alpha, 0.3, embedding, size, m0, eta * prior, within)
+        dense_predictive(alpha, 0.3, embedding, size, m0, eta * prior, 0.4 * within)
         for embedding, size in zip(embeddings, sizes, strict=True)
     ]
     fast = SHRINKAGE.likelihood(NUMPY, parameters, data).moments()
@@ -91,7 +91,7 @@ def test_the_differentiable_form_equals_the_diagonal_one(n_representers):
     examples = Examples(x, bag, 1 / sizes[bag], sizes, np.empty((30, 0)), rng.normal(size=(30, 1)))
     z = points[L:] if n_representers else None
     network = ShrinkageNetwork(
-        Landmarks.at(points[:L], 1.5), z, "empirical", "rbf", (0.1, 1.0, 1.0)
+        Landmarks.at(points[:L], 1.5), z, "empirical", "rbf", (0.1, 0.5, 1.0, 1.0)
     )
     with torch.no_grad():
         shrunk, covariance, group = network.shrink(map_arrays(torch.tensor, examples))
@@ -100,7 +100,7 @@ def test_the_differentiable_form_equals_the_diagonal_one(n_representers):
     means = np.array([features[bag == i].mean(axis=0) for i in range(30)])
     within = pooled_covariance(np, features[:, :L], means[:, :L], bag, examples.shares, sizes)
     prior = 0.1 * kernel_covariance(np, "rbf", points / 1.5)
-    posterior = EmbeddingPosterior.fit(means.mean(axis=0), prior, within)
+    posterior = EmbeddingPosterior.fit(means.mean(axis=0), prior, 0.5 * within)
     np.testing.assert_allclose(shrunk, posterior.mean(means[:, :L], sizes), atol=1e-6)
     remaining, loadings = remaining_variance(posterior.spectrum, sizes), posterior.loadings
     expected = np.einsum("ik,nk,jk->nij", loadings, remaining, loadings)

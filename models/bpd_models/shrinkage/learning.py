@@ -43,7 +43,7 @@ class Examples:
 class ShrinkageNetwork(torch.nn.Module):
     """The shrinkage model as a differentiable function of its kernel and its points.
 
-    `scales` are the starting η, σ and ρ. `representers` None ties z to the landmarks.
+    `scales` are the starting η, multiple of Σ, σ and ρ. `representers` None ties z to u.
     """
 
     def __init__(
@@ -52,7 +52,7 @@ class ShrinkageNetwork(torch.nn.Module):
         representers: np.ndarray | None,
         prior_mean: str,
         prior_covariance: str,
-        scales: tuple[float, float, float],
+        scales: tuple[float, float, float, float],
     ) -> None:
         super().__init__()
         self.start, self.prior_mean, self.prior_covariance = landmarks, prior_mean, prior_covariance
@@ -66,7 +66,8 @@ class ShrinkageNetwork(torch.nn.Module):
 
     def shrink(self, examples: Examples) -> tuple[Tensor, Tensor, Tensor]:
         """E[μ(z)] [n, S], its covariance [G, S, S] for each distinct size, and each bag's G [n]."""
-        xp, length, eta = torch_ops().xp, self.log_length.exp(), self.log_scales[0].exp()
+        xp, length = torch_ops().xp, self.log_length.exp()
+        eta, within_scale, _, _ = self.log_scales.exp()
         u, z = slice(len(self.u)), slice(len(self.u) if len(self.z) else 0, None)
         points = torch.cat([self.u, self.z]) * self.unit / length
         features = kernel_matrix(self.kernel, examples.x / length, points)
@@ -75,7 +76,7 @@ class ShrinkageNetwork(torch.nn.Module):
         embeddings = embeddings.index_add(0, bag, shares[:, None] * features)
 
         some = slice(_COVARIANCE_ROWS)
-        within = pooled_covariance(
+        within = within_scale * pooled_covariance(
             xp, features[some, u], embeddings[:, u], bag[some], shares[some], sizes
         )
         mean = embeddings.mean(dim=0) * (self.prior_mean == "empirical")
@@ -101,7 +102,7 @@ class ShrinkageNetwork(torch.nn.Module):
         """
         shrunk, covariance, group = self.shrink(examples)
         features, y = torch.cat([shrunk, examples.covariates], dim=1), examples.y
-        _, noise, scale = self.log_scales.exp()
+        _, _, noise, scale = self.log_scales.exp()
         precision = train.to(y.dtype)
         for _ in range(2):
             centred = features - precision @ features / precision.sum()

@@ -52,9 +52,14 @@ class EmbeddingPosterior:
         directions = np.pad(linalg.solve_triangular(lower.T, left), ((0, 0), unseen))
         return cls(mean[u], mean[z], directions, np.pad(singular**2, unseen), factor[z] @ right.T)
 
-    def scaled(self, eta: float) -> Self:
-        """The posterior under the prior GP(m0, η R)."""
-        return replace(self, spectrum=eta * self.spectrum, loadings=np.sqrt(eta) * self.loadings)
+    def scaled(self, eta: float, within_scale: float) -> Self:
+        """The posterior with η R in place of R, and `within_scale` · Σ in place of Σ."""
+        return replace(
+            self,
+            directions=self.directions / np.sqrt(within_scale),
+            spectrum=self.spectrum * eta / within_scale,
+            loadings=self.loadings * np.sqrt(eta),
+        )
 
     def mean(self, embeddings: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """E[μ(z)], [n, S], for empirical embeddings [n, L] of bags with `sizes` samples."""
