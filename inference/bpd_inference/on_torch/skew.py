@@ -18,9 +18,9 @@ from bpd_inference.progress import Advance
 
 # Probes sit this many standard deviations out, but no further than this in the log scale.
 _REACH, _FURTHEST = 2.0, 1.5
-# An axis this precise has no skew to speak of. Each weight may bend it by ½ more than is known.
-_PRECISE, _PRECISION_PER_WEIGHT = 100.0, 2.0
-_MOST_AXES = 8
+# An axis this precise has no skew to speak of. Each of the others costs two Hessians.
+_PRECISE = 100.0
+_MOST_AXES = 4
 _NARROWEST, _WIDEST = 0.25, 2.0
 
 
@@ -28,9 +28,8 @@ def skew_scales(density: Density, optimum: Optimum, white: Tensor, advance: Adva
     """Standard normal rows [n, size] with their scales' part skewed, for `Curvature.colour`."""
     precisions, axes = optimum.curvature.scale_axes()
     weights, scales = white.split([density.n_weights, len(axes)], dim=1)
-    limit = max(_PRECISE, _PRECISION_PER_WEIGHT * density.n_weights)
     softest = precisions.argsort()[:_MOST_AXES]
-    for j in softest[precisions[softest] < limit]:
+    for j in softest[precisions[softest] < _PRECISE]:
         sd = float(precisions[j]) ** -0.5
         below, above = (_width(density, optimum, side * sd * axes[j], advance) for side in (-1, 1))
         along = scales @ axes[j]
