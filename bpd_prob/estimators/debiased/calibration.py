@@ -1,0 +1,54 @@
+"""The rows that the score model is fitted to: all of the rare labels, and some of the common ones.
+
+Choosing rows by their label alone changes the label prior and leaves the evidence as it was. So a
+fit under the chosen rows' own prior learns the same evidence, at a cost that does not grow with the
+table, and the crowd of common labels cannot bend it at the expense of the tails.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bpd_models.likelihoods.score import ScoreLikelihood
+from bpd_models.priors import Binned
+from bpd_prob.estimators.base import Problem
+from bpd_prob.estimators.debiased.stage import HeldOut
+from bpd_prob.estimators.evidence import score_constants
+from bpd_prob.labels import LabelSummary
+
+_BINS = 20
+_MOST_ROWS = 1500
+# In standard deviations of the label: evidence this wide is flat wherever a prior has mass.
+_FLAT = 1e4
+
+
+def calibration_problem(
+    held_out: HeldOut, trusted: np.ndarray, labels: LabelSummary, bounds: np.ndarray | None
+) -> Problem:
+    """The score program's data, from the held-out rows whose labels are `trusted` (a mask)."""
+    kept = np.flatnonzero(trusted)
+    kept = kept[_stratified(held_out.positions[kept])]
+    rows = {name: values[kept] for name, values in held_out.rows.items()}
+    prior = Binned.fit(rows["y"], bounds=None if bounds is None else labels.standardise(bounds))
+    constants = score_constants(rows["y"], rows["score"], prior)
+    return Problem(rows, constants, {"noise": constants["noise_guess"]})
+
+
+def without_evidence(likelihood: ScoreLikelihood) -> ScoreLikelihood:
+    """The label prior alone, for every draw and row."""
+    zeros = np.zeros_like(likelihood.loc)
+    return replace(likelihood, loc=zeros, scale=zeros + _FLAT, bends=0 * likelihood.bends)
+
+
+def _stratified(positions: np.ndarray) -> np.ndarray:
+    """A mask of at most about `_MOST_ROWS` rows: those of each label bin, up to a common limit."""
+    edges = np.linspace(positions.min(), positions.max(), _BINS + 1)[1:-1]
+    # The nudge keeps whole-number labels that fall on an edge in one bin whatever their units.
+    bins = np.digitize(positions, edges + 1e-7 * np.ptp(positions))
+    counts = np.bincount(bins)
+    totals = np.minimum(counts, np.arange(1, _MOST_ROWS + 1)[:, None]).sum(axis=1)
+    share = np.minimum(np.sum(totals <= _MOST_ROWS) / counts[bins], 1.0)
+    # Evenly spaced, since the rows may be in order of time.
+    rank = pd.Series(bins).groupby(bins).cumcount().to_numpy()
+    return np.floor((rank + 1) * share) > np.floor(rank * share)

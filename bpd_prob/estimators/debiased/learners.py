@@ -1,0 +1,116 @@
+"""The wrapped regressor: the default one, and how any one is seeded, weighted and asked."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn import get_config
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import has_fit_parameter
+
+from bpd_prob.data import Schema, as_table
+
+_MOST_COPIES = 20
+
+
+class Boosting(RegressorMixin, BaseEstimator):
+    """Histogram gradient boosting on the columns of `schema`, in any units of the label."""
+
+    def __init__(self, schema: Schema, random_state: int | None = None) -> None:
+        self.schema = schema
+        self.random_state = random_state
+
+    def fit(self, X: pd.DataFrame, y: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
+        self.shift_, self.scale_ = y.mean(), y.std() or 1.0
+        features = self.schema.encode(X)
+        self.filled_ = ~np.isnan(features).all(axis=0)
+        self.trees_ = HistGradientBoostingRegressor(
+            learning_rate=0.07,
+            max_iter=150 if len(y) > 50 else 40,
+            min_samples_leaf=int(np.clip(len(y) // 20, 2, 20)),
+            early_stopping=False,
+            random_state=self.random_state,
+        )
+        # Single precision drops the rounding by which units differ, which would settle tied splits.
+        z = ((y - self.shift_) / self.scale_).astype(np.float32)
+        self.trees_.fit(self._usable(features), z, sample_weight)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        features = self._usable(self.schema.encode(as_table(X)))
+        return self.shift_ + self.scale_ * self.trees_.predict(features)
+
+    def _usable(self, features: np.ndarray) -> np.ndarray:
+        """The trees cannot bin a column that is blank throughout."""
+        return features if self.filled_.all() else np.where(self.filled_, features, 0.0)
+
+
+def seeded(estimator: Any, seed: int) -> Any:
+    """An unfitted copy in which every `random_state` that was None is `seed`."""
+    copy = clone(estimator)
+    unseeded = [
+        name
+        for name, value in copy.get_params().items()
+        if name.split("__")[-1] == "random_state" and value is None
+    ]
+    return copy.set_params(**dict.fromkeys(unseeded, seed))
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """An unfitted `estimator` and what it is to learn: labels `y`, maybe with `weights`."""
+
+    estimator: Any
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray | None = None
+
+    def fit(self, rows: np.ndarray) -> Any:
+        """A copy fitted to some rows.
+
+        A heavy row is repeated, and its weight shared among the copies. Weights alone cannot give
+        a few rare labels a leaf of their own, since trees count rows, and some estimators take none.
+        """
+        options = {}
+        if self.weights is not None:
+            weights = self.weights[rows]
+            copies = np.clip(np.round(weights), 1, _MOST_COPIES).astype(int)
+            # Round by round, so that the copies of a row are not neighbours.
+            order = np.concatenate([np.flatnonzero(copies > k) for k in range(copies.max())])
+            rows = rows[order]
+            if keyword := _weight_keyword(self.estimator):
+                options[keyword] = (weights / copies)[order]
+        model = clone(self.estimator)
+        model.fit(take(self.X, rows), self.y[rows], **options)
+        return model
+
+
+def take(X: Any, rows: np.ndarray) -> Any:
+    """Rows by position, of any input that scikit-learn can split."""
+    return _safe_indexing(X, rows)
+
+
+def mean_prediction(models: tuple[Any, ...], X: Any) -> np.ndarray:
+    """The models' mean prediction [n], checked."""
+    mean = np.mean([np.asarray(model.predict(X), dtype=float) for model in models], axis=0)
+    name = type(models[0]).__name__
+    if mean.shape[1:] not in ((), (1,)):
+        raise ValueError(f"{name} predicts shape {mean.shape}, but one number a row is needed")
+    if not np.isfinite(mean).all():
+        raise ValueError(
+            f"{name} predicted NaN or infinity for {np.sum(~np.isfinite(mean))} of {len(mean)} "
+            "rows: check those rows' features, or wrap another estimator"
+        )
+    return mean.ravel()
+
+
+def _weight_keyword(estimator: Any) -> str | None:
+    if isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
+        name, last = estimator.steps[-1]
+        inner = _weight_keyword(last)
+        return inner and f"{name}__{inner}"
+    return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None

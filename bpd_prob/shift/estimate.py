@@ -1,0 +1,103 @@
+"""From a fitted model and unlabelled inputs to the label distribution behind them."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+from sklearn.utils.validation import check_is_fitted
+
+from bpd_models.predictive import Predictive
+from bpd_models.priors import Binned
+from bpd_prob.estimators.base import BayesianRegressor
+from bpd_prob.shift.ratios import Mixture, sample_ratios
+from bpd_prob.shift.result import Shift
+
+_CELLS = 24
+# More rows than this would add little: the model's own calibration limits the estimate.
+_MOST_ROWS = 4000
+_RUN = 32
+_MARGIN = 0.05
+
+
+def estimate_shift(model: BayesianRegressor, X: Any) -> Shift:
+    """The label distribution of the population that the unlabelled rows or bags `X` come from.
+
+    This assumes label shift: labels have become more or less common, while the inputs that go
+    with each label look as they did in training. The result can be passed as `target=`.
+
+    >>> import bpd_prob as bp
+    >>> X, y = bp.datasets.make_gamma_bags(400, sizes=100, random_state=0)
+    >>> model = bp.BLR(n_landmarks=20, random_state=0).fit(X[:200], y[:200])
+    >>> shift = bp.estimate_shift(model, X[200:][y[200:].to_numpy() > 6])
+    >>> round(shift.prior.mean), shift.probability > 0.99
+    (7, True)
+    """
+    if not isinstance(model, BayesianRegressor):
+        raise TypeError(
+            f"estimate_shift needs an estimator of this package, not a {type(model).__name__}: "
+            "wrap it in bp.DebiasedRegressor"
+        )
+    check_is_fitted(model)
+    labels, rng = model.labels_, np.random.default_rng(model.seed_)
+    if np.ndim(labels.scale):
+        raise ValueError("a shift is estimated for scalar labels only: fit one label at a time")
+    train: Binned = model.train_prior_.to_binned()  # type: ignore[attr-defined]
+    edges = _cell_edges(train, float(labels.low), float(labels.high))
+    new = model.predict_dist(X, target="train")
+    seen = model._predictive(model.problem_.rows, model.index_, "train")
+    predicted, reference = (_cell_probabilities(dist, edges[1:-1]) for dist in (new, seen))
+    # The reference is a sample too, so no number of new rows is worth more than its size.
+    worth = 1 / (1 / len(predicted) + 1 / len(reference))
+    mixture = Mixture(predicted, reference.mean(axis=0), worth)
+    log_ratios, probability = sample_ratios(mixture, edges, rng)
+    return _reweighted(train, edges, log_ratios, probability, len(new))
+
+
+def _cell_edges(train: Binned, low: float, high: float) -> np.ndarray:
+    """Halfway between equal widths and equal masses, so that both crowd and tails are resolved."""
+    ends = train.quantile([1e-3, 1 - 1e-3])
+    low, high = (low, high) if high > low else ends
+    grid = np.union1d(np.linspace(low, high, 200), np.clip(train.edges, low, high))
+    position = train.cdf(grid) + (grid - low) / (high - low)
+    edges = np.interp(np.linspace(position[0], position[-1], _CELLS + 1), position, grid)
+    return np.unique(edges)
+
+
+def _cell_probabilities(dist: Predictive, cuts: np.ndarray) -> np.ndarray:
+    """[rows, G] for cells with open ends, of all rows or of evenly spread runs of them."""
+    runs, z = np.arange(0, len(dist), _RUN), (cuts - dist.shift) / dist.scale
+    kept = np.linspace(0, len(runs) - 1, min(len(runs), _MOST_ROWS // _RUN)).round().astype(int)
+    below = []
+    for start in runs[kept]:
+        block, size = dist.likelihood(slice(start, start + _RUN)), min(_RUN, len(dist) - start)
+        below.append(np.stack([block.cdf(np.full(size, cut)).mean(axis=0) for cut in z], axis=1))
+    # The floor keeps an input that the model finds impossible from deciding the estimate.
+    return np.maximum(np.diff(np.concatenate(below), prepend=0.0, append=1.0), 1e-9)
+
+
+def _reweighted(
+    train: Binned, edges: np.ndarray, log_ratios: np.ndarray, probability: float, n_examples: int
+) -> Shift:
+    """The training prior times each draw of the ratio, which keeps its spikes and its bounds."""
+    reach = edges[[0, -1]] + _MARGIN * np.ptp(edges) * np.array([-1, 1])
+    cuts = np.r_[edges[1:-1], np.clip(reach, *train.edges[[0, -1]])]
+    fine = train.to_binned(np.union1d(train.edges, cuts))
+    cell = np.searchsorted(edges[1:-1], fine.centres)
+    log_widths = np.log(np.diff(fine.edges))
+    log_train = fine.log_density + log_widths
+    log_mass = special.log_softmax(log_train + log_ratios[:, cell], axis=1)
+    # A rise in the last cell says nothing of labels far past it, which keep their training mass.
+    beyond = (fine.centres < reach[0]) | (fine.centres > reach[1])
+    log_mass = special.log_softmax(np.where(beyond, log_train, log_mass), axis=1)
+    log_density = special.logsumexp(log_mass, axis=0) - log_widths
+    member, mass = np.eye(len(edges) - 1)[cell], np.exp(log_mass)
+    return Shift(
+        prior=Binned(fine.edges, log_density, train.bounds, train.extent),
+        train_prior=train,
+        edges=edges,
+        shares=mass @ member,
+        train_shares=fine.mass @ member,
+        means=mass @ fine.centres,
+        probability=probability,
+        n_examples=n_examples,
+    )
