@@ -94,7 +94,8 @@ def _rows(values: np.ndarray, dim: int, name: str) -> np.ndarray:
         return values.ravel()
     if values.shape[1:2] != (dim,):
         raise ValueError(
-            f"the prior has {dim} dimensions, so {name} needs shape [n, {dim}, ...], not {values.shape}"
+            f"the prior has {dim} dimensions, so {name} needs shape [n, {dim}, ...], "
+            f"not {values.shape}"
         )
     return np.moveaxis(values, 1, -1).reshape(-1, dim)
 

@@ -43,7 +43,9 @@ class ScalarAdjustment:
         # A pair of probes at each edge lets the target jump there.
         nudge = 1e-4 * np.minimum(np.diff(cells.edges), high - low)
         inside = np.r_[cells.edges[:-1] + nudge, cells.edges[1:] - nudge]
-        probes = np.unique(np.r_[np.linspace(low, high, _PROBES), inside])
+        reach = (high - low) * np.geomspace(1e-3, 1e6, _PROBES)
+        spread = np.r_[low - reach, np.linspace(low, high, _PROBES), high + reach]
+        probes = np.union1d(spread.clip(inside.min(), inside.max()), inside)
         log_ratio = np.maximum(self.target.log_prob(probes), -1e6)
         log_ratio -= log_train_density(self.train, probes, self.noise, self.floor)
         gaps, middles = np.diff(probes), (probes[1:] + probes[:-1]) / 2

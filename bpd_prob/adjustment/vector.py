@@ -56,7 +56,7 @@ class VectorAdjustment:
 
     @cached_property
     def _probes(self) -> np.ndarray:
-        """A point [G, ..., G, D] in each box: its middle, or near the inner side of an outer one."""
+        """A point [G, ..., G, D] in each box: its middle, or near an outer box's inner side."""
         axes = []
         for edges in self._edges:
             middles, step = (edges[1:] + edges[:-1]) / 2, np.median(np.diff(edges))

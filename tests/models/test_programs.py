@@ -13,7 +13,10 @@ from scipy import stats
 
 from bpd_models.backend import NUMPY, map_arrays, numpyro_backend, pyro_backend
 from bpd_models.basis import Basis
+from bpd_models.likelihoods.shifted_shortcuts import knots_for
+from bpd_models.priors import Empirical, GaussianMixture
 from bpd_models.programs.linear import LINEAR, LinearPriors
+from bpd_models.programs.shifted import SHIFTED
 from bpd_models.programs.shrinkage import SHRINKAGE
 
 ROWS, FEATURES = 12, 4
@@ -43,10 +46,19 @@ def shrinkage_data(rng, outputs=None):
     }
 
 
+def shifted_data(rng, outputs=None, noise_units=None, **prior_options):
+    data = linear_data(rng, outputs)
+    prior = GaussianMixture.fit(data["y"], n_components=2, **prior_options)
+    shortcuts = {"own_share": None, "knots": None}
+    return data | shortcuts | {"label_prior": prior, "noise_units": noise_units}
+
+
 # Each case is a program, and a function from a random generator to its NumPy data.
 CASES = {
     "linear": (LINEAR, linear_data),
     "linear, fixed scales": (LINEAR, partial(linear_data, noise=0.5, weight_scale=2.0)),
+    "shifted, bounded": (SHIFTED, partial(shifted_data, bounds=(-4, None))),
+    "shifted, shared noise": (SHIFTED, partial(shifted_data, outputs=2, noise_units=np.r_[1, 0.5])),
     "shrinkage": (SHRINKAGE, shrinkage_data),
     "shrinkage, vector labels": (SHRINKAGE, partial(shrinkage_data, outputs=2)),
 }
@@ -94,6 +106,14 @@ def test_pyro_and_numpyro_give_the_same_log_density_and_gradient(case):
     assert value == pytest.approx(expected.item(), rel=1e-10)
     for name, leaf in on_torch.items():
         np.testing.assert_allclose(gradient[name], leaf.grad, rtol=1e-8, atol=1e-10)
+
+
+def test_the_shifted_programs_shortcuts_agree_on_both_stacks():
+    rng = np.random.default_rng(0)
+    data = shifted_data(rng) | {"own_share": np.array(0.1), "knots": knots_for(1.0)}
+    data["label_prior"] = Empirical(rng.normal(size=9))
+    points = [point_in_support(SHIFTED, data, rng)]
+    test_pyro_and_numpyro_give_the_same_log_density_and_gradient((SHIFTED, data, points))
 
 
 def test_numpy_gives_the_same_likelihood_for_a_batch_of_draws(case):

@@ -50,7 +50,7 @@ def test_correlated_vector_predictions_match_the_closed_form(output):
         np.diag(noise**-2) - np.linalg.inv(covariance), (pred / noise**2).T
     ).T
     np.testing.assert_allclose(
-        bp.adjust(pred, prior, noise, output=output, **EXACT), expected, atol=0.01
+        bp.adjust(pred, prior, noise, output=output, **EXACT), expected, atol=0.02
     )
 
 

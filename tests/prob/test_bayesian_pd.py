@@ -47,7 +47,7 @@ def test_the_optimum_is_that_of_the_papers_loss():
     np.testing.assert_allclose(model.predict(ENDS), line[0] + line[1] * ENDS["x"], atol=0.02)
 
 
-@pytest.mark.parametrize("engine", ["map", "svi", bp.NUTS(draws=500, warmup=300, chains=2)])
+@pytest.mark.parametrize("engine", ["map", "svi", bp.NUTS(draws=1500, chains=2)])
 def test_the_engines_agree(model, engine):
     other = model.refit(engine)
     assert other.posterior_.diagnostics.converged

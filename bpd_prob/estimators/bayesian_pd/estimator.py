@@ -12,7 +12,7 @@ from bpd_inference import Posterior
 from bpd_models.backend import NUMPY, Array, Data, Parameters, Program
 from bpd_models.likelihoods.shifted import Shifted
 from bpd_models.likelihoods.shifted_shortcuts import knots_suffice
-from bpd_models.priors import LabelPrior
+from bpd_models.priors import Empirical, LabelPrior
 from bpd_models.priors.batches import to_numpy
 from bpd_models.programs.shifted import SHIFTED, evidence
 from bpd_prob.estimators.base import Predictor, Problem
@@ -185,6 +185,8 @@ class BayesianPD(TableModel):
 
     def _describe(self) -> dict[str, Section]:
         model = {"evidence": self.features_.describe(), "method": METHODS[self.method]}
+        if self.method == "bmc" and not isinstance(self.problem_.data["label_prior"], Empirical):
+            model["method"] += ", smoothed because they lie far apart for so little noise"
         model["training prior"] = repr(self.train_prior_)
         model |= describe_target(self.target, self.labels_, self.bounds, self.label_scale)
         if self.bounds is None and self._is_endless(self.target).all():

@@ -19,7 +19,7 @@ METHODS = {
 _MOST_CANDIDATES, _FEWEST_CANDIDATES = 1024, 128
 # Vector labels get no table, so their candidates are limited to this many pairs with the rows.
 _MOST_PAIRS = 2**24
-_WIDE_POINTS = 16
+_WIDE_POINTS, _FEWEST_NEIGHBOURS = 16, 10
 _MOST_KNOTS = 2048
 
 
@@ -47,6 +47,8 @@ def normaliser_data(method: str, prior: Any, y: np.ndarray, noise: np.ndarray) -
     data: dict[str, Any] = {"label_prior": prior, "own_share": None, "knots": None}
     if method == "bni" and y.ndim == 2:
         data["label_prior"] = _histogram(y)
+    if method == "bmc" and _is_too_sparse(prior, noise):
+        return normaliser_data("gai" if y.ndim == 2 else "bni", prior.smooth, y, noise)
     if method == "bmc" and min(len(y), len(prior.weights)) > (limit := _limit(y.shape)):
         data["own_share"] = np.array(1 / (limit + 1))
     if y.ndim == 1 and noise > 1e-2 and len(knots := knots_for(float(noise))) <= _MOST_KNOTS:
@@ -54,6 +56,14 @@ def normaliser_data(method: str, prior: Any, y: np.ndarray, noise: np.ndarray) -
         terms = 4 * len(prior.edges) if method == "bni" else len(prior.weights)
         data["knots"] = knots if len(knots) * terms < len(y) * (terms - 8) / 2 else None
     return data
+
+
+def _is_too_sparse(prior: Empirical, noise: np.ndarray) -> bool:
+    """Whether few labels lie within the evidence's reach of a prediction.
+
+    BMC's sum then holds the row's own label alone, and says nothing about the weights or σ.
+    """
+    return bool(len(prior.weights) * np.prod(noise / np.hypot(1, noise)) < _FEWEST_NEIGHBOURS)
 
 
 def _limit(shape: tuple[int, ...]) -> int:

@@ -2,7 +2,7 @@
 
 The training density in the denominator is blurred by the predictive's own noise, keeping its mean
 and variance, because a normal predictive holds no finer detail of the prior to divide out. For a
-normal prior that changes nothing. It is also floored, or the ratio would explode in the tails.
+scalar normal prior that changes nothing. It is floored too, or the ratio would explode in a tail.
 """
 
 from dataclasses import dataclass
