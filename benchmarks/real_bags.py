@@ -20,7 +20,7 @@ import bpd_prob as bp
 
 PEERS = {
     "LightGBM": lambda seed: LGBMRegressor(
-        n_estimators=300, learning_rate=0.03, num_leaves=15, verbose=-1, random_state=seed
+        n_estimators=300, learning_rate=0.03, num_leaves=15, verbose=-1, n_jobs=0, random_state=seed
     ),
     "extra trees": lambda seed: ExtraTreesRegressor(300, min_samples_leaf=3, random_state=seed),
 }

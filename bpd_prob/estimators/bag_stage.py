@@ -23,7 +23,7 @@ EMBEDDINGS = ("additive", "joint", "leaves")
 _SMOOTH = ("additive", "joint")
 _MOST_DIRECTIONS = 96
 # An in-sample fit flatters itself by its weights' count over the bags': keep that share small.
-_BAGS_PER_WEIGHT = 8
+_BAGS_PER_WEIGHT = 16
 # A stack may undo a little shrinkage, but must not inflate an expert that found nothing.
 _MOST_WEIGHT = 1.25
 _LEAST_WEIGHT = 0.04
@@ -107,7 +107,7 @@ class Fitted:
         features, directions = compress(x)
         ridge = Ridge.fit(features, y - score, pool.linear_precision)
         values = ridge.basis.values / ridge.noise**2
-        most = min(_MOST_DIRECTIONS, 2 * len(y) // _BAGS_PER_WEIGHT)
+        most = min(_MOST_DIRECTIONS, 4 * len(y) // _BAGS_PER_WEIGHT)
         rank = max(1, min(most, int(np.sum(values * ridge.weight_scale**2 > 0.02))))
         axes = ridge.basis.vectors[:, :rank]
         # Signs that rounding cannot flip, so that the seeded draws do not depend on it.

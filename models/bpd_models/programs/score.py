@@ -28,7 +28,7 @@ from bpd_models.likelihoods.score import ScoreLikelihood
 PRIORS = {
     "noise": "LogNormal(log of the first stage's estimate, 1.5)",
     "offset": "Normal(0, 1)",
-    "gain": "LogNormal(0, 1)",
+    "gain": "Normal(1, 0.7), bent smoothly to stay positive",
     "bends": "Normal(0, 0.7)",
     "score_bends": "Normal(0, 0.5)",
     "doubt_effect": "Normal(0, 0.5)",
@@ -45,10 +45,12 @@ _LATTICE = 13
 def _score_prior(backend: Backend, data: Data) -> dict[str, Array]:
     xp, dist, sample = backend.ops.xp, backend.dist, backend.sample
     zero, zeros = xp.zeros_like(data["noise_guess"]), xp.zeros_like(data["evidence"].warp.knots)
+    # Not log-normal: the likelihood is near normal in the gain itself, and so Laplace is accurate.
+    change = sample("gain_raw", dist.Normal(zero, 0.7))
     return {
         "noise": sample("noise", dist.LogNormal(xp.log(data["noise_guess"]), 1.5)),
         "offset": sample("offset", dist.Normal(zero, 1.0)),
-        "gain": sample("gain", dist.LogNormal(zero, 1.0)),
+        "gain": backend.deterministic("gain", backend.ops.softplus(6 * (1 + change)) / 6),
         "bends": sample("bends", dist.Normal(zeros, 0.7).to_event(1)),
         "score_bends": sample("score_bends", dist.Normal(zeros, 0.5).to_event(1)),
         "doubt_effect": sample("doubt_effect", dist.Normal(zero, 0.5)),
@@ -84,7 +86,10 @@ def _score_likelihood(ops: Ops, parameters: Parameters, data: Data) -> ScoreLike
 
 def _bag_likelihood(ops: Ops, parameters: Parameters, data: Data) -> ScoreLikelihood:
     inflation = 1 + parameters["sampling_share"][..., None] * (data["inverse_size"] - 1)
-    return _evidence(ops, parameters, data, inflation, parameters["weights"] @ data["features"].T)
+    # In this order XLA does not transpose the features for every gradient.
+    weights = ops.xp.moveaxis(parameters["weights"], -1, 0)
+    measured = ops.xp.moveaxis(data["features"] @ weights, 0, -1)
+    return _evidence(ops, parameters, data, inflation, measured)
 
 
 def variance_parts(draws: Parameters, data: Data) -> Array:
