@@ -66,7 +66,7 @@ def stsb_dir(frame):
     u, v = np.split(embed([*frame["sentence1"], *frame["sentence2"]]), 2)
     X = np.c_[np.sum(u * v, axis=1), u * v, np.abs(u - v)]
     names = frame["split"].replace({"dev": "val"})
-    parts = [(names == name).to_numpy() for name in ("train", "val", "test")]
+    parts = [(names == name).to_numpy(copy=True) for name in ("train", "val", "test")]
     # The bins are min(floor(10 y), 49); the nudge keeps labels such as 0.6 out of the bin below.
     return Task(X, frame["y"].to_numpy(), parts=parts, bins=50, bounds=(-1e-9, 5.0))
 
