@@ -120,7 +120,7 @@ def _flat(
         raise ValueError(f"bounds={tuple(stated.tolist())} exclude every training label")
     if label_scale == "linear" and np.isfinite(stated).all():
         return Uniform(*ends)
-    edges = np.geomspace(*ends, _LOG_CELLS + 1) if label_scale == "log" else ends
+    edges = np.geomspace(ends[0], ends[1], _LOG_CELLS + 1) if label_scale == "log" else ends
     mass = np.ones(len(edges) - 1)
     return Binned(*with_wide_component(edges, mass, count, tuple(ends), bounds), bounds)
 

@@ -66,5 +66,5 @@ class ScalarAdjustment:
             [(pred.min() - bulk[0]) / self.noise, (pred.max() - bulk[1]) / self.noise]
         )
         outside = bulk + self.noise * np.sinh(np.linspace(0, 1, _KNOTS // 2)[:, None] * reach)
-        knots = np.union1d(np.linspace(*bulk, _KNOTS), outside)
+        knots = np.union1d(np.linspace(bulk[0], bulk[1], _KNOTS), outside)
         return np.interp(pred, knots, point(knots))

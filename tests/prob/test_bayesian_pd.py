@@ -69,13 +69,16 @@ def test_intervals_cover_under_each_target(model):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_vector_labels_in_unequal_units(method):
+def test_vector_labels_in_unequal_units(method, tmp_path):
     X, y = make_imbalanced_linear(600, dim=2, skew="low", random_state=0)
     units, corners = np.array([1.0, 100.0]), np.array([[2.0, 2.0], [2.0, -2.0]])
     model = bp.BayesianPD(method).fit(X, y * units)
     np.testing.assert_allclose(model.predict(corners) / units, corners, atol=0.5)
     np.testing.assert_allclose(noise_of(model) / units, 1, atol=0.15)
     assert np.isfinite(model.predict_dist(X[:5], "train").to_frame()["y2_upper"]).all()
+    model.save(tmp_path / "model.bpd")
+    loaded = bp.load(tmp_path / "model.bpd")
+    np.testing.assert_array_equal(loaded.predict(corners), model.predict(corners))
 
 
 def test_vector_noise_can_be_shared_or_fixed():
@@ -97,6 +100,16 @@ def test_kernel_features_follow_a_curve_that_a_line_cannot():
         for kernel in ("rbf", None)
     )
     assert curved < min(0.08, straight / 2)
+
+
+def test_a_gpytorch_kernel_gives_the_same_fit_as_the_stock_one():
+    import gpytorch
+
+    kernel = gpytorch.kernels.RBFKernel()
+    kernel.lengthscale = 1.0
+    options = {"n_landmarks": 8, "length_scale": 2.0, "inference": "map"}
+    own, stock = (bp.BayesianPD(kernel=k, **options).fit(X[:300], Y[:300]) for k in (kernel, "rbf"))
+    np.testing.assert_allclose(own.predict(X[:20]), stock.predict(X[:20]), atol=1e-3)
 
 
 def test_bounds_and_the_log_scale_shape_the_predictions():

@@ -66,6 +66,8 @@ class BayesianPD(TableModel):
     array([1., 9.])
     """
 
+    problem_: Problem
+
     _n_draws: ClassVar[int] = 100
     _locations = (*TableModel._locations, "train_intercept")
     _spreads = (*TableModel._spreads, "train_weights")

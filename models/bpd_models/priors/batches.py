@@ -63,5 +63,5 @@ def _row_mask(valid: np.ndarray, rows: tuple[int, ...], shape: tuple[int, ...]) 
     if valid.shape == rows:
         return valid.astype(bool)
     if valid.shape in (shape, (rows[0], 1, *rows[1:])):
-        return valid.all(axis=1)
+        return valid.min(axis=1) > 0
     raise ValueError(f"the mask has shape {valid.shape}, but the labels have shape {shape}")

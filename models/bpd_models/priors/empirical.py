@@ -1,6 +1,6 @@
 """The labels themselves as a prior, which BMC averages over."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -34,8 +34,8 @@ class Empirical:
     """
 
     values: np.ndarray
-    weights: np.ndarray = field(default=None)  # type: ignore[assignment]
-    smooth: Binned | GaussianMixture = field(default=None)  # type: ignore[assignment]
+    weights: Array = None
+    smooth: Binned | GaussianMixture = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         values = to_numpy(self.values)

@@ -95,7 +95,7 @@ def as_levels(q: ArrayLike) -> np.ndarray:
     """Quantile levels, checked."""
     levels = np.asarray(q, dtype=float)
     if not np.all((levels >= 0) & (levels <= 1)):
-        raise ValueError(f"quantile levels must lie between 0 and 1, not {q}")
+        raise ValueError(f"quantile levels must lie between 0 and 1, not {levels}")
     return levels
 
 

@@ -134,7 +134,8 @@ class GaussianMixture:
         require_scalar(self.dim, "quantile")
         levels = as_levels(q)
         # The mixture's quantile lies between the least and the greatest of its components'.
-        z = GAUSSIAN.truncated_quantile(*self._limits(), levels[..., None])
+        first, last = self._limits()
+        z = GAUSSIAN.truncated_quantile(first, last, levels[..., None])
         own = self.means[:, 0] + np.sqrt(self.variances[:, 0]) * z
         low, high = own.min(axis=-1), own.max(axis=-1)
         for _ in range(64):
