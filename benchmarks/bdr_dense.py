@@ -7,6 +7,7 @@ conda-forge's build also needs its own compiler in CXX, as activating its enviro
 
 import logging
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -127,7 +128,9 @@ def stan_gradient_seconds(data):
         model, options = _stan(data, folder)
         fixed = {"adapt_engaged": False, "iter_warmup": 0, "step_size": 1e-7, "max_treedepth": 7}
         fit = model.sample(chains=1, iter_sampling=8, inits=data["point"], **fixed, **options)
-        return fit.time[0]["sampling"] / fit.method_variables()["n_leapfrog__"].sum()
+        log = "".join(path.read_text() for path in Path(folder).glob("*.csv"))
+        seconds = float(re.search(r"(\S+) seconds \(Sampling\)", log)[1])
+        return seconds / fit.method_variables()["n_leapfrog__"].sum()
 
 
 def stan_full(data):

@@ -41,7 +41,7 @@ class BagKernel(gpytorch.kernels.Kernel):
         self.schema: Schema | None = None
         self.standardiser: Standardiser | None = None
         like = next(base_kernel.parameters(), torch.empty(0)).detach()
-        self.landmarks = (
+        self.landmarks: Any = (
             None
             if landmarks is None
             else torch.nn.Parameter(torch.as_tensor(landmarks).to(like).clone())
@@ -126,4 +126,5 @@ class BagKernel(gpytorch.kernels.Kernel):
 
         rows = max(_BLOCK_VALUES // len(points), 1)
         blocks = zip(*(part.split(rows) for part in self._gather(bags)), strict=True)
-        return sum(checkpoint(block, *parts, use_reentrant=False) for parts in blocks)
+        sums = (checkpoint(block, *parts, use_reentrant=False) for parts in blocks)
+        return sum(sums, start=points.new_zeros(()))

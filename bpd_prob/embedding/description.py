@@ -11,8 +11,9 @@ from bpd_prob.labels import show
 
 def describe_design(design: Design) -> dict[str, str]:
     """The kernel and its points."""
-    exact = design.landmarks if isinstance(design.landmarks, DoubleSum) else None
-    landmarks = exact.samples if exact else design.landmarks
+    features = design.landmarks
+    exact = isinstance(features, DoubleSum)
+    landmarks = features.samples if isinstance(features, DoubleSum) else features
     kernel, lengths = landmarks.kernel, landmarks.length_scale
     lines = {
         "kernel": kernel if isinstance(kernel, str) else f"GPyTorch {type(kernel).__name__}",

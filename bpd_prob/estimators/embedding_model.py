@@ -1,7 +1,7 @@
 """What `RBFNetwork`, `BLR`, `Shrinkage` and `BDR` share: a normal regression on embeddings."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -89,7 +89,7 @@ class EmbeddingModel(BagModel):
 
     def _normal(self, parameters: Parameters, data: Data) -> Normal:
         """The predictive under the training prior, for each draw."""
-        return self.program.likelihood(NUMPY, parameters, data)
+        return cast(Normal, self.program.likelihood(NUMPY, parameters, data))
 
     def _predictor(self, target: Any) -> Predictor:
         ratio = self._target_ratio(target)
@@ -118,8 +118,12 @@ class EmbeddingModel(BagModel):
             ends = labels.standardise(bounds)
             return Binned(np.clip(ends, -_ENDLESS, _ENDLESS), np.zeros(1), ends)
         wanted = resolve_target(target, train, labels, self.bounds, self.label_scale)
-        priors = (prior.standardised(labels.shift, labels.scale) for prior in (wanted, train))
-        return density_ratio(*priors, float(self.pilot_.ridge.noise))
+        wanted, known = (p.standardised(labels.shift, labels.scale) for p in (wanted, train))
+        return density_ratio(wanted, known, float(self.pilot_.ridge.noise))
+
+    def _model_facts(self) -> dict[str, str]:
+        """A subclass's own lines in the summary of the model."""
+        return {}
 
     def _describe(self) -> dict[str, Section]:
         design, posterior = self.design_, self._reported_posterior()
@@ -134,7 +138,7 @@ class EmbeddingModel(BagModel):
         by_evidence = self.posterior_.diagnostics.engine == "closed form"
         return {
             "Columns": design.encoder.schema.describe(),
-            "Model": model,
+            "Model": model | self._model_facts(),
             "Covariates": covariate_effects(design, posterior),
             "Priors": describe_priors(priors, self.labels_, by_evidence),
         }

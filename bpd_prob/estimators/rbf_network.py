@@ -14,7 +14,7 @@ from bpd_prob.embedding.sample import Sample
 from bpd_prob.embedding.search import Choice, Search
 from bpd_prob.estimators.closed_form import CLOSED_FORM, LinearModel
 from bpd_prob.estimators.linear_priors import positive
-from bpd_prob.summary import Section
+from bpd_prob.labels import show
 
 _DEFAULT_LANDMARKS = 100
 
@@ -94,7 +94,5 @@ class RBFNetwork(LinearModel):
         ridge = self.pilot_.ridge
         return ridge.intercept[None, None], ridge.weights[None, None], ridge.noise
 
-    def _describe(self) -> dict[str, Section]:
-        ridge, sections = self.pilot_.ridge, super()._describe()
-        penalty = np.array2string((ridge.noise / ridge.weight_scale) ** 2, precision=4)
-        return sections | {"Model": {**sections["Model"], "penalty": penalty}}
+    def _model_facts(self) -> dict[str, str]:
+        return {"penalty": show((self.pilot_.ridge.noise / self.pilot_.ridge.weight_scale) ** 2)}

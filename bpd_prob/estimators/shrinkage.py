@@ -18,7 +18,6 @@ from bpd_prob.embedding.shrunk import EmbeddingPrior, all_points
 from bpd_prob.estimators.base import Problem
 from bpd_prob.estimators.embedding_model import EmbeddingModel
 from bpd_prob.estimators.linear_priors import positive
-from bpd_prob.summary import Section
 
 _LEARNABLE = ("kernel", "landmarks", "representers")
 
@@ -162,17 +161,12 @@ class BDR(EmbeddingModel):
         rows, constants = {"size_index": index}, {"distinct_sizes": distinct}
         return replace(problem, rows=problem.rows | rows, constants=problem.constants | constants)
 
-    def _describe(self) -> dict[str, Section]:
-        sections = super()._describe()
-        embedding = f"GP({self.prior_mean} mean, {self.design_.eta:.4g} × {self.prior_covariance})"
-        learned = ", ".join(self._learned()) or "nothing"
-        return sections | {
-            "Model": {
-                **sections["Model"],
-                "within-bag covariance": f"{self.design_.within_scale:.4g} × pooled",
-                "learned by backpropagation": learned,
-            },
-            "Priors": {**sections["Priors"], "embedding": embedding},
+    def _model_facts(self) -> dict[str, str]:
+        covariance = f"{self.design_.eta:.4g} × {self.prior_covariance} covariance"
+        return {
+            "prior on embeddings": f"GP({self.prior_mean} mean, {covariance})",
+            "within-bag covariance": f"{self.design_.within_scale:.4g} × pooled",
+            "learned by backpropagation": ", ".join(self._learned()) or "nothing",
         }
 
 

@@ -25,7 +25,7 @@ class Pilot:
     @classmethod
     def linear(cls, features: np.ndarray, y: np.ndarray, **scales: float | None) -> Self:
         """Exact for the linear program, and scored by the evidence. `scales` go to `Ridge.fit`."""
-        ridge = Ridge.fit(features, y, **scales)
+        ridge = Ridge.fit(features, y, 1.0, **scales)
         return cls(ridge, ridge.noise, float(np.sum(ridge.log_evidence)))
 
     @classmethod

@@ -61,7 +61,10 @@ def linear_mean(parameters: Parameters, data: Data) -> Array:
 
 def apply_matrix(matrix: Array, values: Array, data: Data) -> Array:
     """A matrix [m, k] times values [..., k], or [..., k, D] for vector labels."""
-    return values @ matrix.T if data["outputs"] is None else matrix @ values
+    # A sampler's single draw must not meet matrix.T: XLA would transpose it for every gradient,
+    # at ten times the cost of the product.
+    several_draws = data["outputs"] is None and values.ndim > 1
+    return values @ matrix.T if several_draws else matrix @ values
 
 
 def each_row(value: Array, data: Data) -> Array:

@@ -20,10 +20,11 @@ def sampling_variance(ops: Ops, weights: Array, data: Data) -> Array:
     """ν − σ², [..., n] or [..., n, D]: what a label inherits from the size of its bag."""
     grouped = "size_index" in data
     remaining = remaining_variance(data["spectrum"], data["distinct_sizes" if grouped else "size"])
-    exposure = linear.apply_matrix(data["loadings"].T, weights, data) ** 2
-    variance = linear.apply_matrix(remaining, exposure, data)
+    loadings, scalar = data["loadings"], data["outputs"] is None
+    exposure = weights @ loadings if scalar else loadings.T @ weights
+    variance = linear.apply_matrix(remaining, exposure**2, data)
     if grouped:
-        return ops.xp.take(variance, data["size_index"], axis=-1 if data["outputs"] is None else -2)
+        return ops.xp.take(variance, data["size_index"], axis=-1 if scalar else -2)
     return variance
 
 
