@@ -12,7 +12,7 @@ from bpd_models.likelihoods.cells import log_cell_integral
 from bpd_models.likelihoods.families import Family
 from bpd_models.priors import Binned
 from bpd_prob.losses.layout import Reduction
-from bpd_prob.losses.noise import initial_noise
+from bpd_prob.losses.noise import initial_noise, typical_spread
 from bpd_prob.losses.shifted import OPS, FamilyName, ShiftedLoss
 from bpd_prob.losses.slopes import Slopes, Steps, autograd_slopes, fill_gaps, in_blocks
 from bpd_prob.losses.state import PriorBuffers
@@ -43,7 +43,7 @@ class BNILoss(ShiftedLoss):
         fused: bool = True,
     ) -> None:
         buffers = _StepBuffers(prior, Binned, "pass bp.priors.Binned.fit(y) or prior.to_binned()")
-        first = initial_noise(noise, False, 1, prior.std)
+        first = initial_noise(noise, False, 1, typical_spread(prior))
         super().__init__(1, first, learn_noise, family, mse_scale, reduction, fused)
         self.prior = buffers
 

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bpd_prob.losses.noise import typical_spread
+
 
 class LossWarning(UserWarning):
     """A loss is probably set up wrongly."""
@@ -90,7 +92,7 @@ class ScaleWatch:
             )
         self._batches.append(target[:: len(target) // 1024 + 1].numpy(force=True).astype(float))
         labels = np.concatenate(self._batches)
-        if prior is not None and _is_off_scale((labels - prior.mean) / prior.std):
+        if prior is not None and _is_off_scale(labels, prior):
             self.done = True
             warnings.warn(
                 f"the targets (mean {_show(labels.mean(axis=0))}, sd {_show(labels.std(axis=0))}) "
@@ -103,12 +105,13 @@ class ScaleWatch:
             self.done, self._batches = True, []
 
 
-def _is_off_scale(z: np.ndarray) -> bool:
+def _is_off_scale(labels: np.ndarray, prior: Any) -> bool:
     # By Chebyshev's inequality, at most 1/16 of any prior's mass lies beyond 4 sd.
-    distance = np.median(np.abs(z), axis=0)
-    far = distance > (4 if len(z) >= 8 else 30)
+    distance = np.median(np.abs(labels - prior.mean), axis=0) / prior.std
+    far = distance > (4 if len(labels) >= 8 else 30)
     # Equal labels are a spike of the prior; close but distinct ones are in smaller units.
-    spread = z.std(axis=0) if len(np.unique(z, axis=0)) >= 16 else np.inf
+    varied = len(np.unique(labels, axis=0)) >= 16
+    spread = labels.std(axis=0) / typical_spread(prior) if varied else np.inf
     narrow = (spread < 0.01) | ((spread < 0.15) & (distance > 1))
     return bool(np.mean(far | narrow) >= 0.5)
 

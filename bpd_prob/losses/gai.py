@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bpd_models.priors import GaussianMixture
 from bpd_prob.losses.layout import Reduction
-from bpd_prob.losses.noise import initial_noise
+from bpd_prob.losses.noise import initial_noise, typical_spread
 from bpd_prob.losses.shifted import OPS, ShiftedLoss
 from bpd_prob.losses.slopes import autograd_slopes, in_blocks, mixture_slopes
 from bpd_prob.losses.state import PriorBuffers
@@ -46,7 +46,7 @@ class GAILoss(ShiftedLoss):
         fused: bool = True,
     ) -> None:
         buffers = PriorBuffers(prior, GaussianMixture, "pass bp.priors.GaussianMixture.fit(y)")
-        first = initial_noise(noise, per_dimension, prior.dim, prior.std)
+        first = initial_noise(noise, per_dimension, prior.dim, typical_spread(prior))
         super().__init__(prior.dim, first, learn_noise, "gaussian", mse_scale, reduction, fused)
         self.prior = buffers
 

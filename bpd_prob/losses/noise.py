@@ -7,6 +7,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from bpd_models.backend import Array
+from bpd_models.priors import LabelPrior
 from bpd_models.priors.batches import to_numpy
 from bpd_prob.losses.state import PreciseModule
 
@@ -66,6 +68,14 @@ class NoiseScale(PreciseModule):
         guess = torch.where(spread > 0, INITIAL_SHARE * spread, 1.0)
         reliable = (spread > 0) & (known.all(dim=1).sum() >= min(len(labels), 32))
         return torch.where(self.unit > 0, self.unit, guess), reliable
+
+
+def typical_spread(prior: LabelPrior) -> Array:
+    """The prior's sd, unless a few wild labels account for most of it."""
+    if prior.dim > 1:
+        return prior.std
+    bulk = prior.quantile((np.arange(128) + 0.5) / 128).std()
+    return min(prior.std, 2 * bulk)
 
 
 def initial_noise(

@@ -132,8 +132,8 @@ class Steps:
 
 def fill_gaps(found: np.ndarray, loc: np.ndarray, slopes: Slopes) -> np.ndarray:
     """Replace the NaN columns of `found` [3, n] by what `slopes` gives for their `loc`."""
-    gaps = np.isnan(found[0])
-    if gaps.any():
+    (gaps,) = np.isnan(found[0]).nonzero()
+    if len(gaps):
         found[:, gaps] = slopes(loc[gaps])
     return found
 

@@ -138,3 +138,11 @@ def test_targets_off_the_scale_of_the_prior_warn_once(shift, scale):
 
 def test_a_batch_from_a_spike_is_not_off_scale():
     GAILoss(GaussianMixture([0.7, 0.3], [0.0, 5.0], [1e-6, 4.0]))(torch.ones(64), torch.zeros(64))
+
+
+def test_one_wild_training_label_sets_neither_the_noise_nor_the_scale():
+    x, y = line_data(1000)
+    y[-1] = 1e6
+    loss = GAILoss(GaussianMixture.fit(y))
+    assert loss(x[:64], y[:64]).isfinite()
+    assert loss.noise < 2
