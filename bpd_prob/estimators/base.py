@@ -2,8 +2,9 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -14,12 +15,17 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from bpd_inference import Posterior, resolve_engine, summarise, to_datatree
-from bpd_models.backend import NUMPY, Array, Data, Parameters, Program, torch_device
+from bpd_models.backend import NUMPY, Array, Data, Likelihood, Parameters, Program, torch_device
 from bpd_models.predictive import Distribution, Predictive
+from bpd_prob.data import Schema
+from bpd_prob.estimators.territory import BagTerritory, TableTerritory
 from bpd_prob.labels import LabelSummary
 from bpd_prob.summary import Section, Summary
 
 Predictor = Callable[[Parameters, Data], Distribution]
+
+# Pairs of a draw and a training label whose likelihood is held at once.
+_BLOCK = 2**12
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,8 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
     """The shared surface of the estimators.
 
     A subclass turns inputs into a `Problem` for its `program`, on standardised labels. Fitted
-    attributes: `labels_`, `problem_`, `posterior_`, `index_` (the training ids) and `seed_`.
+    attributes: `labels_`, `problem_`, `posterior_`, `index_` (the training ids), `seed_`, and
+    `territory_`, which knows the training inputs' columns and extent.
     """
 
     inference: Any
@@ -72,6 +79,10 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         """Finite labels [n] or [n, D], in the order of the accepted inputs."""
 
     @abstractmethod
+    def _survey(self, X: Any) -> BagTerritory | TableTerritory | None:
+        """Describe the accepted inputs, unless they are of a kind that has no columns."""
+
+    @abstractmethod
     def _prepare(self, X: Any, y: Array) -> Problem:
         """Learn all that the program holds fixed. `y` is in the label's own units."""
 
@@ -86,6 +97,11 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
     @abstractmethod
     def _describe(self) -> dict[str, Section]:
         """The summary's sections on the model, its columns and its priors."""
+
+    @property
+    def schema_(self) -> Schema | None:
+        """The fitted columns, which the readers take as `schema=` to read new data alike."""
+        return self.territory_.schema if self.territory_ else None
 
     def _default_bounds(self, target: Any) -> tuple[Array, Array] | None:
         """The range that `target` is flat over, if the user did not state it."""
@@ -109,8 +125,9 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         fresh = type(self)(**self.get_params(deep=False))
         X, fresh.index_ = fresh._accept(X)
         labels = fresh._accept_labels(y, X)
-        fresh.seed_ = _seed(self.random_state)
+        fresh.seed_ = as_seed(self.random_state)
         fresh.labels_ = LabelSummary.fit(labels, _label_names(y))
+        fresh.territory_ = fresh._survey(X)
         fresh.problem_ = fresh._prepare(X, labels)
         fresh.posterior_ = fresh._infer()
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -136,7 +153,10 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         """Each row's predictive distribution. `target=` swaps the label prior without a refit."""
         check_is_fitted(self)
         X, index = self._accept(X)
-        return self._predictive(self._rows(X), index, self.target if target is None else target)
+        dist = self._predictive(self._rows(X), index, self.target if target is None else target)
+        if not (territory := self.territory_):
+            return dist
+        return replace(dist, far=cache(lambda: territory.far(X) | (dist.far or bool)()))
 
     def _predictive(self, rows: dict[str, Array], index: pd.Index, target: Any) -> Predictive:
         dist = self._mixture(self._predictor(target), rows, index, self._n_draws)
@@ -166,40 +186,36 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         }
         return Summary(type(self).__name__, sections)
 
-    def to_arviz(self) -> Any:
+    def to_arviz(self, draws: int | None = None) -> Any:
         """An xarray DataTree in the label's units, for ArviZ's plots, diagnostics and LOO.
 
         `log_likelihood` and `posterior_predictive` are those of the training rows, under the
-        training prior.
+        training prior. Each holds a number for every draw and row: `draws` limits the draws.
         """
         check_is_fitted(self)
-        labels, y = self.labels_, self.problem_.rows["y"]
-        log_likelihood, replicated = self._replicate()
+        model = copy.copy(self)
+        model.posterior_ = self.posterior_ if draws is None else _thinned(self.posterior_, draws)
+        labels, y, rng = self.labels_, self.problem_.rows["y"], np.random.default_rng(self.seed_)
+        shape = next(iter(model.posterior_.draws.values())).shape[:2]
+        pooled = model.posterior_.thinned(shape[0] * shape[1])
+        blocks = [(each.log_prob(y), each.sample(rng)) for each in self._likelihoods(pooled)]
+        log_likelihood, replicated = map(np.concatenate, zip(*blocks, strict=True))
         return to_datatree(
-            self._reported_posterior(),
+            model._reported_posterior(),
             self.program.dims,
             coords={**self.problem_.coords, "row": self.index_},
             observed=labels.shift + labels.scale * y,
-            log_likelihood=log_likelihood - np.sum(np.log(labels.scale)),
-            posterior_predictive=labels.shift + labels.scale * replicated,
+            log_likelihood=log_likelihood.reshape(*shape, -1) - np.sum(np.log(labels.scale)),
+            posterior_predictive=labels.shift + labels.scale * replicated.reshape(shape + y.shape),
         )
 
-    def _replicate(self) -> tuple[Array, Array]:
-        """The training labels' log density and a replicate of them, for each [chain, draw]."""
-        data, draws = self.problem_.data, self.posterior_.draws
-        rng = np.random.default_rng(self.seed_)
-        n_chains, n_draws = next(iter(draws.values())).shape[:2]
-        log_likelihood = np.empty((n_chains, n_draws, len(data["y"])))
-        replicated = np.empty((n_chains, n_draws, *data["y"].shape))
-        step = max(1, 2**13 // data["y"].size)
-        for chain in range(n_chains):
-            for start in range(0, n_draws, step):
-                block = np.s_[chain, start : start + step]
-                parameters = {name: values[block] for name, values in draws.items()}
-                likelihood = self.program.likelihood(NUMPY, parameters, data)
-                log_likelihood[block] = likelihood.log_prob(data["y"])
-                replicated[block] = likelihood.sample(rng)
-        return log_likelihood, replicated
+    def _likelihoods(self, draws: Parameters, at: Any = slice(None)) -> Iterator[Likelihood]:
+        """The likelihood of the training rows `at`, for one block of `draws` after another."""
+        rows = {name: values[at] for name, values in self.problem_.rows.items()}
+        step = max(1, _BLOCK // rows["y"].size)
+        for start in range(0, len(next(iter(draws.values()))), step):
+            block = {name: values[start : start + step] for name, values in draws.items()}
+            yield self.program.likelihood(NUMPY, block, self.problem_.constants | rows)
 
     def _reported_posterior(self) -> Posterior:
         draws, labels = dict(self.posterior_.draws), self.labels_
@@ -229,7 +245,22 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         return {"text/plain": repr(self), "text/html": self._repr_html_inner()}
 
 
-def _seed(random_state: Any) -> int:
+def _thinned(posterior: Posterior, draws: int) -> Posterior:
+    """About `draws` in all, still in chains. Only Markov chains gain from spacing them out."""
+    if draws < 1:
+        raise ValueError(f"draws must be at least 1, not {draws}")
+    chains, length = next(iter(posterior.draws.values())).shape[:2]
+    kept = np.arange(min(-(-draws // chains), length))
+    kept = kept * length // len(kept) if posterior.sample_stats else kept
+    return replace(
+        posterior,
+        draws={name: values[:, kept] for name, values in posterior.draws.items()},
+        sample_stats={name: values[:, kept] for name, values in posterior.sample_stats.items()},
+    )
+
+
+def as_seed(random_state: Any) -> int:
+    """An integer from any form of `random_state=`."""
     if isinstance(random_state, int | np.integer):
         return int(random_state)
     if random_state is None or isinstance(random_state, np.random.Generator):

@@ -7,12 +7,20 @@ import pandas as pd
 from sklearn.utils import Tags
 
 from bpd_models.backend import Array
-from bpd_prob.data import Bags, align_labels, as_bags, as_table, table_labels
+from bpd_prob.data import Bags, Schema, align_labels, as_bags, as_table, table_labels
 from bpd_prob.estimators.base import BayesianRegressor
+from bpd_prob.estimators.territory import BagTerritory, TableTerritory
 
 
 class BagModel(BayesianRegressor):
     """An estimator whose example is a bag."""
+
+    territory_: BagTerritory
+
+    @property
+    def covariate_schema_(self) -> Schema | None:
+        """The fitted bag-level columns, if any, which `read_bags` takes as `covariate_schema=`."""
+        return self.territory_.covariates.schema if self.territory_.covariates else None
 
     def _accept(self, X: Any) -> tuple[Bags, pd.Index]:
         bags = as_bags(X)
@@ -20,6 +28,9 @@ class BagModel(BayesianRegressor):
 
     def _accept_labels(self, y: Any, X: Bags) -> Array:
         return align_labels(y, X)
+
+    def _survey(self, X: Bags) -> BagTerritory:
+        return BagTerritory.fit(X)
 
 
 class TableModel(BayesianRegressor):
@@ -45,3 +56,6 @@ class TableModel(BayesianRegressor):
 
     def _accept_labels(self, y: Any, X: pd.DataFrame) -> Array:
         return table_labels(y, X)
+
+    def _survey(self, X: Any) -> TableTerritory | None:
+        return TableTerritory.fit(Schema.fit(X), X) if isinstance(X, pd.DataFrame) else None

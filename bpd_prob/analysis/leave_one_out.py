@@ -1,0 +1,80 @@
+"""Leave-one-out predictive densities from one fit, by Pareto-smoothed importance sampling."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from sklearn.utils.validation import check_is_fitted
+
+from bpd_prob.analysis.findings import Findings
+from bpd_prob.analysis.splits import require_estimator
+
+FEWEST_DRAWS = 100
+
+
+def loo(model: Any, *, draws: int = 1000, max_rows: int | None = None) -> Findings:
+    """log p(y_i | the other labels) for each training example, or for a fixed `max_rows` of them.
+
+        p(y_i | y_−i) ≈ Σ_s w_s p(y_i | θ_s),    w_s ∝ 1 / p(y_i | θ_s), smoothed in the tail
+
+    An estimate is unreliable where `pareto_k` exceeds `attrs["good_k"]`. Only the program's
+    parameters forget the label: `attrs["given"]` names what was learned from it beforehand.
+    """
+    check_is_fitted(require_estimator(model))
+    parameters, n = model.posterior_.thinned(draws), len(model.index_)
+    if (count := len(next(iter(parameters.values())))) < FEWEST_DRAWS:
+        raise ValueError(
+            f"LOO reweights posterior draws and needs at least {FEWEST_DRAWS}, but has {count}: "
+            "use model.refit('laplace'), or cross_predict"
+        )
+    at = np.sort(np.random.default_rng(0).permutation(n)[:max_rows])
+    y = model.problem_.rows["y"][at]
+    log_density, k = _psis(
+        np.concatenate([each.log_prob(y) for each in model._likelihoods(parameters, at)])
+    )
+    log_density -= np.sum(np.log(model.labels_.scale))
+    good, given = min(1 - 1 / np.log10(count), 0.7), _learned_beforehand(model)
+    notes = [
+        f"LOO is conditional on what was learned from all the labels: {given}.",
+        f"LOO NLL is {-log_density.mean():.4g}. Pareto k is above {good:.2f}, and the estimate "
+        f"unreliable, for {np.sum(k > good):,} of {len(k):,} examples.",
+    ]
+    table = pd.DataFrame({"log_density": log_density, "pareto_k": k}, model.index_[at])
+    return Findings.of(table, notes, good_k=good, given=given)
+
+
+def has_first_stage(model: Any) -> bool:
+    """Whether the program reads scores that other learners made from the labels."""
+    return bool(model.problem_.rows.keys() & {"score", "score_0"})
+
+
+def _learned_beforehand(model: Any) -> str:
+    """What the program holds fixed although it was chosen with the training labels in view."""
+    if has_first_stage(model):
+        return "first stage, label prior"
+    options = model.get_params(deep=False)
+    unset = {name for name, value in options.items() if value is None}
+    by_evidence = model.posterior_.diagnostics.engine == "closed form"
+    learned = {
+        "kernel": options.get("learn")
+        or ("length_scale" in unset and isinstance(model.kernel, str)),
+        "shrinkage": unset & {"eta", "within_scale"},
+        "noise and weight scale": "penalty" in options
+        or (by_evidence and unset & {"noise", "weight_scale"}),
+        "label prior": "label_prior" in model.problem_.constants,
+    }
+    return ", ".join(name for name, chosen in learned.items() if chosen) or "the labels' units"
+
+
+def _psis(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From [draws, rows]. A row that every draw fits alike needs no weights, and has no tail."""
+    from arviz_stats.base import array_stats
+
+    log_density, k = log_likelihood[0].copy(), np.zeros(log_likelihood.shape[1])
+    varies = np.ptp(log_likelihood, axis=0) > 1e-9
+    if varies.any():
+        rows = log_likelihood.T[varies]
+        log_weights, k[varies] = array_stats.psislw(rows)
+        log_density[varies] = special.logsumexp(log_weights + rows, axis=1)
+    return log_density, k
