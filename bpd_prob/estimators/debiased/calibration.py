@@ -21,6 +21,8 @@ _BINS = 20
 _MOST_ROWS = 1500
 # In standard deviations of the label: evidence this wide is flat wherever a prior has mass.
 _FLAT = 1e4
+# In the same units. Exact scores would send the noise to zero, where no engine converges.
+_JITTER = 1e-3
 
 
 def calibration_problem(
@@ -30,6 +32,7 @@ def calibration_problem(
     kept = np.flatnonzero(trusted)
     kept = kept[_stratified(held_out.positions[kept])]
     rows = {name: values[kept] for name, values in held_out.rows.items()}
+    rows["score"] += _JITTER * np.random.default_rng(0).standard_normal(len(kept))
     prior = Binned.fit(rows["y"], bounds=None if bounds is None else labels.standardise(bounds))
     constants = score_constants(rows["y"], rows["score"], prior)
     return Problem(rows, constants, {"noise": constants["noise_guess"]})

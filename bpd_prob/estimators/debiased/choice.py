@@ -11,7 +11,7 @@ _BLENDS = np.linspace(0, 1, 5)
 
 
 def judging_weights(positions: np.ndarray) -> np.ndarray:
-    """Weights [n] of the balanced error. Bins that hold too few labels to judge by weigh nothing."""
+    """Weights [n] of the balanced error. Bins with too few labels to judge by weigh nothing."""
     bins = int(np.clip(len(positions) // _ROWS_PER_BIN, 2, _BINS))
     if np.ptp(positions) == 0:
         return np.full(len(positions), 1 / len(positions))

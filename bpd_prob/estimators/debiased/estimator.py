@@ -1,7 +1,7 @@
 """The recommended estimator for tables."""
 
 import copy
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import Tags, get_tags, indexable
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from bpd_inference import Posterior, resolve_engine
@@ -17,32 +17,26 @@ from bpd_models.backend import NUMPY, Array, Data, Parameters, Program
 from bpd_models.predictive import Predictive
 from bpd_models.priors import Binned
 from bpd_models.programs.score import PRIORS, SCORE
-from bpd_prob.data import Schema, as_table, table_labels
+from bpd_prob.data import table_labels
 from bpd_prob.estimators.base import BayesianRegressor, Predictor, Problem
 from bpd_prob.estimators.debiased.calibration import calibration_problem, without_evidence
 from bpd_prob.estimators.debiased.choice import judging_weights
 from bpd_prob.estimators.debiased.folds import FEWEST_ROWS, Folds, shuffled
 from bpd_prob.estimators.debiased.guard import Curves, Guard, fit_guard
+from bpd_prob.estimators.debiased.inputs import Grouped, NumericTerritory, as_given
 from bpd_prob.estimators.debiased.learners import Boosting, seeded
 from bpd_prob.estimators.debiased.stage import HeldOut, Stage, cross_fitted_stage, frozen_stage
 from bpd_prob.estimators.debiased.tabulated import Tabulated
 from bpd_prob.estimators.debiased.tradeoff import ADVICE, describe_choice, tradeoff_table
 from bpd_prob.estimators.evidence import with_prior
 from bpd_prob.estimators.inputs import TableModel
+from bpd_prob.estimators.territory import TableTerritory
 from bpd_prob.summary import Section
 from bpd_prob.targets import describe_target, label_bounds, resolve_target
 
 _MOST_EXACT_ROWS = 500
 # Of interpolated predictions, as a share of the held-out residuals' standard deviation.
 _TOLERANCE = 0.005
-
-
-@dataclass(frozen=True)
-class _Grouped:
-    """Carries `groups` through the shared `fit`, beside the inputs."""
-
-    X: Any
-    groups: Any
 
 
 class DebiasedRegressor(TableModel):
@@ -123,7 +117,7 @@ class DebiasedRegressor(TableModel):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit to inputs and labels. Rows with equal `groups` are held out together."""
-        return BayesianRegressor.fit(self, _Grouped(X, groups), y)  # type: ignore[return-value]
+        return BayesianRegressor.fit(self, Grouped(X, groups), y)  # type: ignore[return-value]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -132,21 +126,19 @@ class DebiasedRegressor(TableModel):
         return tags
 
     def _accept(self, X: Any) -> tuple[Any, pd.Index]:
-        if isinstance(X, _Grouped):
+        if isinstance(X, Grouped):
             inputs, index = self._accept(X.X)
             return replace(X, X=inputs), index
-        if self.estimator is None:
-            return super()._accept(X)
-        if isinstance(X, pd.DataFrame | pd.Series):
-            return X, X.index
-        X = indexable(X)[0]
-        return X, pd.RangeIndex(X.shape[0] if hasattr(X, "shape") else len(X))
+        return super()._accept(X) if self.estimator is None else as_given(X)
 
     def _accept_labels(self, y: Any, X: Any) -> Array:
         rows = X.X if isinstance(X.X, pd.DataFrame) else pd.DataFrame(index=self.index_)
         return table_labels(y, rows, multi_output=False)
 
-    def _prepare(self, X: _Grouped, y: Array) -> Problem:
+    def _survey(self, X: Grouped) -> TableTerritory | None:
+        return super()._survey(X.X) if self.estimator is None else NumericTerritory.of(X.X)
+
+    def _prepare(self, X: Grouped, y: Array) -> Problem:
         if len(y) < FEWEST_ROWS:
             raise ValueError(f"a fit needs at least {FEWEST_ROWS} rows, but got {len(y)} sample(s)")
         clipped, bounds = self.labels_.clip(y), label_bounds(self.bounds, 1, y)
@@ -167,7 +159,7 @@ class DebiasedRegressor(TableModel):
         rows = {name: values[given] for name, values in held_out.rows.items()}
         return Problem(rows, constants | {"evidence": evidence}, self.calibration_.init)
 
-    def _first_stage(self, X: _Grouped, y: Array, positions: Array) -> tuple[Stage, HeldOut]:
+    def _first_stage(self, X: Grouped, y: Array, positions: Array) -> tuple[Stage, HeldOut]:
         estimator, labels = self.estimator, self.labels_
         if estimator is not None and is_classifier(estimator):
             raise ValueError(f"{estimator!r} is a classifier: see bp.adjust_logits for classes")
@@ -181,9 +173,7 @@ class DebiasedRegressor(TableModel):
             order = shuffled(X.X, y, self.seed_)
             return frozen_stage(copy.deepcopy(estimator), X.X, y, order, labels, positions)
         folds = Folds.make(self.cv, X.X, y, X.groups, self.seed_)
-        estimator = seeded(
-            Boosting(Schema.fit(X.X)) if estimator is None else estimator, self.seed_
-        )
+        estimator = seeded(Boosting(self.schema_) if estimator is None else estimator, self.seed_)
         return cross_fitted_stage(estimator, X.X, y, folds, labels, positions)
 
     def _note_features(self, X: Any) -> None:

@@ -82,7 +82,10 @@ def agreement(y: np.ndarray, score: np.ndarray) -> float:
 def shuffled(X: Any, y: np.ndarray, seed: int) -> np.ndarray:
     """A random order of the rows. For tables it depends on their values, not their positions."""
     if isinstance(X, pd.DataFrame | pd.Series) or (isinstance(X, np.ndarray) and X.ndim <= 2):
-        keys = hash_rows(pd.DataFrame(X))
+        table = pd.DataFrame(X, copy=False)
+        # Cells such as lists have no hash, but their text has.
+        loose = [name for name, dtype in table.dtypes.items() if dtype == np.dtype(object)]
+        keys = hash_rows(table.astype(dict.fromkeys(loose, "str")))
     else:
         keys = np.arange(len(y), dtype=np.uint64)
     keys = scramble(keys + np.uint64(seed % 2**64))

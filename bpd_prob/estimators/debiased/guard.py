@@ -25,6 +25,8 @@ _STRENGTHS = np.linspace(0, 1, 6)
 _LEVEL = 0.9
 # The coverage that a weaker correction has to keep, unless the full one has less itself.
 _LEAST_COVERAGE = 0.88
+# The mass that a move may push past the labels, and how far past counts, as a share of their range.
+_SPILL, _RIM = 0.001, 0.02
 _OUTER = np.geomspace(0.02, 3.0, 12)
 
 
@@ -84,17 +86,39 @@ def fit_guard(
         grid.holding(likelihood.quantile(np.full(grid.values.size, q)))
         for q in (tail, 0.5, 1 - tail)
     )
-    estimates = stage.estimate(grid.scores)
+    ends = stage.labels.standardise(np.array([stage.labels.low, stage.labels.high]))
+    # Beyond the labels the estimates run on and the medians cannot follow.
+    estimates = np.clip(stage.estimate(grid.scores), *ends)
+    limits = _limits(likelihood, grid, ends)
 
     def guard(strength: float) -> Guard:
-        # Beyond the labels the estimates run on and the medians cannot follow.
-        reachable = np.clip(estimates, y.min(), y.max())
-        wanted = reachable + strength * (median.values - reachable)
+        wanted = estimates + strength * (median.values - estimates)
         moved = [np.interp(w, m, grid.scores) for w, m in zip(wanted, median.values, strict=True)]
-        return Guard(strength, grid.holding(moved - grid.scores)) if strength < 1 else Guard()
+        moves = grid.holding(np.clip(moved, *limits) - grid.scores)
+        return Guard(strength, moves) if strength < 1 else Guard()
 
     moved = [guard(strength)(rows) for strength in _STRENGTHS]
     errors = np.array([np.abs(y - median(each)) for each in moved])
     coverage = np.array([weights @ ((lower(each) <= y) & (y <= upper(each))) for each in moved])
     allowed = coverage >= min(_LEAST_COVERAGE, coverage[-1] - 0.01)
     return guard(expected_best(_STRENGTHS[allowed], errors[allowed], weights))
+
+
+def _limits(
+    likelihood: ScoreLikelihood, grid: Curves, ends: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The least and greatest s′ [levels, k].
+
+    A median reaches the very end of the range only when the target's wide component has taken
+    over, which would wreck the mean and the interval. So no score moves out that far.
+    """
+    low, high = ends + _RIM * np.ptp(ends) * np.array([-1, 1])
+    inside = likelihood.cdf(np.full(grid.values.size, high)) - likelihood.cdf(
+        np.full(grid.values.size, low)
+    )
+    spill = 1 - inside.reshape(grid.values.shape)
+    safe = np.where(
+        spill <= _SPILL + 2 * spill.min(axis=1, keepdims=True).clip(0), grid.scores, np.nan
+    )
+    least, greatest = np.nanmin(safe, axis=1, keepdims=True), np.nanmax(safe, axis=1, keepdims=True)
+    return np.minimum(least, grid.scores), np.maximum(greatest, grid.scores)

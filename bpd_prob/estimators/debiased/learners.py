@@ -73,7 +73,7 @@ class Task:
         """A copy fitted to some rows.
 
         A heavy row is repeated, and its weight shared among the copies. Weights alone cannot give
-        a few rare labels a leaf of their own, since trees count rows, and some estimators take none.
+        a few rare labels a leaf of their own, since trees count rows, and some learners take none.
         """
         options = {}
         if self.weights is not None:

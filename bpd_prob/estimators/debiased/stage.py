@@ -35,15 +35,16 @@ class Doubt:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """A row's estimate is `plain`'s prediction, moved by `blend` toward the mean of `reweighted`.
+    """A row's estimate is `plain`'s prediction, moved by `blend` toward the reweighted learner's.
 
-    Its score is intercept + slope · estimate, the best linear guess at the standardised label.
+    That is the mean over the `reweighted` committees of each one's mean. A row's score is
+    intercept + slope · estimate, the best linear guess at the standardised label.
     `r_squared` is the score's, out of sample. Without signal the slope is zero.
     """
 
     labels: LabelSummary
     plain: Any
-    reweighted: tuple[Any, ...] = ()
+    reweighted: tuple[tuple[Any, ...], ...] = ()
     blend: float = 0.0
     intercept: float = 0.0
     slope: float = 0.0
@@ -54,7 +55,8 @@ class Stage:
         """`score` and `doubt` [n] of new inputs."""
         estimate = mean_prediction((self.plain,), X)
         if self.reweighted:
-            estimate += self.blend * (mean_prediction(self.reweighted, X) - estimate)
+            other = np.mean([mean_prediction(models, X) for models in self.reweighted], axis=0)
+            estimate += self.blend * (other - estimate)
         score = self.intercept + self.slope * self.labels.standardise(estimate)
         if self.doubt is None:
             return {"score": score, "doubt": np.zeros(len(score))}
@@ -101,9 +103,10 @@ def cross_fitted_stage(
         other, models = folds.cross_fit(task)
         learners["reweighted learner"] = other = _tamed(other, labels)
         if blend := choose_blend(z, estimate, other, judging_weights(positions[at])):
-            # A reweighted fit leans on few rows, so a mean of several beats one on more data.
-            models = models if folds.interchangeable else (task.fit(folds.order),)
-            stage = replace(stage, reweighted=models, blend=blend)
+            # A reweighted fit leans on few rows. The folds steady it, but each lacks some of them.
+            whole = (task.fit(folds.order),)
+            committees = (whole, models) if folds.interchangeable else (whole,)
+            stage = replace(stage, reweighted=committees, blend=blend)
             estimate = estimate + blend * (other - estimate)
     stage = _calibrated(stage, z, estimate)
     score, doubts = stage.intercept + stage.slope * estimate, np.zeros(len(z))

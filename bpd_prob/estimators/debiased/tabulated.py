@@ -50,7 +50,7 @@ class Tabulated(Predictive):
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
-        """A row for each distinct (curve, score), in that order, and each row's place among them."""
+        """One row for each distinct (curve, score), in order, and each row's place among them."""
         order = np.lexsort((self.score, self.curve))
         is_new = np.r_[True, (np.diff(self.score[order]) != 0) | (np.diff(self.curve[order]) != 0)]
         place = np.empty(len(order), dtype=int)
