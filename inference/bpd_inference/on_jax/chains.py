@@ -20,6 +20,7 @@ _SCATTERS = (0.2, 0.02, 0.0)
 _FIRST_STEP = 0.25
 _SHORTEST_WINDOW = 10
 _METRIC_SHARE = 0.8
+_RESONANT = (0.34, 0.47)
 
 
 class _Diverged(Exception):
@@ -58,15 +59,31 @@ def run_chains(
     for target in targets:
         settings = settings._replace(target_accept=np.float64(target))
         chains, _, _ = _run_all(kernel, settings, chains, last, advance)
-        tuned = _tuner(np.median([chain.tuner[1] for chain in chains]))
-        chains = [chain._replace(tuner=tuned) for chain in chains]
         fixed, strict = settings._replace(tuning=np.False_), target != targets[-1]
+        step = np.exp(np.median([chain.tuner[1] for chain in chains]))
+        tuned = _tuner(np.log(_off_resonance(step, may_grow=strict)))
+        chains = [chain._replace(tuner=tuned) for chain in chains]
         try:
             _, trace, kept = _run_all(kernel, fixed, chains, draws, advance, strict=strict)
             break
         except _Diverged as diverged:
             advance(-diverged.args[0] - n_chains * last)
     return kept, {name: values for name, values in trace.items() if values.ndim == 2}
+
+
+def _off_resonance(step: float, *, may_grow: bool) -> float:
+    """The nearest step at which NUTS sees the U-turn on a whitened normal posterior.
+
+    Its orbits have period 2π. If 7 steps fall short of half an orbit and 15 nearly close one, both
+    checks miss, and the trajectory goes round again.
+
+    >>> _off_resonance(0.43, may_grow=True), _off_resonance(0.43, may_grow=False)
+    (0.47, 0.34)
+    """
+    low, high = _RESONANT
+    if not low < step < high:
+        return step
+    return high if may_grow and step > (low + high) / 2 else low
 
 
 def _windows(warmup: int) -> list[int]:
