@@ -10,9 +10,9 @@ from bpd_prob.estimators.linear_priors import describe_priors, linear_priors, po
 from bpd_prob.labels import LabelSummary
 from bpd_prob.targets import label_noise
 
-# In standard deviations of the labels. The evidence is wider than the residuals: twice as wide as
-# the labels when the features explain a fifth of their variance.
-_NOISE_PRIOR = 2.0
+# In standard deviations of the labels. The slope grows as 1 + σ², and weak features barely bound σ
+# from above, so a wider prior inflates its posterior mean; a narrower one leaves it shrunk.
+_NOISE_PRIOR = 1.2
 
 
 def parameter_priors(
