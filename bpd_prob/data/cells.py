@@ -38,10 +38,15 @@ def to_text(column: pd.Series) -> pd.Series:
     return text.mask(text == "")
 
 
+def to_composed(column: pd.Series) -> pd.Series:
+    """`to_text` with each accent joined to its letter, as it is not in some files from macOS."""
+    return to_text(column).str.normalize("NFC")
+
+
 def to_categories(column: pd.Series) -> pd.Categorical:
-    """`to_text` as a categorical, converting each distinct value once."""
+    """`to_composed` as a categorical, converting each distinct value once."""
     codes, distinct = pd.factorize(column)
-    return pd.Categorical(to_text(pd.Series(np.asarray(distinct)))).take(codes, allow_fill=True)
+    return pd.Categorical(to_composed(pd.Series(np.asarray(distinct)))).take(codes, allow_fill=True)
 
 
 def written_values(column: pd.Series) -> pd.Series:

@@ -5,7 +5,7 @@ import csv
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -23,13 +23,17 @@ _BLOCK_BYTES = 2**23
 
 @dataclass(frozen=True)
 class DelimitedFile:
-    """Rows are indexed by their line in the file, counting from 1 as an editor does."""
+    """Rows are indexed by their line in the file, counting from 1 as an editor does.
+
+    With a `block`, it stands for only those bytes of the file, which follow `header_lines` lines.
+    """
 
     path: Path
     encoding: str
     separator: str
     header_lines: int
     columns: list
+    block: bytes | None = None
 
     @classmethod
     def open(cls, path: Path, encoding: str) -> Self:
@@ -47,15 +51,25 @@ class DelimitedFile:
         return cls(path, encoding, separator, header + 1 + breaks, columns)
 
     @property
+    def is_compressed(self) -> bool:
+        return self.path.suffix.lower() in (".gz", ".bz2", ".zst")
+
+    @property
     def memory(self) -> int:
         """Roughly the bytes that its cells take once read."""
-        compressed = self.path.suffix.lower() in (".gz", ".bz2", ".zst")
-        return self.path.stat().st_size * (4 if compressed else 1)
+        return self.path.stat().st_size * (4 if self.is_compressed else 1)
 
     def read(self) -> pd.DataFrame:
         skipped: list[int] = []
         with self._reader(skipped) as reader:
             return self._frame(reader.read_all(), 0, skipped)
+
+    def read_block(self, block: bytes, lines_before: int) -> pd.DataFrame:
+        """The rows in a run of the file's whole lines."""
+        header = max(self.header_lines - lines_before, 0)
+        # Arrow refuses an input without any line.
+        body = b"".join(block.split(b"\n", header)[header:]) or b"\n"
+        return replace(self, header_lines=lines_before + header, block=body).read()
 
     def parts(self, columns: list) -> Iterator[pd.DataFrame]:
         start, skipped = 0, list[int]()
@@ -76,9 +90,10 @@ class DelimitedFile:
     @contextmanager
     def _reader(self, skipped: list[int]) -> Iterator[pa.RecordBatchReader]:
         """Lines of nothing but separators are passed over, and noted in `skipped`."""
-        ragged = []
+        ragged, unseen = [], 0 if self.block is None else self.header_lines
 
         def on_ragged(row: arrow_csv.InvalidRow) -> str:
+            row = row._replace(number=row.number + unseen)
             if row.text.strip(f'{self.separator} \t"\x1a'):
                 ragged.append(row)
                 return "error"
@@ -101,10 +116,10 @@ class DelimitedFile:
 
     def _open(self, on_ragged: object) -> pa.RecordBatchReader:
         return arrow_csv.open_csv(
-            self.path,
+            self.path if self.block is None else pa.BufferReader(self.block),
             arrow_csv.ReadOptions(
                 column_names=self.columns,
-                skip_rows=self.header_lines,
+                skip_rows=self.header_lines if self.block is None else 0,
                 encoding=self.encoding,
                 block_size=_BLOCK_BYTES,
                 use_threads=False,  # Only then does a faulty row come with its number.
@@ -132,6 +147,6 @@ def _explained(path: Path, encoding: str) -> Iterator[None]:
         if isinstance(error, UnicodeError) or "invalid UTF8" in cause:
             cause = (
                 f"it is not {encoding} text; save it as UTF-8, or name its encoding with "
-                "encoding= (--encoding), such as cp1252 or utf-16"
+                "encoding=, such as cp1252 or utf-16"
             )
         raise ValueError(f"cannot read {path.name}: {cause}") from error

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from bpd_prob.data.cells import to_text
+from bpd_prob.data.cells import to_composed, to_text
 
 
 def read_keys(frame: pd.DataFrame, names: Mapping) -> pd.DataFrame:
@@ -39,7 +39,8 @@ def key_index(keys: pd.DataFrame) -> pd.Index:
 def comparable(left: pd.Index, right: pd.Index) -> tuple[pd.Index, pd.Index]:
     """Both sets of keys as text in which equal keys are spelled alike.
 
-    Integers are compared by value, unless that would merge two ids on the same side.
+    Integers are compared by value and accents however stored, unless that would merge two ids on
+    the same side.
 
     >>> [list(keys) for keys in comparable(pd.Index([1, 20]), pd.Index(["001", "020"]))]
     [['1', '20'], ['1', '20']]
@@ -51,7 +52,7 @@ def comparable(left: pd.Index, right: pd.Index) -> tuple[pd.Index, pd.Index]:
             f"the bags' ids have {left.nlevels} part(s), but the labels' have {right.nlevels}"
         )
     spelled = [_text(keys) for keys in (left, right)]
-    valued = [keys.apply(_without_zeros) for keys in spelled]
+    valued = [keys.apply(to_composed).apply(_without_zeros) for keys in spelled]
     merges = any(
         len(by_value.drop_duplicates()) < len(by_text.drop_duplicates())
         for by_value, by_text in zip(valued, spelled, strict=True)

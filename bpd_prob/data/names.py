@@ -1,5 +1,6 @@
 """Finding columns by name, whatever their case and padding."""
 
+import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 
 import pandas as pd
@@ -23,7 +24,7 @@ def is_positional(columns: Sequence[Hashable]) -> bool:
 
 def folded(name: Hashable) -> str:
     """A name without its case and padding."""
-    return " ".join(str(name).split()).casefold()
+    return " ".join(unicodedata.normalize("NFC", str(name)).split()).casefold()
 
 
 def check_distinct(columns: Sequence[Hashable]) -> None:

@@ -18,6 +18,7 @@ from bpd_prob.data.names import check_distinct
 from bpd_prob.data.notices import listing, notify
 
 PARQUET, EXCEL = (".parquet", ".pq"), (".xlsx", ".xlsm")
+FOREIGN = (".xls", ".ods", ".zip", ".json", ".jsonl")
 
 
 class Table(Protocol):
@@ -109,7 +110,7 @@ def open_table(source: Any, encoding: str) -> Table:
     if path.is_dir():
         raise IsADirectoryError(f"{source} is a folder; name one file, or read it with Dask")
     suffix = path.suffix.lower()
-    if suffix in (".xls", ".ods", ".zip", ".json", ".jsonl"):
+    if suffix in FOREIGN:
         raise ValueError(f"cannot read {suffix} files; save {path.name} as CSV, Parquet or .xlsx")
     if suffix not in PARQUET + EXCEL:
         return DelimitedFile.open(path, encoding)

@@ -3,18 +3,22 @@
 import csv
 from os import PathLike
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import pandas as pd
 
-from bpd_prob.data.tables import EXCEL, PARQUET
+from bpd_prob.data.tables import EXCEL, FOREIGN, PARQUET
 
+# gzip would otherwise record the name of the temporary file.
+_COMPRESSION = {".gz": {"method": "gzip", "filename": ""}, ".bz2": "bz2"}
 _FORMULA = r"\s*[=+\-@]|[\t\r]"
 _SIGNED_NUMBER = r"[-+]\d+(\.\d+)?"
 
 
 def write_table(frame: pd.DataFrame, path: str | PathLike | IO[str]) -> None:
     """Write the columns, not the index, as Parquet, Excel, TSV or else CSV, by the path's ending.
+
+    A file that is already there is replaced only once the new one is whole.
 
     Text keeps its spelling. In CSV and TSV it is quoted, and text that a spreadsheet would run as
     a formula gets a leading apostrophe. Excel drops the zeros of "007" from any CSV file, quoted
@@ -26,15 +30,34 @@ def write_table(frame: pd.DataFrame, path: str | PathLike | IO[str]) -> None:
     "007",0.5
     "'=1+1",2.0
     """
-    suffixes = Path(str(path).lower()).suffixes if isinstance(path, str | PathLike) else []
-    if suffixes and suffixes[-1] in PARQUET:
-        frame.to_parquet(path, index=False)
-    elif suffixes and suffixes[-1] in EXCEL:
-        _write_sheet(frame, path)
-    else:
-        safe = frame.apply(_defused).set_axis(_defused(frame.columns.to_series()), axis=1)
-        separator = "\t" if ".tsv" in suffixes else ","
-        safe.to_csv(path, sep=separator, index=False, quoting=csv.QUOTE_NONNUMERIC)
+    if not isinstance(path, str | PathLike):
+        _write_text(frame, path, ",", None)
+        return
+    from bpd_prob.archive.atomic import atomic_write  # Readers need not load the archive.
+
+    suffixes = Path(path).name.lower().split(".")
+    ending = f".{suffixes[-1]}"
+    if ending in FOREIGN:
+        raise ValueError(f"cannot write {ending} files; name a .csv, .tsv, .parquet or .xlsx file")
+    with atomic_write(path) as file:
+        if ending in PARQUET:
+            frame.to_parquet(file, index=False)
+        elif ending in EXCEL:
+            _write_sheet(frame, file)
+        else:
+            _write_text(frame, file, "\t" if "tsv" in suffixes else ",", _COMPRESSION.get(ending))
+
+
+def _write_text(frame: pd.DataFrame, file: IO, separator: str, compression: Any) -> None:
+    safe = frame.apply(_defused).set_axis(_defused(frame.columns.to_series()), axis=1)
+    safe.to_csv(
+        file,
+        sep=separator,
+        index=False,
+        quoting=csv.QUOTE_NONNUMERIC,
+        lineterminator="\n",
+        compression=compression,
+    )
 
 
 def _defused(column: pd.Series) -> pd.Series:
@@ -44,8 +67,8 @@ def _defused(column: pd.Series) -> pd.Series:
     return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_SIGNED_NUMBER), "'" + text)
 
 
-def _write_sheet(frame: pd.DataFrame, path: object) -> None:
-    with pd.ExcelWriter(path, engine="openpyxl") as writer:
+def _write_sheet(frame: pd.DataFrame, file: IO[bytes]) -> None:
+    with pd.ExcelWriter(file, engine="openpyxl") as writer:
         frame.to_excel(writer, index=False)
         for row in writer.book.active.iter_rows():
             for cell in row:

@@ -87,7 +87,7 @@ def test_a_saved_index_is_left_out(save):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_an_encoding_is_asked_for_and_never_guessed(save, encoding):
     check(save(CLEAN, encoding), encoding=encoding)
-    with pytest.raises(ValueError, match=r"not utf-8 text.*--encoding"):
+    with pytest.raises(ValueError, match=r"not utf-8 text.*encoding="):
         check(save(CLEAN, encoding))
 
 

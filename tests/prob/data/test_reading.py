@@ -141,3 +141,12 @@ def test_kept_rows_can_be_found_in_the_raw_frame(tmp_path):
     with pytest.warns(DataNotice, match="1 row without a label"):
         X, _ = read_table(tmp_path / "a.csv", "y", drop="name")
     assert read_frame(tmp_path / "a.csv").loc[X.index, "name"].tolist() == ["02"]
+
+
+def test_accents_match_however_they_are_stored():
+    joined, apart = "K\u00f6ln", "Ko\u0308ln"
+    samples = pd.DataFrame({"city": [joined, "Bonn"], joined: [joined, "Bonn"]})
+    labels = pd.DataFrame({"city": [apart, "Bonn"], "y": [1.0, 2.0]})
+    X, y = read_bags(samples, bag="city", label="y", labels=labels)
+    assert y.to_dict() == {joined: 1.0, "Bonn": 2.0}
+    assert X.schema().encode(pd.DataFrame({apart: [apart]})).tolist() == [[0.0, 1.0]]
