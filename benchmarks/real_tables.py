@@ -7,7 +7,7 @@
 Shuffled 3-fold cross-validation, predictions pooled. Balanced MAE is over 20 equal bins of the
 label range, without those of under 5 rows, as a ratio to that of the uncorrected LightGBM.
 Coverage is that of 90% intervals: under the balanced target on test rows weighted to be flat over
-the label range, and under the training prior on the test rows as they are.
+the training range, and under the training prior on the test rows as they are.
 """
 
 import argparse
@@ -74,6 +74,7 @@ def one_fold(X, y, X_test, y_test, seed):
         "ours, mean": balanced.mean(),
         "train": train.median(),
         "covered": covered(balanced),
+        "flat": bp.metrics.balancing_weights(y_test, bounds=(y.min(), y.max())),
         "covered in train": covered(train),
     }
     return pd.DataFrame(columns | {"share": model.reweighting_, "strength": model.correction_})
@@ -93,7 +94,7 @@ def accuracy(names, data, seed):
         ratios.append(weights @ errors[methods] / (weights @ errors["base"]))
         cells = [f"{ratio:.3f}" for ratio in ratios[-1]] + [
             f"{pooled['share'].mean():.2f}, {pooled['strength'].mean():.2f}",
-            f"{bp.metrics.balancing_weights(y) @ pooled['covered']:.1%}",
+            f"{np.average(pooled['covered'], weights=pooled['flat']):.1%}",
             f"{pooled['covered in train'].mean():.1%}",
             f"{errors['train'].mean() / errors['base'].mean():.3f}",
         ]

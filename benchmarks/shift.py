@@ -19,7 +19,7 @@ import bpd_prob as bp
 
 TABLES = ("abalone", "california_housing", "accel")
 BAGS = ("aircraft_seats", "galaxy_groups", "chem97_schools")
-ROWS = 1500
+ROWS = 1000
 
 
 def load(name, data):

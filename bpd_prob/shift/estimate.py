@@ -49,7 +49,7 @@ def estimate_shift(model: BayesianRegressor, X: Any) -> Shift:
     # The reference is a sample too, so no number of new rows is worth more than its size.
     worth = 1 / (1 / len(predicted) + 1 / len(reference))
     mixture = Mixture(predicted, reference.mean(axis=0), worth)
-    log_ratios, probability = sample_ratios(mixture, edges, rng)
+    log_ratios, probability = sample_ratios(mixture, train, edges, rng)
     return _reweighted(train, edges, log_ratios, probability, len(new))
 
 

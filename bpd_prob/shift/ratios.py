@@ -15,8 +15,12 @@ from itertools import product
 import numpy as np
 from scipy import optimize, special, stats
 
+from bpd_models.priors import Binned
+
 _SIZES = (0.1, 0.3, 1.0, 3.0)
 _LENGTHS = (0.15, 0.4, 1.0)
+# The far tails, as a probability and in standard deviations.
+_TAIL, _REACH = 0.01, 2.5
 _PROPOSALS = 600
 _DRAWS = 1000
 # Proposals are Student's t, to cover a posterior with longer tails than its curvature says.
@@ -50,13 +54,13 @@ class Mixture:
 
 
 def sample_ratios(
-    mixture: Mixture, edges: np.ndarray, rng: np.random.Generator
+    mixture: Mixture, train: Binned, edges: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
     """Draws [draws, G] of log w for the cells between `edges`, and the probability of a shift.
 
     A shift and none are equally likely beforehand.
     """
-    factors = [size * _factor(edges, length) for size, length in product(_SIZES, _LENGTHS)]
+    factors = [size * _factor(train, edges, length) for size, length in product(_SIZES, _LENGTHS)]
     proposals, log_weights = map(
         np.concatenate, zip(*(_propose(mixture, factor, rng) for factor in factors), strict=True)
     )
@@ -67,16 +71,18 @@ def sample_ratios(
     return np.vstack([np.zeros(len(edges) - 1), proposals])[chosen], shifted
 
 
-def _factor(edges: np.ndarray, length: float) -> np.ndarray:
+def _factor(train: Binned, edges: np.ndarray, length: float) -> np.ndarray:
     """F [G, r] with F Fᵀ the covariance of a parabola in the label plus a smooth curve over cells.
 
-    The parabola is what moving or scaling a normal population does to log w.
+    The parabola is what moving or scaling a normal population does to log w. Both level off in
+    the training prior's far tails, where inputs look alike and a trend would run on unchecked.
     """
-    position = np.linspace(0, 1, len(edges) - 1)
-    covariance = np.exp(-0.5 * ((position[:, None] - position) / length) ** 2)
     centres = (edges[1:] + edges[:-1]) / 2
-    line = (centres - centres.mean()) / centres.std()
-    trend = np.column_stack([line, (line**2 - 1) / line.max()])
+    inner = np.clip(centres, *train.quantile([_TAIL, 1 - _TAIL]))
+    position = np.interp(inner, centres, np.linspace(0, 1, len(centres)))
+    covariance = np.exp(-0.5 * ((position[:, None] - position) / length) ** 2)
+    line = np.clip((centres - train.mean) / train.std, -_REACH, _REACH)
+    trend = np.column_stack([line, line**2 / 2])
     values, vectors = np.linalg.eigh(covariance + trend @ trend.T)
     kept = values > 1e-4 * values[-1]
     return vectors[:, kept] * np.sqrt(values[kept]) * np.sign(vectors[0, kept])

@@ -10,7 +10,7 @@ _STEP = 0.05
 _BLENDS = np.linspace(0, 1, 5)
 
 
-def judging_weights(positions: np.ndarray) -> np.ndarray:
+def judging_weights(positions: np.ndarray, min_count: int = _MIN_COUNT) -> np.ndarray:
     """Weights [n] of the balanced error. Bins with too few labels to judge by weigh nothing."""
     bins = int(np.clip(len(positions) // _ROWS_PER_BIN, 2, _BINS))
     if np.ptp(positions) == 0:
@@ -18,7 +18,7 @@ def judging_weights(positions: np.ndarray) -> np.ndarray:
     return balancing_weights(
         positions,
         bins=bins,
-        min_count=min(_MIN_COUNT, len(positions) // bins),
+        min_count=min(min_count, len(positions) // bins),
         bounds=(positions.min(), positions.max()),
     )
 
@@ -62,3 +62,13 @@ def rising_line(
     (variance, covariance), _ = np.cov(score, y, aweights=weights, bias=True)
     slope = max(covariance, 0.0) / max(variance, 1e-12)
     return np.average(y - slope * score, weights=weights), slope
+
+
+def covering_weights(positions: np.ndarray) -> np.ndarray:
+    """Weights [n] for coverage under a flat target, to which the sparsest bins belong too.
+
+    The least and greatest label are left out: they lie outside every central interval.
+    """
+    weights = judging_weights(positions, min_count=1)
+    inner = weights * ((positions.min() < positions) & (positions < positions.max()))
+    return inner / inner.sum() if inner.any() else weights

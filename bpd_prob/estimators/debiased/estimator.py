@@ -20,7 +20,7 @@ from bpd_models.programs.score import PRIORS, SCORE
 from bpd_prob.data import table_labels
 from bpd_prob.estimators.base import BayesianRegressor, Predictor, Problem
 from bpd_prob.estimators.debiased.calibration import calibration_problem, without_evidence
-from bpd_prob.estimators.debiased.choice import judging_weights
+from bpd_prob.estimators.debiased.choice import covering_weights, judging_weights
 from bpd_prob.estimators.debiased.folds import FEWEST_ROWS, Folds, shuffled
 from bpd_prob.estimators.debiased.guard import Curves, Guard, fit_guard
 from bpd_prob.estimators.debiased.inputs import Grouped, NumericTerritory, as_given
@@ -153,7 +153,7 @@ class DebiasedRegressor(TableModel):
         given = np.argsort(held_out.at)
         self.index_ = self.index_[held_out.at[given]]
         self.learner_estimates_ = {name: each[given] for name, each in held_out.learners.items()}
-        self.balancing_weights_ = judging_weights(held_out.positions)[given]
+        self.positions_ = held_out.positions[given]
         constants = self.calibration_.constants
         evidence = with_prior(constants["evidence"], self._prior("train"))
         rows = {name: values[given] for name, values in held_out.rows.items()}
@@ -186,19 +186,20 @@ class DebiasedRegressor(TableModel):
 
     def _infer(self) -> Posterior:
         """Fit the score model, then guard it and measure it at the posterior's centre."""
-        problem, rows, weights = self.calibration_, self.problem_.rows, self.balancing_weights_
+        problem, rows = self.calibration_, self.problem_.rows
         posterior = resolve_engine(self.inference).fit(
             SCORE, problem.data, seed=self.seed_, device=self.device, init=problem.init
         )
         centre = {name: np.median(draws, axis=(0, 1)) for name, draws in posterior.draws.items()}
-        under = {name: partial(self._predictor(name), centre) for name in ("train", "balanced")}
-        self.guard_ = Guard()
+        weights, self.guard_ = judging_weights(self.positions_), Guard()
         if self.stage_.slope:
-            self.guard_ = fit_guard(under["balanced"], self.stage_, rows, weights)
+            balanced: Any = partial(self._predictor("balanced"), centre)
+            flat = covering_weights(self.positions_)
+            self.guard_ = fit_guard(balanced, self.stage_, rows, weights, flat)
         grid, predictions = Curves.grid(rows), dict(self.learner_estimates_)
-        for name, likelihood in under.items():
-            curves = grid.holding(self._centre_of(likelihood(grid.rows)))
-            predictions[f"target={name!r}"] = curves(self._guarded(rows, name))
+        for name in ("train", "balanced"):
+            curves = grid.holding(self._centre_of(self._predictor(name)(centre, grid.rows)))
+            predictions[f"target={name!r}"] = curves(self._guard_of(name)(rows))
         self.tradeoff_ = tradeoff_table(rows["y"], predictions, weights, self.labels_.scale)
         return posterior
 
@@ -217,20 +218,21 @@ class DebiasedRegressor(TableModel):
 
     def _predictor(self, target: Any) -> Predictor:
         evidence = with_prior(self.calibration_.constants["evidence"], self._prior(target))
+        guard = self._guard_of(target)
 
         def predictor(parameters: Parameters, data: Data) -> Any:
             likelihood: Any = SCORE.likelihood(NUMPY, parameters, {**data, "evidence": evidence})
-            return likelihood if self.stage_.slope else without_evidence(likelihood)
+            return guard.widen(likelihood) if self.stage_.slope else without_evidence(likelihood)
 
         return predictor
 
-    def _guarded(self, rows: dict[str, Array], target: Any) -> dict[str, Array]:
-        return self.guard_(rows) if isinstance(target, str) and target == "balanced" else rows
+    def _guard_of(self, target: Any) -> Guard:
+        return self.guard_ if isinstance(target, str) and target == "balanced" else Guard()
 
     def _predictive(self, rows: dict[str, Array], index: pd.Index, target: Any) -> Predictive:
         seen = self.problem_.rows["score"]
         far = np.abs(rows["score"] - (seen.min() + seen.max()) / 2) > np.ptp(seen)
-        rows = self._guarded(rows, target)
+        rows = self._guard_of(target)(rows)
         dist = replace(super()._predictive(rows, index, target), far=lambda: far)
         if len(index) <= _MOST_EXACT_ROWS:
             return dist

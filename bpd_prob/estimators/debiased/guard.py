@@ -5,8 +5,9 @@ guard moves the score to the s′ at which
 
     m(s′) = e(s) + strength · (m(s) − e(s))
 
-At strength 1 nothing moves, and at 0 the median is the uncorrected estimate. Either way the
-predictive is one of the score model's own, so it keeps its bounds, skew and width.
+At strength 1 nothing moves, and at 0 the median is the uncorrected estimate. A weaker correction
+leaves rare labels outside their intervals, so the evidence is widened, with the median held, until
+they cover again. The predictive stays one of the score model's own, with its bounds and skew.
 """
 
 from collections.abc import Callable
@@ -22,9 +23,9 @@ from bpd_prob.estimators.debiased.stage import Stage
 Rows = dict[str, np.ndarray]
 
 _STRENGTHS = np.linspace(0, 1, 6)
-_LEVEL = 0.9
-# The coverage that a weaker correction has to keep, unless the full one has less itself.
-_LEAST_COVERAGE = 0.88
+_WIDENINGS = (1.0, 1.1, 1.2, 1.3, 1.4)
+# Of 90% intervals. It is a little less, so that noise in the held-out coverage widens little.
+_LEAST_COVERAGE = 0.89
 # The mass that a move may push past the labels, and how far past counts, as a share of their range.
 _SPILL, _RIM = 0.001, 0.02
 _OUTER = np.geomspace(0.02, 3.0, 12)
@@ -67,41 +68,58 @@ class Curves:
 
 @dataclass(frozen=True, eq=False)
 class Guard:
-    """`moves` holds s′ − s, or is None where the whole correction applies."""
+    """`moves` holds s′ − s, or is None where no score moves."""
 
     strength: float = 1.0
+    widening: float = 1.0
     moves: Curves | None = None
 
     def __call__(self, rows: Rows) -> Rows:
         return rows if self.moves is None else rows | {"score": rows["score"] + self.moves(rows)}
 
+    def widen(self, likelihood: ScoreLikelihood) -> ScoreLikelihood:
+        return replace(likelihood, scale=self.widening * likelihood.scale)
+
 
 def fit_guard(
-    balanced: Callable[[Rows], ScoreLikelihood], stage: Stage, rows: Rows, weights: np.ndarray
+    balanced: Callable[[Rows], ScoreLikelihood],
+    stage: Stage,
+    rows: Rows,
+    weights: np.ndarray,
+    flat: np.ndarray,
 ) -> Guard:
-    """The strength with the least balanced error on held-out `rows`, among the calibrated ones."""
+    """The strength with the least held-out error under `weights`, and then the least widening
+    that makes intervals cover under `flat`, the weights that leave out no label."""
     grid, y = Curves.grid(rows), rows["y"]
-    likelihood, tail = balanced(grid.rows), (1 - _LEVEL) / 2
-    lower, median, upper = (
-        grid.holding(likelihood.quantile(np.full(grid.values.size, q)))
-        for q in (tail, 0.5, 1 - tail)
-    )
     ends = stage.labels.standardise(np.array([stage.labels.low, stage.labels.high]))
     # Beyond the labels the estimates run on and the medians cannot follow.
-    estimates = np.clip(stage.estimate(grid.scores), *ends)
-    limits = _limits(likelihood, grid, ends)
+    estimates, bayes = np.clip(stage.estimate(grid.scores), *ends), balanced(grid.rows)
+    corrected = _quantile(bayes, grid, 0.5)
 
-    def guard(strength: float) -> Guard:
-        wanted = estimates + strength * (median.values - estimates)
+    def anchored(guard: Guard, likelihood: ScoreLikelihood, median: Curves) -> Guard:
+        if guard.strength == guard.widening == 1:
+            return guard
+        wanted = estimates + guard.strength * (corrected.values - estimates)
         moved = [np.interp(w, m, grid.scores) for w, m in zip(wanted, median.values, strict=True)]
-        moves = grid.holding(np.clip(moved, *limits) - grid.scores)
-        return Guard(strength, moves) if strength < 1 else Guard()
+        moves = np.clip(moved, *_limits(likelihood, grid, ends)) - grid.scores
+        return replace(guard, moves=grid.holding(moves))
 
-    moved = [guard(strength)(rows) for strength in _STRENGTHS]
-    errors = np.array([np.abs(y - median(each)) for each in moved])
-    coverage = np.array([weights @ ((lower(each) <= y) & (y <= upper(each))) for each in moved])
-    allowed = coverage >= min(_LEAST_COVERAGE, coverage[-1] - 0.01)
-    return guard(expected_best(_STRENGTHS[allowed], errors[allowed], weights))
+    tried = [anchored(Guard(strength), bayes, corrected)(rows) for strength in _STRENGTHS]
+    errors = np.array([np.abs(y - corrected(each)) for each in tried])
+    strength = expected_best(_STRENGTHS, errors, weights)
+    for widening in _WIDENINGS:
+        guard = Guard(strength, widening)
+        likelihood = guard.widen(bayes)
+        lower, median, upper = (_quantile(likelihood, grid, q) for q in (0.05, 0.5, 0.95))
+        guard = anchored(guard, likelihood, median)
+        moved = guard(rows)
+        if flat @ ((lower(moved) <= y) & (y <= upper(moved))) >= _LEAST_COVERAGE:
+            break
+    return guard
+
+
+def _quantile(likelihood: ScoreLikelihood, grid: Curves, q: float) -> Curves:
+    return grid.holding(likelihood.quantile(np.full(grid.values.size, q)))
 
 
 def _limits(

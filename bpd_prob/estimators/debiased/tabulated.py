@@ -19,7 +19,7 @@ class Tabulated(Predictive):
     """Rows of one `curve` [n] whose predictive is a smooth function of their `score` [n].
 
     Means, standard deviations and quantiles are computed for some rows, `exact(positions)`, and
-    interpolated between them. A stretch is halved until a row in its middle is off by less than
+    interpolated between them. A stretch is halved until a row in its middle is off by under half of
     `tolerance`, in the label's units. Densities and samples are always exact.
     """
 
@@ -71,7 +71,7 @@ class Tabulated(Predictive):
             halves = [_spaced(x, a, b, 3)[1] for a, b in zip(left, right, strict=True)]
             middle = np.clip(halves, left + 1, right - 1)
             found = statistic(self.exact(rows[middle]))
-            off = np.abs(found - _between(x, nodes, values, middle)).max(axis=0) > tolerance
+            off = np.abs(found - _between(x, nodes, values, middle)).max(axis=0) > tolerance / 2
             order = np.argsort(np.r_[nodes, middle])
             nodes, values = np.r_[nodes, middle][order], np.hstack([values, found])[:, order]
             left, right = np.r_[left[off], middle[off]], np.r_[middle[off], right[off]]

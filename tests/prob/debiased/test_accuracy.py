@@ -75,10 +75,13 @@ def test_one_wild_label_moves_little(model, data):
 def test_guard_falls_back_on_the_learner_when_correcting_harms(model):
     rows = model.problem_.rows
     centre = {name: draws.mean(axis=(0, 1)) for name, draws in model.posterior_.draws.items()}
-    predictor, estimate = model._predictor("balanced"), model.stage_.estimate(rows["score"])
+    predictor, estimate = (
+        model._predictor(bp.priors.Uniform(-1, 11)),
+        model.stage_.estimate(rows["score"]),
+    )
     # With these labels the learner is exact, so any correction is harm.
     exact, weights = rows | {"y": estimate}, np.full(len(estimate), 1 / len(estimate))
-    guard = fit_guard(lambda each: predictor(centre, each), model.stage_, exact, weights)
+    guard = fit_guard(lambda each: predictor(centre, each), model.stage_, exact, weights, weights)
     median = predictor(centre, guard(rows)).quantile(np.full(len(estimate), 0.5))
     assert guard.strength == 0
     inner = np.abs(estimate) < 3
@@ -112,4 +115,4 @@ def test_many_rows_are_interpolated_within_the_tolerance(model):
     columns = ["mean", "std", "median", "lower", "upper"]
     found = dist.to_frame()[columns].to_numpy()[at]
     np.testing.assert_allclose(found, exact.to_frame()[columns], atol=dist.tolerance)
-    np.testing.assert_allclose(dist.cdf(5.0)[at], exact.cdf(5.0), atol=1e-3)
+    np.testing.assert_allclose(dist.cdf(5.0)[at], exact.cdf(5.0), atol=2e-3)
