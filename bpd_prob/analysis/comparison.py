@@ -60,7 +60,8 @@ def compare(
     named = named_models(models, engines, seed)
     examples = Examples.of(next(iter(named.values())), X, y, groups)
     folds, split = examples.folds(cv, seed)
-    contenders, distances = {}, {}
+    contenders: dict[Any, Contender] = {}
+    distances: dict[Any, dict[str, float]] = {}
     for family in families(named):
         fitted = fit_family(family, examples, folds, split)
         contenders |= fitted

@@ -36,7 +36,7 @@ def decompose(model: Any, X: Any) -> Findings:
     check_is_fitted(require_estimator(model))
     table = model._variance_parts(X) if hasattr(model, "_variance_parts") else _two_parts(model, X)
     parts = {name: table[name] for name in table.columns.unique(level=0)}
-    total = sum(parts.values())
+    total: Any = sum(parts.values())
     # Each label's variance is in its own units, so shares are taken label by label.
     shares = {name: float(np.mean(part.mean() / total.mean())) for name, part in parts.items()}
     remedies, notes = _remedies(model)

@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bpd_inference import summarise
 from bpd_models.predictive import Predictive
+from bpd_prob.estimators.base import reported
 
 
 def posterior_distance(model: Any, reference: Any) -> pd.DataFrame:
@@ -25,8 +26,7 @@ def posterior_distance(model: Any, reference: Any) -> pd.DataFrame:
             "the two models' parameters mean different things, because their data or landmarks "
             "differ: make one from the other, as in model.refit('nuts')"
         )
-    # A raw site is a sampler's coordinates for a parameter that is reported anyway.
-    names = [name for name in reference.posterior_.draws if "_raw" not in name]
+    names = reported(reference.posterior_.draws)
     ours, theirs = (summarise(each.posterior_, names) for each in (model, reference))
     if "sd" not in theirs:
         raise ValueError("the reference is a point estimate: use one such as model.refit('nuts')")

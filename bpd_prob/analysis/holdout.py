@@ -111,7 +111,7 @@ class HeldOut:
                 ERRORS[name], self.y, self.point(), baseline and baseline.point()
             )
         ours = self._scores(name, level, target)
-        theirs = baseline and baseline._scores(name, level, target)
+        theirs = baseline._scores(name, level, target) if baseline else None
         if not np.isfinite(ours).all() or (theirs is not None and not np.isfinite(theirs).all()):
             return Estimate(np.nan if baseline else np.inf, np.nan, np.nan, np.nan)
         return self._bootstrap(lambda _, scores: scores.mean(), ours, ours, theirs)

@@ -1,5 +1,6 @@
 """The samples that move a bag's prediction most, by leaving each one out."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,11 +9,12 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from bpd_inference import Posterior
 from bpd_prob.analysis.splits import require_estimator
 from bpd_prob.data import Bags, Chunk, as_bags
 from bpd_prob.estimators.inputs import BagModel
 
-_BLOCK_SAMPLES = 4096
+_BLOCK_SAMPLES, _SHORTLIST = 4096, 500
 
 
 def influential_samples(model: Any, X: Any, position: int, *, top: int | None = 10) -> pd.DataFrame:
@@ -20,7 +22,8 @@ def influential_samples(model: Any, X: Any, position: int, *, top: int | None = 
 
     `influence` is the bag's predictive mean less what it would be without that sample, so it is
     positive for a sample that raises the prediction. It is followed by the sample's features, and
-    the index is the sample's row within the bag. The result is exact, and takes linear time.
+    the index is the sample's row within the bag. The values are exact, and take linear time: in a
+    large bag, a pass at the posterior mean first draws up a generous shortlist.
     """
     check_is_fitted(require_estimator(model))
     if not isinstance(model, BagModel):
@@ -34,20 +37,30 @@ def influential_samples(model: Any, X: Any, position: int, *, top: int | None = 
     whole = _Whole.of(bags[[position]])
     if (size := len(whole.frame)) < 2:
         raise ValueError("the bag has one sample, so leaving it out leaves nothing to predict from")
-    blocks = (
-        _Without(whole, slice(at, at + _BLOCK_SAMPLES)) for at in range(0, size, _BLOCK_SAMPLES)
-    )
-    without = np.concatenate([model.predict_dist(block).mean() for block in blocks])
-    influence = (model.predict_dist(whole.bag).mean() - without).reshape(size, -1)
-    order = np.argsort(-np.linalg.norm(influence / model.labels_.scale, axis=1), kind="stable")[
-        :top
-    ]
+    rows = np.arange(size)
+    if top is not None and size > (shortlist := max(_SHORTLIST, 5 * top)):
+        rows = _ranked(_at_posterior_mean(model), whole, rows)[0][:shortlist]
+    rows, influence = _ranked(model, whole, rows)
     names = model.labels_.names or [f"y{d}" for d in range(influence.shape[1])]
-    columns = ["influence"] if without.ndim == 1 else [f"{name}_influence" for name in names]
-    table = pd.concat(
-        [pd.DataFrame(influence[order], order, columns), whole.frame.iloc[order]], axis=1
-    )
-    return table.rename_axis("sample")
+    columns = ["influence"] if influence.shape[1] == 1 else [f"{n}_influence" for n in names]
+    table = pd.concat([pd.DataFrame(influence, rows, columns), whole.frame.iloc[rows]], axis=1)
+    return table.iloc[:top].rename_axis("sample")
+
+
+def _ranked(model: Any, whole: "_Whole", rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and their influence [rows, D], the largest first."""
+    blocks = np.array_split(rows, -(-len(rows) // _BLOCK_SAMPLES))
+    without = np.concatenate([model.predict_dist(_Without(whole, at)).mean() for at in blocks])
+    influence = (model.predict_dist(whole.bag).mean() - without).reshape(len(rows), -1)
+    order = np.argsort(-np.linalg.norm(influence / model.labels_.scale, axis=1), kind="stable")
+    return rows[order], influence[order]
+
+
+def _at_posterior_mean(model: Any) -> Any:
+    point, posterior = copy.copy(model), model.posterior_
+    centre = {name: v.mean(axis=(0, 1), keepdims=True) for name, v in posterior.draws.items()}
+    point.posterior_ = Posterior(centre, posterior.diagnostics)
+    return point
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +84,7 @@ class _Whole:
             weights,
         )
 
-    def singly(self, rows: slice) -> Bags:
+    def singly(self, rows: np.ndarray | slice) -> Bags:
         """Each of the samples as a bag of its own."""
         frame, weights = self.frame.iloc[rows], None if self.weights is None else self.weights[rows]
         return Bags.from_rows(frame, np.ones(len(frame), dtype=int), weights=weights)
@@ -96,7 +109,7 @@ class _Without(Bags):
     the whole bag's less that sample's, and a maximum without it is one of the two largest values.
     """
 
-    def __init__(self, whole: _Whole, rows: slice) -> None:
+    def __init__(self, whole: _Whole, rows: np.ndarray | slice) -> None:
         self._whole, self._singles = whole, whole.singly(rows)
         covariates = whole.bag.covariates.iloc[np.zeros(len(self._singles), dtype=int)]
         super().__init__(self._singles._source, covariates=covariates)

@@ -34,7 +34,7 @@ def loo(model: Any, *, draws: int = 1000, max_rows: int | None = None) -> Findin
         np.concatenate([each.log_prob(y) for each in model._likelihoods(parameters, at)])
     )
     log_density -= np.sum(np.log(model.labels_.scale))
-    good, given = min(1 - 1 / np.log10(count), 0.7), _learned_beforehand(model)
+    good, given = min(1 - 1 / np.log10(count), 0.7), learned_beforehand(model)
     notes = [
         f"LOO is conditional on what was learned from all the labels: {given}.",
         f"LOO NLL is {-log_density.mean():.4g}. Pareto k is above {good:.2f}, and the estimate "
@@ -49,7 +49,7 @@ def has_first_stage(model: Any) -> bool:
     return bool(model.problem_.rows.keys() & {"score", "score_0"})
 
 
-def _learned_beforehand(model: Any) -> str:
+def learned_beforehand(model: Any) -> str:
     """What the program holds fixed although it was chosen with the training labels in view."""
     if has_first_stage(model):
         return "first stage, label prior"

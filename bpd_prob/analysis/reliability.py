@@ -36,9 +36,9 @@ def calibration(
         raise ValueError(f"level must be in (0, 1) and bins at least 1, not {level} and {bins}")
     u = pit(y, dist)
     name, values = _binned_by(by, y, dist)
-    codes = _bin_codes(values, bins)
+    codes = bin_codes(values, bins)
     rows = [_row(u[codes == code], values[codes == code], level) for code in np.unique(codes)]
-    names = [_span(row["low"], row["high"]) for row in rows]
+    names = [span(row["low"], row["high"]) for row in rows]
     table = pd.DataFrame([*rows, _row(u, values, level)], pd.Index([*names, "all"], name=name))
     by_label = isinstance(by, str) and by == "label"
     verdict = _verdict(table.tail(1) if by_label else table, level)
@@ -59,7 +59,7 @@ def _binned_by(by: Any, y: ArrayLike, dist: Predictive) -> tuple[str, np.ndarray
     return getattr(by, "name", None) or "by", values
 
 
-def _bin_codes(values: np.ndarray, bins: int) -> np.ndarray:
+def bin_codes(values: np.ndarray, bins: int) -> np.ndarray:
     """Equal values share a bin, and have one to themselves if there are few distinct ones."""
     distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     if len(distinct) <= bins:
@@ -67,7 +67,8 @@ def _bin_codes(values: np.ndarray, bins: int) -> np.ndarray:
     return ((np.cumsum(counts) - counts / 2) * bins // len(values))[codes]
 
 
-def _span(low: float, high: float) -> str:
+def span(low: float, high: float) -> str:
+    """A bin's name."""
     return f"{low:.4g}" if low == high else f"{low:.4g} to {high:.4g}"
 
 

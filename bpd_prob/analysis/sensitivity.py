@@ -62,14 +62,14 @@ def prior_sensitivity(model: Any, *, factor: float = 2.0, inference: Any = "lapl
         for width in (1 / factor, factor):
             other = model.refit(_Rescaling(unchanged.engine, site, width))
             shifts = posterior_distance(other, reference)["mean_shift"].abs()
-            rows[site.removesuffix("_raw"), width] = {
+            rows[site.replace("_raw", ""), width] = {
                 **prediction_distance(_predictions(other), expected),
                 "parameter_shift": shifts.max(),
                 "parameter": shifts.idxmax(),
             }
     table = pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["prior", "width"]))
     notes = [f"Each row is a refit by {unchanged.engine.name}.", _verdict(table, factor)]
-    return Findings.of(table, notes, verdict=notes[-1])
+    return Findings.of(table.sort_index(), notes, verdict=notes[-1])
 
 
 def _widened(distribution: Any, width: float) -> Any:

@@ -15,7 +15,7 @@ from bpd_models.backend import NUMPY, Data, Likelihood, Ops, Parameters, Program
 from bpd_prob.analysis.findings import Findings
 from bpd_prob.analysis.splits import require_estimator
 from bpd_prob.analysis.uniformity import SIGNIFICANCE, uniformity
-from bpd_prob.estimators.base import as_seed
+from bpd_prob.estimators.base import as_seed, reported
 
 _SHORT_NUTS = NUTS(draws=300, warmup=200, chains=1)
 # Draws that a truth is ranked among: few enough that a chain's are nearly independent.
@@ -94,10 +94,9 @@ def _problem(model: Any, data: Data | None) -> tuple[Program, Data, Init]:
 
 def _entries(draws: Parameters) -> dict[str, np.ndarray]:
     return {
-        f"{name}{list(at) if at else ''}": values[:, *at]
-        for name, values in draws.items()
-        if "_raw" not in name
-        for at in list(np.ndindex(values.shape[1:]))[:_ENTRIES_PER_PARAMETER]
+        f"{name}{list(at) if at else ''}": draws[name][:, *at]
+        for name in reported(draws)
+        for at in list(np.ndindex(draws[name].shape[1:]))[:_ENTRIES_PER_PARAMETER]
     }
 
 

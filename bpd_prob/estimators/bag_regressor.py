@@ -218,33 +218,39 @@ class BagRegressor(BagModel):
         }
 
     def _variance_parts(self, X: Any) -> pd.DataFrame:
-        """The predictive variance under the training prior, by the law of total variance."""
-        if self._is_vector:
-            raise ValueError("the variance splits for scalar labels only: fit one label at a time")
+        """The predictive variance under the training prior, for each label that has a head."""
         bags, index = self._accept(X)
         rows, draws = self._rows(bags), self.posterior_.thinned(self._n_draws)
-        blocks = [
-            variance_parts(draws, self.problem_.constants | {k: v[at] for k, v in rows.items()})
-            for at in np.array_split(np.arange(len(bags)), -(-len(bags) // _BLOCK_BAGS))
-        ]
-        parts = self.labels_.scale**2 * np.concatenate(blocks, axis=1).T
-        return pd.DataFrame(parts, index, ["label_noise", "weights", "bag_sampling"])
+        blocks = []
+        for at in np.array_split(np.arange(len(bags)), -(-len(bags) // _BLOCK_BAGS)):
+            data = self.problem_.constants | {name: values[at] for name, values in rows.items()}
+            blocks.append(list(map(variance_parts, self._split(draws), self._split(data))))
+        parts = np.concatenate(blocks, axis=2).T * [head.labels.scale**2 for head in self.heads_]
+        columns = ["label_noise", "weights", "bag_sampling"]
+        if self._is_vector:
+            names = [self.labels_.names[d] if self.labels_.names else d for d in self._modelled]
+            columns = pd.MultiIndex.from_product([columns, names])
+        return pd.DataFrame(parts.reshape(len(bags), -1), index, columns)
 
     def _sample_function(self, frame: pd.DataFrame) -> Array:
-        """Draws [draws, rows] of the score of a bag that holds only copies of each sample.
+        """Draws [draws, rows, ...] of the score of a bag that holds only copies of each sample.
 
         With linear embeddings alone, its mean over a bag's samples is that bag's score.
         """
-        if self._is_vector:
-            raise ValueError("samples are scored for scalar labels only: fit one label at a time")
         alone = Bags.from_rows(frame, np.ones(len(frame), dtype=int))
         views = self.viewer_(
             alone, np.zeros((len(frame), len(self.covariates_.names))), self.device
         )
-        stage, draws = self.heads_[0].stage, self.posterior_.thinned(_SUBGROUP_DRAWS)
-        rows = stage.rows(views.resized(stage.typical_size))
-        score = draws["gain"][:, None] * rows["score"] + draws["weights"] @ rows["features"].T
-        return self.labels_.shift + self.labels_.scale * (draws["offset"][:, None] + score)
+        posterior, scores = self.posterior_.thinned(_SUBGROUP_DRAWS), []
+        for head, draws in zip(self.heads_, self._split(posterior), strict=True):
+            rows = head.stage.rows(views.resized(head.stage.typical_size))
+            score = draws["gain"][:, None] * rows["score"] + draws["weights"] @ rows["features"].T
+            scores.append(
+                head.labels.shift + head.labels.scale * (draws["offset"][:, None] + score)
+            )
+        if self.simplex_:
+            scores.insert(self.simplex_.rest, self.simplex_.total - sum(scores))
+        return np.stack(scores, axis=-1) if self._is_vector else scores[0]
 
     @property
     def _is_vector(self) -> bool:
@@ -256,6 +262,9 @@ class BagRegressor(BagModel):
 
     def _merged(self, parts: list[dict[str, Any]]) -> dict[str, Any]:
         return merge(parts) if self._is_vector else parts[0]
+
+    def _split(self, merged: Any) -> list[Any]:
+        return [part(merged, d) for d in range(len(self.heads_))] if self._is_vector else [merged]
 
     def _marginals(self, parameters: Parameters, data: Data) -> Joint:
         count = range(len(self.heads_))

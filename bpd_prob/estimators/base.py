@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from os import PathLike
@@ -18,6 +18,7 @@ from bpd_inference import Posterior, resolve_engine, summarise, to_datatree
 from bpd_models.backend import NUMPY, Array, Data, Likelihood, Parameters, Program, torch_device
 from bpd_models.predictive import Distribution, Predictive
 from bpd_prob.data import Schema
+from bpd_prob.data.fingerprints import fingerprints
 from bpd_prob.estimators.territory import BagTerritory, TableTerritory
 from bpd_prob.labels import LabelSummary
 from bpd_prob.summary import Section, Summary
@@ -49,8 +50,8 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
     """The shared surface of the estimators.
 
     A subclass turns inputs into a `Problem` for its `program`, on standardised labels. Fitted
-    attributes: `labels_`, `problem_`, `posterior_`, `index_` (the training ids), `seed_`, and
-    `territory_`, which knows the training inputs' columns and extent.
+    attributes: `labels_`, `problem_`, `posterior_`, `index_` (the training ids), `seed_`,
+    `fingerprints_`, and `territory_`, which knows the training inputs' columns and extent.
     """
 
     inference: Any
@@ -103,6 +104,10 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         """The fitted columns, which the readers take as `schema=` to read new data alike."""
         return self.territory_.schema if self.territory_ else None
 
+    def _fingerprints(self, X: Any, y: Array) -> np.ndarray:
+        """A hash of each example, by which a report recognises training data."""
+        return fingerprints(X, y, self.schema_ if hasattr(X, "shape") else None)
+
     def _default_bounds(self, target: Any) -> tuple[Array, Array] | None:
         """The range that `target` is flat over, if the user did not state it."""
         by_default = isinstance(target, str) and getattr(self, "bounds", None) is None
@@ -128,11 +133,12 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         fresh.seed_ = as_seed(self.random_state)
         fresh.labels_ = LabelSummary.fit(labels, _label_names(y))
         fresh.territory_ = fresh._survey(X)
+        fresh.fingerprints_ = fresh._fingerprints(X, labels)
         fresh.problem_ = fresh._prepare(X, labels)
         fresh.posterior_ = fresh._infer()
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        vars(self).update(vars(fresh))
+        self.__dict__.update(vars(fresh))
         return self
 
     def refit(self, inference: Any) -> Self:
@@ -177,7 +183,8 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         """The data, model, priors, parameters and diagnostics, for printing or a notebook."""
         check_is_fitted(self)
         posterior, diagnostics = self._reported_posterior(), self.posterior_.diagnostics
-        short = [name for name, draws in posterior.draws.items() if draws[0, 0].size <= 6]
+        named = reported(posterior.draws)
+        short = [name for name in named if posterior.draws[name][0, 0].size <= 6]
         sections: dict[str, Section] = {
             "Data": {"examples": f"{self.labels_.count:,}", **self.labels_.describe()},
             **self._describe(),
@@ -203,7 +210,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         return to_datatree(
             model._reported_posterior(),
             self.program.dims,
-            coords={**self.problem_.coords, "row": self.index_},
+            coords={**self.problem_.coords, "row": self.index_.to_flat_index().rename(None)},
             observed=labels.shift + labels.scale * y,
             log_likelihood=log_likelihood.reshape(*shape, -1) - np.sum(np.log(labels.scale)),
             posterior_predictive=labels.shift + labels.scale * replicated.reshape(shape + y.shape),
@@ -243,6 +250,11 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
         return {"text/plain": repr(self), "text/html": self._repr_html_inner()}
+
+
+def reported(names: Iterable[str]) -> list[str]:
+    """Without the raw sites, which are an engine's coordinates for parameters that are listed."""
+    return [name for name in names if "_raw" not in name]
 
 
 def _thinned(posterior: Posterior, draws: int) -> Posterior:

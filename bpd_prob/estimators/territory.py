@@ -50,8 +50,9 @@ class Fences:
         # Distances are measured on the half that did not shape them, whatever the rows' order.
         scaled = scaled[np.argsort(scaled @ np.cos(np.arange(p)))]
         moments = scaled[::2].T @ scaled[::2] / len(scaled[::2])
-        moments += np.diag(_RIDGE * np.mean(scaled**2, axis=0) + 1e-12)
-        whitening = np.linalg.inv(np.linalg.cholesky(moments)).T
+        spread = np.mean(scaled**2, axis=0)
+        lower = np.linalg.cholesky(moments + np.diag(_RIDGE * spread + 1e-12))
+        whitening = (np.linalg.inv(lower) * (spread > 0)).T
         distances = np.linalg.norm(scaled[1::2] @ whitening, axis=1, keepdims=True)
         return cls(centre, below, above, whitening, float(_reach(distances, _FALSE_ALARMS / 2)[0]))
 

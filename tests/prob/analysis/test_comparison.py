@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import Ridge
+
+import bpd_prob as bp
+from bpd_prob import analysis
+from bpd_prob.analysis.contenders import families, named_models
+
+
+def test_models_are_ranked_with_paired_errors(bags):
+    models = {"blr": bp.BLR(n_landmarks=8), "shrinkage": bp.Shrinkage(n_landmarks=8)}
+    table = bp.compare(models, *bags, cv=3)
+    held = [analysis.cross_predict(models[name], *bags, cv=3) for name in table.index]
+    best, other = (-each.dist().log_prob(bags[1]) for each in held)
+    assert table.index.tolist() == ["shrinkage", "blr"]
+    np.testing.assert_allclose(table["nll"], [best.mean(), other.mean()])
+    np.testing.assert_allclose(table["nll_se"], [0, stats.sem(other - best)], rtol=0.15)
+    assert table["loo_nll"].isna().tolist() == [True, False]
+    assert table.at["blr", "loo_given"] == "kernel, noise and weight scale"
+    assert "3-fold cross-validation over 240 bags" in repr(table)
+    assert table.attrs["verdict"].startswith("The least held-out NLL is that of shrinkage")
+    assert not any(hasattr(model, "posterior_") for model in models.values())
+
+
+def test_engines_share_their_landmarks_and_are_measured_against_nuts(make_bags, monkeypatch):
+    prepare, calls = bp.BLR._prepare, []
+    monkeypatch.setattr(bp.BLR, "_prepare", lambda *given: calls.append(1) or prepare(*given))
+    model, engines = bp.BLR(n_landmarks=12, length_scale=1.5), ["nuts", "map", "laplace"]
+    table = bp.compare(model, *make_bags(40, 0, sizes=20), engines=engines, cv=2)
+    assert len(calls) == 3
+    assert table.at["nuts", "r_hat"] < 1.01
+    assert table.at["map", "sd_ratio"] == 0
+    assert table.at["map", "prediction_sd_ratio"] < table.at["laplace", "prediction_sd_ratio"]
+    assert table.at["laplace", "mean_shift"] < 0.5
+    assert "Laplace is enough" in table.attrs["verdict"]
+    assert "MAP is not enough" in table.attrs["verdict"]
+
+
+def test_table_models_with_groups(fitted):
+    _, X, y = fitted("DebiasedRegressor")
+    models = [bp.BayesianPD(n_components=1), bp.DebiasedRegressor(Ridge())]
+    table = bp.compare(models, X, y, cv=2, groups=np.arange(300) // 10)
+    assert np.all(np.abs(table["nll"] - stats.norm.entropy()) < 0.25)
+    assert table.at["DebiasedRegressor", "loo_given"] == "first stage, label prior"
+    assert "30 groups" in table.attrs["split"]
+
+
+def test_only_models_that_differ_in_inference_alone_share_a_fit():
+    frozen = [FrozenEstimator(Ridge().fit([[0], [1]], [0, end])) for end in (1, 2)]
+    learners = [Ridge(), Ridge(), Ridge(alpha=2), *frozen]
+    models = [bp.DebiasedRegressor(learner) for learner in learners]
+    models[1].set_params(inference="map")
+    assert sorted(map(len, families(named_models(models, None, 0)))) == [1, 1, 1, 2]
+
+
+def test_names():
+    named = named_models([bp.BLR(), bp.BLR()], ["closed_form", bp.NUTS()], 0)
+    assert list(named) == ["BLR (closed_form)", "BLR (nuts)", "BLR 2 (closed_form)", "BLR 2 (nuts)"]
+
+
+def test_bad_arguments_fail_before_any_fit(bags):
+    with pytest.raises(ValueError, match="nothing to compare"):
+        bp.compare({}, *bags)
+    with pytest.raises(ValueError, match="inference must be"):
+        bp.compare(bp.BLR(), *bags, engines=["gibbs"])
+
+
+def test_distances_need_shared_landmarks(fitted):
+    with pytest.raises(ValueError, match="refit"):
+        analysis.posterior_distance(fitted("BLR")[0], fitted("BDR")[0])

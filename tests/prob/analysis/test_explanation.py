@@ -1,0 +1,80 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import bpd_prob as bp
+from bpd_prob import analysis
+from bpd_prob.analysis import influence
+
+
+def test_the_function_rises_with_the_feature_that_matters(each):
+    model, X, _ = each
+    table = analysis.sample_function(model, X, points=9)
+    assert table.columns.tolist() == ["feature", "value", "mean", "lower", "upper"]
+    assert np.all(
+        (table["lower"] <= table["mean"] + 1e-9) & (table["mean"] <= table["upper"] + 1e-9)
+    )
+    curves = dict(tuple(table.groupby("feature")["mean"]))
+    assert curves["x"].iloc[1:-1].is_monotonic_increasing
+    if "idle" in curves:
+        assert np.ptp(curves["idle"].iloc[1:-1]) < 0.25 * np.ptp(curves["x"])
+
+
+def test_bands_hold_the_true_effects_of_numbers_and_categories(fitted):
+    model, X, _ = fitted("BayesianPD")
+    kind = analysis.sample_function(model, X, features="KIND").set_index("value")["mean"]
+    x = analysis.sample_function(model, X, features=["x"], level=0.999)
+    assert kind["b"] - kind["a"] == pytest.approx(3 * 1.15, abs=0.5)
+    centre = np.interp(0, x["mean"], x["value"])
+    slope = model.predict(X[:1].assign(x=1.0)) - model.predict(X[:1].assign(x=0.0))
+    np.testing.assert_allclose(x["mean"], slope * (x["value"] - centre), atol=1e-8)
+    assert np.all(np.diff(x["upper"] - x["lower"])[[0, -1]] * [-1, 1] > 0)
+
+
+@pytest.mark.parametrize("name", ["RBFNetwork", "BDR", "BagRegressor"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_influence_is_what_leaving_each_sample_out_does(fitted, monkeypatch, name, weighted):
+    monkeypatch.setattr(influence, "_BLOCK_SAMPLES", 3)
+    model, X, _ = fitted(name)
+    bag, weights = X[1], 1 + weighted * np.arange(8.0)
+    whole = bp.Bags([bag], weights=[weights] if weighted else None)
+    rest = ~np.eye(8, dtype=bool)
+    without = bp.Bags([bag[keep] for keep in rest], weights=[weights[keep] for keep in rest])
+    found = analysis.influential_samples(model, whole, 0, top=None)
+    assert found["influence"].abs().is_monotonic_decreasing
+    expected = bag.assign(influence=model.predict(whole) - model.predict(without))
+    pd.testing.assert_frame_equal(
+        found.sort_index(), expected[found.columns], check_names=False, check_index_type=False
+    )
+
+
+def test_the_shortlist_of_a_large_bag_holds_its_most_influential_samples(fitted, make_bags):
+    model, X = fitted("BagRegressor")[0], make_bags(1, 1, 1500)[0]
+    some, every = (analysis.influential_samples(model, X, 0, top=top) for top in (10, None))
+    pd.testing.assert_frame_equal(some, every[:10])
+
+
+def test_influence_with_covariates_and_categories():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"id": np.arange(600) // 10, "vote": rng.choice(["yes", "no"], 600)})
+    frame["region"] = np.where(frame["id"] % 2, "north", "south")
+    frame["y"] = (frame["vote"] == "yes").groupby(frame["id"]).transform("mean")
+    frame["y"] += 0.02 * rng.normal(size=60).repeat(10)
+    X, y = bp.read_bags(frame, bag="id", label="y", covariates="region")
+    model = bp.BLR(n_landmarks=2, random_state=0).fit(X, y)
+    found = analysis.influential_samples(model, X, 3)
+    assert ((found["influence"] > 0) == (found["vote"] == "yes")).all()
+    effect = analysis.sample_function(model, X).set_index("value")["mean"]
+    assert effect["yes"] - effect["no"] == pytest.approx(1, abs=0.05)
+
+
+def test_bad_arguments_are_named(fitted):
+    model, X, _ = fitted("BLR")
+    with pytest.raises(ValueError, match="get_loc"):
+        analysis.influential_samples(model, X, "school 4")
+    with pytest.raises(ValueError, match="one sample"):
+        analysis.influential_samples(model, [X[0][:1]], 0)
+    with pytest.raises(TypeError, match="rows, not bags"):
+        analysis.influential_samples(*fitted("BayesianPD")[:2], 0)
+    with pytest.raises(ValueError, match="'age' is missing"):
+        analysis.sample_function(model, X, features="age")

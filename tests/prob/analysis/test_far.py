@@ -1,0 +1,58 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import bpd_prob as bp
+from bpd_prob.estimators.territory import BagTerritory, Fences
+
+DISTRIBUTIONS = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "uniform": lambda rng, shape: 1e9 + rng.random(shape),
+    "log-normal": lambda rng, shape: rng.lognormal(0, 2, shape),
+    "Cauchy": lambda rng, shape: rng.standard_cauchy(shape),
+    "counts": lambda rng, shape: 1.0 * rng.poisson(0.3, shape),
+    "sparse": lambda rng, shape: rng.exponential(size=shape) * (rng.random(shape) < 0.2),
+}
+
+
+@pytest.mark.parametrize("name", DISTRIBUTIONS)
+@pytest.mark.parametrize(("n", "p", "most"), [(60, 3, 0.04), (1000, 10, 0.01), (1000, 200, 0.03)])
+def test_few_false_alarms(name, n, p, most):
+    rng, draw = np.random.default_rng(0), DISTRIBUTIONS[name]
+    rates = [Fences.fit(draw(rng, (n, p))).outside(draw(rng, (1000, p))).mean() for _ in range(5)]
+    assert np.mean(rates) < most
+
+
+def test_an_unusual_combination_is_far_and_a_typo_does_not_hide_it():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(1000, 1)) + 0.1 * rng.normal(size=(1000, 2))
+    points[0, 0] = 1e6
+    found = Fences.fit(points).outside(np.array([[2.0, 2.0], [2.0, -2.0], [12.0, 12.0]]))
+    assert found.tolist() == [False, True, True]
+
+
+def test_blank_and_constant_columns():
+    fences = Fences.fit(np.tile([np.nan, 0.1], (50, 1)))
+    assert fences.outside(np.array([[np.nan, 0.3 - 0.2], [np.nan, 0.2]])).tolist() == [False, True]
+
+
+def test_bags_are_far_by_their_mean_spread_or_covariates_but_not_their_size():
+    rng = np.random.default_rng(0)
+    ages = pd.DataFrame({"age": rng.normal(size=200)})
+    territory = BagTerritory.fit(bp.Bags(rng.normal(size=(200, 300, 2)), covariates=ages))
+    small = bp.Bags([rng.normal(size=(1 + i % 5, 2)) for i in range(200)], covariates=ages)
+    assert territory.far(small).mean() < 0.02
+    usual = rng.normal(size=(300, 2))
+    odd = bp.Bags([usual, usual + 1, 2 * usual, usual], covariates={"age": [0, 0, 0, 50.0]})
+    assert territory.far(odd).tolist() == [False, True, True, True]
+
+
+def test_every_estimator_flags_far_inputs_after_loading(each, tmp_path):
+    model, X, _ = each
+    model.save(tmp_path / "model.bpd")
+    model = bp.load(tmp_path / "model.bpd")
+    is_bags = isinstance(X, bp.Bags)
+    new = [X[2], X[2] + 100] if is_bags else X[:2].assign(x=[0.0, 100.0])
+    assert model.predict_dist(new).to_frame()["far"].tolist() == [False, True]
+    assert model.schema_.columns[0] == "x"
+    assert not is_bags or model.covariate_schema_ is None

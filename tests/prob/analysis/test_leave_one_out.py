@@ -1,0 +1,78 @@
+import copy
+from dataclasses import replace
+
+import arviz_stats
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bpd_prob as bp
+from bpd_prob import analysis
+
+
+def assert_loo_is(model, brute_force):
+    """Where Pareto k is under ½, so that the weights have a variance, which is on most rows."""
+    tree, ours = model.to_arviz(), analysis.loo(model, draws=4000)
+    theirs = arviz_stats.loo(tree, pointwise=True).elpd_i.to_numpy()
+    in_sample = np.log(np.exp(tree.log_likelihood["y"]).mean(["chain", "draw"])).to_numpy()
+    sound = ours["pareto_k"].to_numpy() < 0.5
+    assert sound.mean() > 0.8
+    np.testing.assert_allclose(ours["log_density"], theirs, atol=0.02)
+    np.testing.assert_allclose(theirs[sound], brute_force[sound], atol=0.15)
+    error, optimism = (np.sum((each - brute_force)[sound]) for each in (theirs, in_sample))
+    assert abs(error) < 0.25 * optimism
+
+
+def test_loo_of_the_closed_form_agrees_with_the_dense_formula(make_bags):
+    X, y = make_bags(40, 0, sizes=20)
+    model = bp.BLR(n_landmarks=4, length_scale=2.0, noise=0.5, weight_scale=3.0, random_state=0)
+    features = model.fit(X, 100 + y).problem_.rows["features"]
+    covariance = 1e6 + 3.0**2 * features @ features.T + 0.5**2 * np.eye(40)
+    exact = []
+    for i, rest in enumerate(~np.eye(40, dtype=bool)):
+        gain = np.linalg.solve(covariance[rest][:, rest], covariance[rest, i])
+        sd = np.sqrt(covariance[i, i] - gain @ covariance[rest, i])
+        exact.append(stats.norm.logpdf(y[i], gain @ y[rest], sd))
+    assert_loo_is(model, np.array(exact))
+
+
+@pytest.mark.filterwarnings("ignore::bpd_inference.ConvergenceWarning")
+def test_loo_of_bdr_under_nuts_agrees_with_refitting(make_bags):
+    X, y = make_bags(30, 1)
+    model = bp.BDR(n_landmarks=3, length_scale=2.0, eta=1.0, within_scale=1.0, random_state=0)
+    problem, refitted = model.fit(X, y).problem_, []
+    for i, rest in enumerate(~np.eye(30, dtype=bool)):
+        other = copy.copy(model)
+        other.problem_ = replace(problem, rows={k: v[rest] for k, v in problem.rows.items()})
+        other = other.refit(bp.NUTS(draws=600, warmup=200, chains=1))
+        refitted.append(other.predict_dist(X[[i]]).log_prob(y[[i]])[0])
+    assert_loo_is(model, np.array(refitted))
+
+
+def test_an_outlier_gets_a_high_pareto_k(make_bags):
+    X, y = make_bags(30, 0, sizes=20)
+    X, y[0] = [X[0] + 6, *(X[i] for i in range(1, 30))], -2.0
+    found = analysis.loo(bp.BLR(n_landmarks=8, noise=0.3, random_state=0).fit(X, y))
+    assert found["pareto_k"].iloc[0] > found.attrs["good_k"] > found["pareto_k"].median()
+
+
+def test_a_point_estimate_has_no_loo(fitted):
+    with pytest.raises(ValueError, match="refit"):
+        analysis.loo(fitted("Shrinkage")[0])
+
+
+def test_to_arviz_limits_its_draws(fitted):
+    model = fitted("BLR")[0]
+    few, every = model.to_arviz(draws=40), model.to_arviz()
+    assert few.posterior_predictive["y"].shape == (4, 10, 240)
+    np.testing.assert_allclose(few.log_likelihood["y"], every.log_likelihood["y"][:, :10])
+
+
+@pytest.mark.parametrize("key", ["school", ["school", "year"]])
+def test_to_arviz_names_rows_by_their_ids(key):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 1)), columns=["x"])
+    frame = frame.assign(school=np.arange(40) // 4 + 100, year=2000, y=np.arange(40) // 4)
+    X, y = bp.read_bags(frame, bag=key, label="y", features="x")
+    tree = bp.BLR(n_landmarks=3, random_state=0).fit(X, y).to_arviz(8)
+    assert tree.observed_data["row"].to_numpy().tolist() == X.ids.tolist()
