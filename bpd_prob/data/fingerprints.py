@@ -21,11 +21,13 @@ def fingerprints(X: Any, y: np.ndarray, schema: Schema | None, *, ids: bool = Tr
     >>> first, other, copy = fingerprints(table, np.zeros(3), Schema.fit(table))
     >>> bool(first == copy != other)
     True
+    >>> len(set(fingerprints(Bags([[[1.0]], [[1.0], [2.0]]]), np.zeros(2), None)))
+    2
     """
     marks = scramble(_hashed(pd.DataFrame(y)))
     if isinstance(X, Bags):
         named = X.ids.to_frame(index=False).astype("str") if ids and X.has_ids else pd.DataFrame()
-        return marks + hash_rows(pd.concat([pd.Series(X.sizes), named], axis=1))
+        return marks + hash_rows(pd.concat([pd.DataFrame(X.sizes), named], axis=1))
     if schema is None:
         return marks
     table = pd.DataFrame(X, copy=False)
