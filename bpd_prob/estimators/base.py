@@ -106,8 +106,6 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
 
     def _fingerprints(self, X: Any, y: Array) -> np.ndarray:
         """A hash of each example, by which a report recognises training data."""
-        if not getattr(X, "has_ids", True):
-            return fingerprints(None, y, None)
         return fingerprints(X, y, self.schema_ if hasattr(X, "shape") else None)
 
     def _default_bounds(self, target: Any) -> tuple[Array, Array] | None:
