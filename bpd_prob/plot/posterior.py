@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from sklearn.utils.validation import check_is_fitted
 
+from bpd_prob.estimators.base import reported
 from bpd_prob.plot.canvas import BACKDROP, BLUE, RED, axes, legend_above, literal
 
 
@@ -29,8 +30,7 @@ def map_over_posterior(
     draws = model._reported_posterior().draws
     names = [parameters] if isinstance(parameters, str) else parameters
     if names is None:
-        shown = (name for name in draws if "_raw" not in name)
-        names = sorted(shown, key=lambda name: draws[name].size)
+        names = sorted(reported(draws), key=lambda name: draws[name].size)
     if unknown := [name for name in names if name not in draws]:
         raise ValueError(f"the model has no parameter {unknown[0]!r}; it has {', '.join(draws)}")
     entries = [

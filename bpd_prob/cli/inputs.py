@@ -1,0 +1,135 @@
+"""From flags to bags or a table."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import bpd_prob as bp
+from bpd_prob.cli.flags import Columns, Reading, flag, given, items
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ONLY_FOR_BAGS = ("weight", "covariates", "labels", "labels_key", "stream", "scheduler")
+_CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Input:
+    """A data file, and how to read it."""
+
+    path: Path
+    columns: Columns
+    reading: Reading
+
+    def __post_init__(self) -> None:
+        asked = given(self.columns) | given(self.reading)
+        if not self.columns.bag and (stray := [flag(n) for n in _ONLY_FOR_BAGS if n in asked]):
+            raise ValueError(f"{', '.join(stray)} is for bags only, and these rows have no --bag")
+
+    @classmethod
+    def for_model(
+        cls, model: Any, path: Path, columns: Columns, reading: Reading, labelled: bool = False
+    ) -> Self:
+        """With the key, weight and label columns of a fitted `model`, unless flags name others."""
+        from bpd_prob.estimators.inputs import BagModel
+
+        kind, known = type(model).__name__, dict(getattr(model, "reading_", {}))
+        if labelled:
+            known["label"] = list(model.labels_.names)
+        if columns.labels is None:
+            known.pop("labels_key", None)
+        if isinstance(model, BagModel):
+            known["bag"] = [name for name in model.index_.names if isinstance(name, str)]
+            if not (columns.bag or known["bag"]):
+                raise ValueError(f"this {kind} was fitted on bags: name their key with --bag")
+        elif columns.bag:
+            raise ValueError(f"this {kind} was fitted on rows, not bags: leave out --bag")
+        return cls(path, Columns(**known | given(columns)), reading)
+
+    @property
+    def memory(self) -> dict[str, Any]:
+        """What `for_model` needs that a model fitted on this file would not otherwise know."""
+        return {"weight": self.columns.weight, "labels_key": self.columns.labels_key}
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        """Bags on a cluster are read again for each pass, so all work on them goes inside this."""
+        if self.reading.scheduler is None:
+            yield
+            return
+        try:
+            from distributed import Client
+        except ImportError as error:
+            raise ValueError("--scheduler needs Dask: pip install 'bpd-prob[dask]'") from error
+        with Client(self.reading.scheduler, timeout=_CONNECT_SECONDS):
+            yield
+
+    def labelled(self, groups: str | None = None, model: Any = None) -> tuple[Any, Any, Any]:
+        """X, y and each example's group. The `groups` column is a feature only if it is named."""
+        from bpd_prob.data.names import present
+
+        if not self.columns.label:
+            raise ValueError("name the column to predict with --label")
+        drop = self.names(self.columns.drop)
+        if groups and not self.columns.features:
+            drop += present([groups], self._header(self.path))
+        X, y = self.read(model, drop=drop)
+        return X, y, self.beside(X, [groups], "groups").iloc[:, 0].to_numpy() if groups else None
+
+    def read(self, model: Any = None, **changes: Any) -> tuple[Any, Any]:
+        """X and y, with the column types of a fitted `model` if there is one."""
+        options = {
+            name: self.names(value) if isinstance(value, list) else value
+            for name, value in asdict(self.columns).items()
+            if value
+        }
+        options |= {"encoding": self.reading.encoding, "decimal": self.reading.decimal}
+        options["schema"] = getattr(model, "schema_", None)
+        if not self.columns.bag:
+            return bp.read_table(self.path, **options | changes)
+        options["covariate_schema"] = getattr(model, "covariate_schema_", None)
+        return bp.read_bags(self._source, stream=self.reading.stream, **options | changes)
+
+    def beside(self, X: Any, names: list[str], role: str) -> "pd.DataFrame":
+        """Unconverted columns, with a row for each row or bag of `X`."""
+        from bpd_prob.data import read_frame
+        from bpd_prob.data.keys import read_keys
+        from bpd_prob.data.names import find_columns
+
+        if not self.columns.bag:
+            cells = read_frame(self.path, encoding=self.reading.encoding)
+            sources = dict(zip(find_columns(names, cells.columns, role), names, strict=True))
+            return read_keys(cells.loc[X.index], sources)
+        # As covariates, they are checked to have one value in each bag.
+        facts = replace(self, columns=replace(self.columns, label=None))
+        bags, _ = facts.read(covariates=names, categorical=names, schema=X.schema())
+        return bags.covariates.loc[X.ids].astype(object)
+
+    def names(self, values: list[str] | None) -> list[str]:
+        """The columns that a flag lists. A comma parts names, unless a column has it in its own."""
+        from bpd_prob.data.names import present
+
+        def is_whole(value: str) -> bool:
+            files = filter(None, (self.path, self.columns.labels))
+            return "," not in value or any(present([value], self._header(path)) for path in files)
+
+        return [name for v in values or () for name in ([v] if is_whole(v) else items(v))]
+
+    def _header(self, path: Path) -> list[str]:
+        from bpd_prob.data.tables import open_table
+
+        return open_table(
+            self._source if path == self.path else path, self.reading.encoding
+        ).columns
+
+    @cached_property
+    def _source(self) -> Any:
+        from bpd_prob.data.cluster import read_on_workers
+
+        if self.reading.scheduler is None:
+            return self.path
+        return read_on_workers(self.path, self.reading.encoding)

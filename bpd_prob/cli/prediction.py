@@ -1,0 +1,97 @@
+"""`bpd predict`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import bpd_prob as bp
+from bpd_prob.cli.flags import Columns, Data, Level, Loading, ModelFile, Names, Reading
+from bpd_prob.cli.inputs import Input
+from bpd_prob.cli.messages import tell
+from bpd_prob.cli.models import load_model
+from bpd_prob.cli.outputs import check_output
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FLAGS = {
+    "at_bound": "pile up at an end of the training range; to go past it, fit with --bounds",
+    "far": "are for inputs far from the training data; do not trust them",
+}
+_TARGETS = ("train", "balanced", "estimated")
+_TARGET_HELP = "train, balanced, or estimated from this file's features. By default, the model's."
+
+
+def predict(
+    model: ModelFile,
+    data: Data,
+    columns: Columns,
+    reading: Reading,
+    loading: Loading,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A .csv, .tsv, .parquet or .xlsx file, else stdout."),
+    ] = None,
+    target: Annotated[str | None, typer.Option(help=_TARGET_HELP)] = None,
+    level: Level = 0.9,
+    id: Annotated[Names, typer.Option(metavar="COLUMN", help="What names each prediction.")] = None,
+    keep: Annotated[Names, typer.Option(metavar="COLUMN", help="Copy to the output.")] = None,
+) -> None:
+    """Predict each row or bag of a file, in order.
+
+    The model file knows its key, weight, feature and covariate columns, so they need no flags.
+    """
+    from bpd_prob.data import write_table
+
+    if output:
+        check_output(output, model, data, columns.labels)
+    if columns.label:
+        raise ValueError("predictions need no --label: --keep copies a column to the output")
+    if target not in (None, *_TARGETS):
+        raise ValueError(f"--target is one of {', '.join(_TARGETS)}, not {target!r}")
+    estimator = load_model(model, loading)
+    source = Input.for_model(estimator, data, columns, reading)
+    with source.connected():
+        X, _ = source.read(estimator)
+        first = _identify(source, X, source.names(id))
+        last = _copy(source, X, source.names(keep), "--keep")
+        prior = _estimate(estimator, X) if target == "estimated" else target
+        predictions = estimator.predict_dist(X, target=prior).to_frame(level)
+    write_table(_side_by_side(first, predictions, last), output or sys.stdout)
+    for name, meaning in _FLAGS.items():
+        if count := int(predictions[name].sum()):
+            tell(f"Notice: {count:,} of {len(X):,} predictions (column {name}) {meaning}")
+    if output:
+        tell(f"Wrote {len(X):,} rows of predictions to {output}")
+
+
+def _estimate(estimator: Any, X: Any) -> Any:
+    shift = bp.estimate_shift(estimator, X)
+    tell(f"Target: {shift!r}")
+    return shift
+
+
+def _identify(source: Input, X: Any, names: list[str]) -> "pd.DataFrame":
+    if names:
+        return _copy(source, X, names, "--id")
+    return (X.ids if source.columns.bag else X.index.rename("id")).to_frame()
+
+
+def _copy(source: Input, X: Any, names: list[str], role: str) -> "pd.DataFrame":
+    import pandas as pd
+
+    return source.beside(X, names, role) if names else pd.DataFrame(index=range(len(X)))
+
+
+def _side_by_side(
+    first: "pd.DataFrame", predictions: "pd.DataFrame", last: "pd.DataFrame"
+) -> "pd.DataFrame":
+    """A copied column that is named like a prediction's gets the suffix `_input`."""
+    import pandas as pd
+
+    clashes = {name: f"{name}_input" for name in predictions}
+    last = last.drop(columns=first.columns, errors="ignore")
+    parts = first.rename(columns=clashes), predictions, last.rename(columns=clashes)
+    return pd.concat([part.reset_index(drop=True) for part in parts], axis=1)

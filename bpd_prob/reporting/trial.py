@@ -1,0 +1,62 @@
+"""Finding predictions that a model can fairly be judged on, and saying which they are."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from bpd_prob.analysis import HeldOut, cross_predict, held_out
+from bpd_prob.data.fingerprints import fingerprints
+from bpd_prob.data.notices import counted
+
+# New data can repeat a few training examples by chance.
+_COINCIDENCE = 0.05
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Predictions, an `account` of where they come from, and whether they are `in_sample`."""
+
+    held: HeldOut
+    account: str
+    in_sample: bool = False
+
+    @classmethod
+    def of(cls, model: Any, X: Any, y: Any, cv: Any, groups: Any) -> Self:
+        """The model's own predictions if the examples are new to it, and else cross-validated."""
+        given = held_out(model, X, y, groups=groups)
+        seen, n, noun = _count_seen(model, given), len(given.y), given.examples.noun
+        if seen <= _COINCIDENCE * n:
+            repeats = f"{seen:,} of them are identical to" if seen else "None of them is among the"
+            return cls(
+                given, f"The model is tested on {counted(n, noun)}. {repeats} training {noun}s."
+            )
+        finding = (
+            f"{'All' if seen == n else f'{seen:,} of the'} {n:,} {noun}s given are training {noun}s"
+        )
+        obstacle = "cross-validation was turned off"
+        if cv:
+            try:
+                held = cross_predict(model, X, y, cv=cv, groups=groups, random_state=model.seed_)
+            except ValueError as error:
+                obstacle = f"they could not be cross-validated ({error})"
+            else:
+                return cls(
+                    held,
+                    f"{finding}, so every score here comes from refitting the model without the "
+                    f"{noun}s that it predicts: {held.split}.",
+                )
+        return cls(
+            HeldOut(given.examples, given.models, given.tests, f"none; these are training {noun}s"),
+            f"{finding}, and {obstacle}. The scores and calibration here are therefore NOT held "
+            "out, and flatter the model.",
+            in_sample=True,
+        )
+
+
+def _count_seen(model: Any, given: HeldOut) -> int:
+    # A model that was fitted to a plain list of bags knows them without their ids.
+    marks = (
+        fingerprints(given.examples.X, given.y, model.schema_, ids=ids) for ids in (True, False)
+    )
+    return int(np.any([np.isin(each, model.fingerprints_) for each in marks], axis=0).sum())
