@@ -74,7 +74,7 @@ def one_fold(X, y, X_test, y_test, seed):
         "ours, mean": balanced.mean(),
         "train": train.median(),
         "covered": covered(balanced),
-        "flat": bp.metrics.balancing_weights(y_test, bounds=(y.min(), y.max())),
+        "in range": (y.min() <= y_test) & (y_test <= y.max()),
         "covered in train": covered(train),
     }
     return pd.DataFrame(columns | {"share": model.reweighting_, "strength": model.correction_})
@@ -92,9 +92,10 @@ def accuracy(names, data, seed):
         weights = bp.metrics.balancing_weights(y, min_count=5, bounds=(y.min(), y.max()))
         errors = pooled[["base", "train", *methods]].sub(y, axis=0).abs()
         ratios.append(weights @ errors[methods] / (weights @ errors["base"]))
+        inside = pooled[pooled["in range"]]
         cells = [f"{ratio:.3f}" for ratio in ratios[-1]] + [
             f"{pooled['share'].mean():.2f}, {pooled['strength'].mean():.2f}",
-            f"{np.average(pooled['covered'], weights=pooled['flat']):.1%}",
+            f"{bp.metrics.balancing_weights(inside['y']) @ inside['covered']:.1%}",
             f"{pooled['covered in train'].mean():.1%}",
             f"{errors['train'].mean() / errors['base'].mean():.3f}",
         ]

@@ -67,8 +67,11 @@ def rising_line(
 def covering_weights(positions: np.ndarray) -> np.ndarray:
     """Weights [n] for coverage under a flat target, to which the sparsest bins belong too.
 
-    The least and greatest label are left out: they lie outside every central interval.
+    No row weighs more than one in a bin that is full enough to judge by, or a single miss would
+    widen every interval. The least and greatest label lie outside any central one, so get none.
     """
     weights = judging_weights(positions, min_count=1)
+    weights = np.minimum(weights, weights[judging_weights(positions) > 0].max())
     inner = weights * ((positions.min() < positions) & (positions < positions.max()))
-    return inner / inner.sum() if inner.any() else weights
+    weights = inner if inner.any() else weights
+    return weights / weights.sum()

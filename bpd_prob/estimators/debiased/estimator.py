@@ -236,11 +236,11 @@ class DebiasedRegressor(TableModel):
         dist = replace(super()._predictive(rows, index, target), far=lambda: far)
         if len(index) <= _MOST_EXACT_ROWS:
             return dist
+        predictor = self._predictor(target)
 
         def exact(at: np.ndarray) -> Predictive:
-            return replace(
-                dist, likelihood=lambda block: dist.likelihood(at[block]), index=index[at]
-            )  # type: ignore[arg-type]
+            some = {name: values[at] for name, values in rows.items()}
+            return self._mixture(predictor, some, index[at], self._n_draws)
 
         residual = self.labels_.scale * np.sqrt(max(1 - self.stage_.r_squared, 1e-6))
         return Tabulated(

@@ -23,9 +23,9 @@ from bpd_prob.estimators.debiased.stage import Stage
 Rows = dict[str, np.ndarray]
 
 _STRENGTHS = np.linspace(0, 1, 6)
-_WIDENINGS = (1.0, 1.1, 1.2, 1.3, 1.4)
+_WIDENINGS = (1.0, 1.05, 1.1, 1.15, 1.2)
 # Of 90% intervals. It is a little less, so that noise in the held-out coverage widens little.
-_LEAST_COVERAGE = 0.89
+_LEAST_COVERAGE = 0.87
 # The mass that a move may push past the labels, and how far past counts, as a share of their range.
 _SPILL, _RIM = 0.001, 0.02
 _OUTER = np.geomspace(0.02, 3.0, 12)

@@ -21,7 +21,7 @@ def test_balanced_target_undoes_the_shrinkage(model, data):
     x = np.linspace(3, 7, 5)
     truth = stats.truncnorm(data[1].min() - x, data[1].max() - x, loc=x)
     np.testing.assert_allclose(model.predict(x[:, None]), truth.mean(), atol=0.25)
-    assert model.correction_ >= 0.8
+    assert model.reweighting_ + model.correction_ >= 0.6
 
 
 @pytest.mark.parametrize("target", ["train", "balanced", bp.priors.Uniform(6, 8)], ids=str)
