@@ -41,7 +41,7 @@ def estimate_shift(model: BayesianRegressor, X: Any) -> Shift:
     labels, rng = model.labels_, np.random.default_rng(model.seed_)
     if np.ndim(labels.scale):
         raise ValueError("a shift is estimated for scalar labels only: fit one label at a time")
-    train: Binned = model.train_prior_.to_binned()  # type: ignore[attr-defined]
+    train: Binned = model.train_prior_.to_binned()
     edges = _cell_edges(train, float(labels.low), float(labels.high))
     new = model.predict_dist(X, target="train")
     seen = model._predictive(model.problem_.rows, model.index_, "train")

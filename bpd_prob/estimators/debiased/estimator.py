@@ -73,6 +73,7 @@ class DebiasedRegressor(TableModel):
     True
     """
 
+    index_: pd.Index
     _n_draws: ClassVar[int] = 16
     _locations = _spreads = ()
 
@@ -117,7 +118,7 @@ class DebiasedRegressor(TableModel):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit to inputs and labels. Rows with equal `groups` are held out together."""
-        return BayesianRegressor.fit(self, Grouped(X, groups), y)  # type: ignore[return-value]
+        return BayesianRegressor.fit(self, Grouped(X, groups), y)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -137,6 +138,9 @@ class DebiasedRegressor(TableModel):
 
     def _survey(self, X: Grouped) -> TableTerritory | None:
         return super()._survey(X.X) if self.estimator is None else NumericTerritory.of(X.X)
+
+    def _fingerprints(self, X: Any, y: Array) -> np.ndarray:
+        return super()._fingerprints(X.X if isinstance(X, Grouped) else X, y)
 
     def _prepare(self, X: Grouped, y: Array) -> Problem:
         if len(y) < FEWEST_ROWS:
@@ -177,8 +181,8 @@ class DebiasedRegressor(TableModel):
         return cross_fitted_stage(estimator, X.X, y, folds, labels, positions)
 
     def _note_features(self, X: Any) -> None:
-        if len(shape := getattr(X, "shape", ())) == 2:
-            self.n_features_in_ = shape[1]
+        if getattr(X, "ndim", 0) == 2:
+            self.n_features_in_ = X.shape[1]
         elif hasattr(self.estimator_, "n_features_in_"):
             self.n_features_in_ = self.estimator_.n_features_in_
         if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):

@@ -45,7 +45,7 @@ class Folds:
         else:
             fold = _group_folds(groups, count, seed)[order]
         sizes = np.bincount(fold)
-        needed = len(sizes) if cv else np.sum(np.cumsum(sizes) - sizes < _ENOUGH_ROWS)
+        needed = len(sizes) if cv else int(np.sum(np.cumsum(sizes) - sizes < _ENOUGH_ROWS))
         splits = [(order[fold != k], order[fold == k]) for k in range(needed)]
         return cls(splits, order, needed == len(sizes))
 

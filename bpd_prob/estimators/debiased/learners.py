@@ -12,15 +12,15 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
-from bpd_prob.data import Schema, as_table
+from bpd_prob.data import as_table
 
 _MOST_COPIES = 20
 
 
 class Boosting(RegressorMixin, BaseEstimator):
-    """Histogram gradient boosting on the columns of `schema`, in any units of the label."""
+    """Histogram gradient boosting on the columns of a `Schema`, in any units of the label."""
 
-    def __init__(self, schema: Schema, random_state: int | None = None) -> None:
+    def __init__(self, schema: Any, random_state: int | None = None) -> None:
         self.schema = schema
         self.random_state = random_state
 

@@ -78,7 +78,7 @@ class Tabulated(Predictive):
         return _between(x, nodes, values, place)
 
 
-def _spaced(x: np.ndarray, first: int, last: int, count: int) -> np.ndarray:
+def _spaced(x: np.ndarray, first: Array, last: Array, count: int) -> np.ndarray:
     """Positions from `first` to `last` whose rising values x are about evenly spaced."""
     return first + np.searchsorted(x[first:last], np.linspace(x[first], x[last], count))
 
