@@ -19,7 +19,8 @@ def print_tables(tables: Mapping[str, "pd.DataFrame"], closing: Sequence[str] = 
     for heading, table in tables.items():
         notes = [note for note in getattr(table, "notes", []) if note not in said]
         said.update(notes)
-        filled = table.loc[:, (table.notna() & table.ne("")).any()]
+        known = table.notna() & table.ne("")
+        filled = table.loc[known.any(axis=1), known.any()]
         if filled.shape[1]:
             compact = filled.rename_axis(index=None, columns=table.index.name)
             parts = filter(len, [compact, list(map(with_flags, notes))])

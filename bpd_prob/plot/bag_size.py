@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
 from bpd_prob.data import as_bags
 from bpd_prob.plot.canvas import BLUE, COLOURS, GUIDE, RED, axes, dots, entry, legend
@@ -26,7 +26,7 @@ def error_by_small_share(errors: Any, *, metric: str = "MSE", ax: Axes | None = 
         raise ValueError(f"the index holds shares from 0 to 1, not {mean.index.tolist()}")
     ax = axes(ax, "share of small bags", metric)
     for name, colour, marker in zip(mean, cycle(COLOURS), cycle("os^Dv")):
-        style = {"color": colour, "marker": marker, "markersize": 4, "label": entry(name)}
+        style: Any = {"color": colour, "marker": marker, "markersize": 4, "label": entry(name)}
         ax.errorbar(mean.index, mean[name], error[name], **style)
     ax.xaxis.set_major_formatter(PercentFormatter(1.0))
     legend(ax)
@@ -47,10 +47,12 @@ def shrinkage(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
 
     weighted = not np.array_equal(sizes, bags.sizes)
     ax = axes(ax, f"{'effective ' * weighted}bag size", "shrinkage: predictive / label variance")
-    ax.scatter(*points.to_numpy().T, color=BLUE, label="bags", **dots(len(bags)) | {"alpha": 0.4})
+    ax.scatter(*points.to_numpy().T, color=BLUE, label="bags", alpha=0.4, **dots(len(bags)))
     ax.plot(*typical.to_numpy().T, "o-", color=RED, markersize=4, label="median")
     ax.axhline(1, label="the prior alone", **GUIDE)
     ax.set(xscale="log", ylim=(0, None))
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    ax.xaxis.set_minor_formatter(NullFormatter())
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     legend(ax)
     return ax

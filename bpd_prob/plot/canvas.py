@@ -63,4 +63,4 @@ def label_name(y: Any) -> str:
 def dots(count: int) -> dict[str, Any]:
     """Scatter options for this many points. A crowd is drawn as an image, to keep files small."""
     size = min(24.0, max(4.0, 6000 / count))
-    return {"s": size, "alpha": 0.8, "linewidths": 0, "rasterized": count > 500}
+    return {"s": size, "linewidths": 0, "rasterized": count > 500}

@@ -22,6 +22,7 @@ from bpd_prob.plot.canvas import (
     axes,
     dots,
     entry,
+    label_name,
     legend,
     legend_above,
     name_bins,
@@ -40,11 +41,11 @@ def predicted_against_true(
     """
     labels = dist.shift + dist.scale * dist._standardise(y)
     true, mean, sd = (_column(values, dimension) for values in (labels, dist.mean(), dist.std()))
-    name = dist.names[dimension] if dist.names else "label"
+    name = dist.names[dimension] if dist.names else label_name(y)
     ax = axes(ax, f"true {name}", f"predicted {name}")
     # A few very wide predictions must not take the whole colour scale.
     low, high = np.quantile(sd, [0.01, 0.99])
-    points = ax.scatter(true, mean, c=sd, vmin=low, vmax=high, cmap="viridis", **dots(len(sd)))
+    points = ax.scatter(true, mean, c=sd, vmin=low, vmax=high, alpha=0.8, **dots(len(sd)))
     ax.axline((true.mean(), true.mean()), slope=1, **GUIDE)
     ax.figure.colorbar(points, ax=ax, label="predictive sd")
     return ax

@@ -38,7 +38,7 @@ def debiasing(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     ax = axes(ax, "", "held-out error")
     rows, at = table.loc[list(_ERRORS)], np.arange(len(_ERRORS))
     for offset, target, colour in ((-0.2, "train", BLUE), (0.2, "balanced", RED)):
-        style = {"color": colour, "capsize": 3, "label": f"target: {target}"}
+        style: Any = {"color": colour, "capsize": 3, "label": f"target: {target}"}
         bars = ax.bar(at + offset, rows[target], 0.38, yerr=rows[f"{target}_se"], **style)
         ax.bar_label(bars, fmt="{:.3g}", padding=2, fontsize="small")
     ax.set_xticks(at, _ERRORS.values())
@@ -73,7 +73,7 @@ def gain_by_label(
     ax = axes(ax, along, "gain in MAE over the baseline")
     counts = np.histogram(position(train, train), edges)[0]
     # Heights are shares of the axes, so the histogram needs no second scale.
-    behind = {"transform": ax.get_xaxis_transform(), "color": BACKDROP, "linewidth": 0}
+    behind: Any = {"transform": ax.get_xaxis_transform(), "color": BACKDROP, "linewidth": 0}
     ax.fill_between(edges, np.r_[counts, 0] / counts.max(), step="post", **behind)
     centres, colours = (edges[1:] + edges[:-1]) / 2, np.where(mean > 0, BLUE, RED)
     ax.bar(centres, mean, 0.7 * np.diff(edges), color=colours, yerr=error, error_kw={"lw": 0.8})
@@ -123,7 +123,7 @@ def marginals(
         ax.stairs(np.diff(prior.cdf(edges)) / np.diff(edges), edges, label="target", **GUIDE)
     if hasattr(target, "to_frame"):
         band = target.to_frame()
-        shade = {"fill": True, "color": GREEN, "alpha": 0.2, "label": "its 90% band"}
+        shade: Any = {"fill": True, "color": GREEN, "alpha": 0.2, "label": "its 90% band"}
         ax.stairs(band["upper"], target.edges, baseline=band["lower"].to_numpy(), **shade)
         ax.set_xlim(edges[0], edges[-1])
     legend(ax)

@@ -9,7 +9,7 @@ from bpd_prob import plot
 from bpd_prob.analysis import Findings, HeldOut
 from bpd_prob.reporting.page import Block, Picture, Titled
 
-METRICS = {
+_METRICS = {
     "nll": "negative log likelihood",
     "crps": "CRPS",
     "coverage": "coverage of the 90% interval",
@@ -31,18 +31,18 @@ def label_names(model: Any) -> list[str]:
 
 
 def accuracy(model: Any, held: HeldOut) -> list[Block]:
-    scores, dist = held.metrics(), held.dist()
+    scores, dist, y = held.metrics(), held.dist(), _named_labels(model, held)
     table = pd.DataFrame(
         {"value ± standard error": _with_errors(scores["value"], scores["std_error"])}
     )
     caption = "Predictive means against the true {}. Perfect predictions lie on the dashed line."
     return [
-        table.rename(METRICS),
+        table.rename(_METRICS),
         "Lower is better, except for coverage. Balanced errors give each of 20 equal label bins "
         "the same weight, so rare labels count as much as common ones. The first three scores are "
         "under the training prior; the errors are under the model's own target.",
         *(
-            Picture.of(caption.format(name), plot.predicted_against_true, held.y, dist, dimension=d)
+            Picture.of(caption.format(name), plot.predicted_against_true, y, dist, dimension=d)
             for d, name in enumerate(label_names(model))
         ),
     ]
@@ -83,10 +83,10 @@ def debiasing(model: Any, held: HeldOut) -> tuple[str, list[Block]]:
     )
     points = {f"predicted under {target}": held.point(target) for target in ("train", "balanced")}
     train, balanced = points.values()
-    y = held.y if held.y.ndim > 1 else pd.Series(held.y, name=label_names(model)[0])
+    y = _named_labels(model, held)
     blocks: list[Block] = [
         found.attrs["verdict"],
-        table.rename(METRICS),
+        table.rename(_METRICS),
         "The same fit predicts under either target. A negative change is a gain, and its standard "
         "error is that of the paired difference.",
         Picture.of("Both errors under both targets, ± 1 standard error.", plot.debiasing, found),
@@ -96,7 +96,7 @@ def debiasing(model: Any, held: HeldOut) -> tuple[str, list[Block]]:
             y,
             balanced,
             train,
-            training_labels(model),
+            _training_labels(model),
         ),
     ]
     if held.y.ndim == 1:
@@ -104,7 +104,7 @@ def debiasing(model: Any, held: HeldOut) -> tuple[str, list[Block]]:
             Picture.of(
                 "The training labels, the predictions, and the target that the model has.",
                 plot.marginals,
-                pd.Series(training_labels(model), name=y.name),
+                pd.Series(_training_labels(model), name=y.name),
                 points,
                 model.target,
                 bounds=model.bounds,
@@ -114,7 +114,11 @@ def debiasing(model: Any, held: HeldOut) -> tuple[str, list[Block]]:
     return found.attrs["verdict"], blocks
 
 
-def training_labels(model: Any) -> np.ndarray:
+def _named_labels(model: Any, held: HeldOut) -> Any:
+    return held.y if held.y.ndim > 1 else pd.Series(held.y, held.index, name=label_names(model)[0])
+
+
+def _training_labels(model: Any) -> np.ndarray:
     return model.labels_.shift + model.labels_.scale * model.problem_.rows["y"]
 
 
