@@ -78,7 +78,7 @@ class SampleFeatures:
     def sums(
         self, x: np.ndarray, offsets: np.ndarray, weights: np.ndarray | None, device: str
     ) -> np.ndarray:
-        bag = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+        x, bag = _tamed(x), np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
         scores, histograms = np.empty_like(x), []
         for column, marginal in enumerate(self.marginals):
             place = marginal.locate(x[:, column])
@@ -128,8 +128,13 @@ class Viewer:
         )
 
 
+def _tamed(x: np.ndarray) -> np.ndarray:
+    """No feature tells a million standard deviations from more, and squares must stay finite."""
+    return np.clip(x, -1e6, 1e6)
+
+
 def _extremes(encoder: Encoder, chunk: Chunk) -> np.ndarray:
-    x = encoder.transform(chunk.frame)
+    x = _tamed(encoder.transform(chunk.frame))
     both = np.hstack([x, -x])
     if chunk.weights is not None:
         both[chunk.weights == 0] = -np.inf

@@ -10,7 +10,7 @@ from bpd_models.priors import Binned, LabelPrior
 from bpd_prob.embedding.views import Views
 from bpd_prob.estimators.bag_stage import BagStage, Fitted
 from bpd_prob.estimators.base import Problem
-from bpd_prob.estimators.evidence import explained, score_constants, with_prior
+from bpd_prob.estimators.evidence import explained, has_signal, score_constants, with_prior
 from bpd_prob.labels import LabelSummary
 from bpd_prob.targets import resolve_target
 
@@ -50,16 +50,16 @@ def fit_head(
     order = views.canonical_order(y)
     views, z = views[order], labels.standardise(labels.clip(y))[order]
     first = Fitted.fit(views, z, embeddings, nonlinear, seed)
-    constants = score_constants(
-        z, first.stacked, _standardised(train_prior, labels), first.precision
-    )
+    prior, r_squared = _standardised(train_prior, labels), explained(z, first.stacked)
+    signal = has_signal(r_squared, len(z))
+    constants = score_constants(z, first.stacked, prior, first.precision, signal=signal)
     head = Head(
         labels,
         bounds,
         train_prior,
         first.stage,
         constants["evidence"],
-        explained(z, first.stacked),
+        r_squared,
         float(first.stacked.var()),
         labels.scale * _covariate_effects(first.stage, views),
     )

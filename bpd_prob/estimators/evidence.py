@@ -15,6 +15,9 @@ _KNOT_LEVELS = np.array([0.2, 0.5, 0.8])
 # g is taken as linear on a cell, so no cell within the knots' reach may be wider than this share
 # of the distance over which g bends.
 _FINENESS = 0.6
+# Variances of standardised labels. Exact scores must not drive the evidence's down into rounding
+# error, and that of scores with no signal makes it flat wherever a prior has mass.
+_SHARPEST, _FLAT = 1e-8, 1e8
 
 
 def explained(y: np.ndarray, score: np.ndarray) -> float:
@@ -24,15 +27,22 @@ def explained(y: np.ndarray, score: np.ndarray) -> float:
 
 def has_signal(r_squared: float, n: int) -> bool:
     """Whether R² is more than the best of several scores of pure noise tends to reach."""
-    return n * r_squared > 8
+    # −log(1 − R²) is R² where that is small, and lets a few rows with an exact score count.
+    return bool(-n * np.log1p(1e-12 - r_squared) > 8)
 
 
 def score_constants(
-    y: np.ndarray, score: np.ndarray, prior: LabelPrior, precision: np.ndarray | float = 1.0
+    y: np.ndarray,
+    score: np.ndarray,
+    prior: LabelPrior,
+    precision: np.ndarray | float = 1.0,
+    *,
+    signal: bool = True,
 ) -> dict[str, Any]:
-    """`evidence` and `noise_guess` for the score programs. All arguments are standardised.
+    """The constants of the score programs. All arguments are standardised.
 
-    `precision` says how much closer than a typical row each row's score is to its label.
+    `precision` says how much closer than a typical row each row's score is to its label. Without
+    `signal`, the programs give the label prior whatever the score.
     """
     residuals = (y - score) * np.sqrt(precision)
     low, high = y.min(), y.max()
@@ -42,7 +52,11 @@ def score_constants(
     unexplained = np.clip(np.mean(residuals**2), 1e-6, 1 - 1 / max(len(y), 2))
     bare = Evidence(warp, _likeliest_tails(residuals), np.empty(0), np.empty(0))
     guess = np.sqrt(unexplained / (1 - unexplained))
-    return {"evidence": with_prior(bare, prior), "noise_guess": np.array(guess)}
+    return {
+        "evidence": with_prior(bare, prior),
+        "noise_guess": np.array(guess),
+        "least_variance": np.array(_SHARPEST if signal else _FLAT),
+    }
 
 
 def with_prior(evidence: Evidence, prior: LabelPrior) -> Evidence:

@@ -84,7 +84,7 @@ class Predictive:
         """The q-quantile of each row. Several probabilities add a leading axis."""
         levels = np.asarray(q, dtype=float)
         if not np.all((levels > 0) & (levels < 1)):
-            raise ValueError(f"q must lie strictly between 0 and 1, not {q}")
+            raise ValueError(f"q must lie strictly between 0 and 1, not {levels}")
         found = [
             np.stack([_invert(block, level, *self._moments[:, rows]) for level in levels.ravel()])
             for rows, block in self._blocks()

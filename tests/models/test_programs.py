@@ -16,8 +16,11 @@ from bpd_models.basis import Basis
 from bpd_models.likelihoods.shifted_shortcuts import knots_for
 from bpd_models.priors import Empirical, GaussianMixture
 from bpd_models.programs.linear import LINEAR, LinearPriors
+from bpd_models.programs.product import merge, product
+from bpd_models.programs.score import BAG_SCORE, SCORE
 from bpd_models.programs.shifted import SHIFTED
 from bpd_models.programs.shrinkage import SHRINKAGE
+from bpd_prob.estimators.evidence import score_constants
 
 ROWS, FEATURES = 12, 4
 
@@ -53,12 +56,26 @@ def shifted_data(rng, outputs=None, noise_units=None, **prior_options):
     return data | shortcuts | {"label_prior": prior, "noise_units": noise_units}
 
 
+def score_data(rng):
+    data, (score, doubt) = linear_data(rng), rng.normal(size=(2, ROWS))
+    data |= {"score": score, "doubt": doubt, "inverse_size": rng.uniform(0.1, 3, ROWS)}
+    constants = score_constants(data["y"], 0.8 * data["y"], GaussianMixture.fit(data["y"]))
+    return data | constants | {"weight_scale": np.array(0.5)}
+
+
+def two_score_data(rng):
+    parts = [score_data(rng), score_data(rng)]
+    return merge(parts) | {"y": np.column_stack([part["y"] for part in parts])}
+
+
 # Each case is a program, and a function from a random generator to its NumPy data.
 CASES = {
     "linear": (LINEAR, linear_data),
     "linear, fixed scales": (LINEAR, partial(linear_data, noise=0.5, weight_scale=2.0)),
     "shifted, bounded": (SHIFTED, partial(shifted_data, bounds=(-4, None))),
     "shifted, shared noise": (SHIFTED, partial(shifted_data, outputs=2, noise_units=np.r_[1, 0.5])),
+    "score": (SCORE, score_data),
+    "bag score, two labels": (product(BAG_SCORE, 2), two_score_data),
     "shrinkage": (SHRINKAGE, shrinkage_data),
     "shrinkage, vector labels": (SHRINKAGE, partial(shrinkage_data, outputs=2)),
 }

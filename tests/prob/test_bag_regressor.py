@@ -61,8 +61,10 @@ def test_a_higher_score_never_means_a_lower_label(skewed):
     }
     rows["score"] = np.linspace(-30, 30, 300)
     for target in ("train", "balanced"):
-        quantiles = model._predictive(rows, pd.RangeIndex(300), target).quantile([0.05, 0.5, 0.95])
-        assert np.diff(quantiles).min() > -1e-6
+        dist = model._predictive(rows, pd.RangeIndex(300), target)
+        below = np.array([dist.cdf(label) for label in (-5.0, 0.1, 1.0, 4.0, 20.0)])
+        assert np.diff(below).max() < 1e-9
+        assert below[2, 0] > 0.5 > below[2, -1]
 
 
 def test_variance_parts_add_up_and_sampling_fades_with_size(skewed):
@@ -97,10 +99,23 @@ def test_pure_noise_gives_the_target_prior():
     model = bp.BagRegressor(random_state=0).fit(X[:400], y)
     assert "no signal" in model.summary()
     dist = model.predict_dist(X[400:])
-    assert np.median(np.abs(dist.mean() - y.mean())) < 0.12 * y.std()
-    assert np.median(dist.std()) == pytest.approx(y.std(), rel=0.1)
+    assert dist.mean() == pytest.approx(y.mean(), abs=0.02 * y.std())
+    assert dist.cdf(2.0) == pytest.approx(model.train_prior_.cdf(2.0), abs=1e-3)
     flat = model.predict_dist(X[400:], "balanced")
-    assert np.median(flat.std()) == pytest.approx(np.ptp(y) / 12**0.5, rel=0.15)
+    assert flat.cdf(y.min() + np.ptp(y) / 4) == pytest.approx(0.25, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_faint_signal_moves_predictions_only_a_little(seed):
+    rng = np.random.default_rng(seed)
+    y = rng.gamma(3.0, size=1500)
+    X = normal_bags(0.1 * y, rng.integers(1, 12, 1500), rng)
+    model = bp.BagRegressor(random_state=0).fit(X[:1000], y[:1000])
+    assert "no signal" not in model.summary()
+    dist = model.predict_dist(X[1000:])
+    assert np.abs(dist.mean() - y.mean()).max() < 1.5 * y.std()
+    assert dist.std() == pytest.approx(y.std(), rel=0.6)
+    assert covered(dist, y[1000:]) == pytest.approx(0.9, abs=0.045)
 
 
 def test_covariates_size_weights_and_blanks():

@@ -5,12 +5,9 @@ fit under the chosen rows' own prior learns the same evidence, at a cost that do
 table, and the crowd of common labels cannot bend it at the expense of the tails.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
-from bpd_models.likelihoods.score import ScoreLikelihood
 from bpd_models.priors import Binned
 from bpd_prob.estimators.base import Problem
 from bpd_prob.estimators.debiased.stage import HeldOut
@@ -19,9 +16,7 @@ from bpd_prob.labels import LabelSummary
 
 _BINS = 20
 _MOST_ROWS = 1500
-# In standard deviations of the label: evidence this wide is flat wherever a prior has mass.
-_FLAT = 1e4
-# In the same units. Exact scores would send the noise to zero, where no engine converges.
+# In sds of the label. Exact scores would send the noise to zero, where no engine converges.
 _JITTER = 1e-3
 
 
@@ -29,19 +24,13 @@ def calibration_problem(
     held_out: HeldOut, trusted: np.ndarray, labels: LabelSummary, bounds: np.ndarray | None
 ) -> Problem:
     """The score program's data, from the held-out rows whose labels are `trusted` (a mask)."""
-    kept = np.flatnonzero(trusted)
+    kept, signal = np.flatnonzero(trusted), bool(np.ptp(held_out.rows["score"]))
     kept = kept[_stratified(held_out.positions[kept])]
     rows = {name: values[kept] for name, values in held_out.rows.items()}
     rows["score"] += _JITTER * np.random.default_rng(0).standard_normal(len(kept))
     prior = Binned.fit(rows["y"], bounds=None if bounds is None else labels.standardise(bounds))
-    constants = score_constants(rows["y"], rows["score"], prior)
+    constants = score_constants(rows["y"], rows["score"], prior, signal=signal)
     return Problem(rows, constants, {"noise": constants["noise_guess"]})
-
-
-def without_evidence(likelihood: ScoreLikelihood) -> ScoreLikelihood:
-    """The label prior alone, for every draw and row."""
-    zeros = np.zeros_like(likelihood.loc)
-    return replace(likelihood, loc=zeros, scale=zeros + _FLAT, bends=0 * likelihood.bends)
 
 
 def _stratified(positions: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from bpd_models.priors import Binned
 from bpd_models.programs.score import PRIORS, SCORE
 from bpd_prob.data import table_labels
 from bpd_prob.estimators.base import BayesianRegressor, Predictor, Problem
-from bpd_prob.estimators.debiased.calibration import calibration_problem, without_evidence
+from bpd_prob.estimators.debiased.calibration import calibration_problem
 from bpd_prob.estimators.debiased.choice import covering_weights, judging_weights
 from bpd_prob.estimators.debiased.folds import FEWEST_ROWS, Folds, shuffled
 from bpd_prob.estimators.debiased.guard import Curves, Guard, fit_guard
@@ -221,12 +221,12 @@ class DebiasedRegressor(TableModel):
         return prior.standardised(labels.shift, labels.scale)
 
     def _predictor(self, target: Any) -> Predictor:
-        evidence = with_prior(self.calibration_.constants["evidence"], self._prior(target))
-        guard = self._guard_of(target)
+        constants, guard = self.calibration_.constants, self._guard_of(target)
+        constants = constants | {"evidence": with_prior(constants["evidence"], self._prior(target))}
 
         def predictor(parameters: Parameters, data: Data) -> Any:
-            likelihood: Any = SCORE.likelihood(NUMPY, parameters, {**data, "evidence": evidence})
-            return guard.widen(likelihood) if self.stage_.slope else without_evidence(likelihood)
+            likelihood: Any = SCORE.likelihood(NUMPY, parameters, {**data, **constants})
+            return guard.widen(likelihood)
 
         return predictor
 

@@ -126,8 +126,7 @@ def _tamed(estimate: np.ndarray, labels: LabelSummary) -> np.ndarray:
 
 def _calibrated(stage: Stage, z: np.ndarray, estimate: np.ndarray) -> Stage:
     r_squared = agreement(z, estimate)
-    # −log(1 − R²) is R² where that is small, and lets a few rows with an exact score count.
-    if not has_signal(-np.log1p(1e-12 - r_squared), len(z)):
+    if not has_signal(r_squared, len(z)):
         return replace(stage, r_squared=r_squared)
     intercept, slope = rising_line(z, estimate)
     return replace(stage, intercept=intercept, slope=slope, r_squared=r_squared)

@@ -31,7 +31,8 @@ class Joint:
         return max(part.width for part in self.parts)
 
     def log_prob(self, y: Array) -> Array:
-        marginal = sum(part.log_prob(y[..., d]) for d, part in enumerate(self.parts))
+        # The product copies the column, which torch's searchsorted wants contiguous.
+        marginal = sum(part.log_prob(1 * y[..., d]) for d, part in enumerate(self.parts))
         if self.correlation is None:
             return marginal
         z = self.normal_scores(y)

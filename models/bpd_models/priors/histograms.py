@@ -140,11 +140,12 @@ def with_wide_component(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Edges and log densities after giving 1/(n + 1) of the mass to a wide Laplace component.
 
-    It is centred on the range `core`, and puts 61% of its own mass outside it.
+    It is centred on the range `core`, with a third of it as its scale. Much wider, and weak
+    evidence for an extreme label would drag whole predictions far outside the range.
     """
     span = core[1] - core[0]
     extended = with_tail_edges(edges, span, bounds)
-    z = (extended - (core[0] + span / 2)) / span
+    z = (extended - (core[0] + span / 2)) / (span / 3)
     wide = LAPLACE.log_masses(NUMPY, z)
     inner = np.zeros(len(wide))
     inner[np.searchsorted(extended, edges[:-1])] = mass / mass.sum()

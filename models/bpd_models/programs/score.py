@@ -7,7 +7,8 @@ evidence's location undoes that:
     loc = (1 + σ²) · h(offset + gain · score),    h = g with further bends
 
 Written so, the parameters stay well conditioned from exact scores (σ → 0) to useless ones
-(σ → ∞, where the evidence is flat and the prediction is the label prior).
+(σ → ∞, where the evidence is flat and the prediction is the label prior). The term σ² h levels off
+at a few σ, or one freak value of a weak score would be magnified into a label far from all others.
 
 For a bag of N samples, with N₀ a typical size and ρ the share of the variance due to sampling,
 
@@ -26,7 +27,7 @@ from bpd_models.backend import NUMPY, Array, Backend, Data, Ops, Parameters, Pro
 from bpd_models.likelihoods.score import ScoreLikelihood
 
 PRIORS = {
-    "noise": "LogNormal(log of the first stage's estimate, 1.5)",
+    "noise": "LogNormal(log σ₀, 0.3 + 1.2 / (1 + σ₀²)), σ₀ being the first stage's estimate",
     "offset": "Normal(0, 1)",
     "gain": "Normal(1, 0.7), bent smoothly to stay positive",
     "bends": "Normal(0, 0.7)",
@@ -37,18 +38,21 @@ PRIORS = {
 }
 """The priors below in words, for summaries."""
 
-
+_REACH = 2.5
 # A Fibonacci lattice: 13 points with stride 8.
 _LATTICE = 13
 
 
 def _score_prior(backend: Backend, data: Data) -> dict[str, Array]:
     xp, dist, sample = backend.ops.xp, backend.dist, backend.sample
-    zero, zeros = xp.zeros_like(data["noise_guess"]), xp.zeros_like(data["evidence"].warp.knots)
+    guess = data["noise_guess"]
+    zero, zeros = xp.zeros_like(guess), xp.zeros_like(data["evidence"].warp.knots)
+    # A large σ barely shows in the likelihood, so there the score's own spread must pin it down.
+    noise = sample("noise", dist.LogNormal(xp.log(guess), 0.3 + 1.2 / (1 + guess**2)))
     # Not log-normal: the likelihood is near normal in the gain itself, and so Laplace is accurate.
     change = sample("gain_raw", dist.Normal(zero, 0.7))
     return {
-        "noise": sample("noise", dist.LogNormal(xp.log(data["noise_guess"]), 1.5)),
+        "noise": noise,
         "offset": sample("offset", dist.Normal(zero, 1.0)),
         "gain": backend.deterministic("gain", backend.ops.softplus(6 * (1 + change)) / 6),
         "bends": sample("bends", dist.Normal(zeros, 0.7).to_event(1)),
@@ -75,8 +79,11 @@ def _evidence(
     evidence, bends = data["evidence"], parameters["bends"]
     variance = noise**2 * inflation * ops.xp.exp(doubt_effect * data["doubt"])
     score = offset + measured + gain * data["score"] * (1 + variance) / (1 + noise**2)
-    loc = (1 + noise**2) * evidence.warp(ops, score, bends + parameters["score_bends"])
-    scale = ops.xp.sqrt(variance / evidence.family.variance)
+    shrunk = evidence.warp(ops, score, bends + parameters["score_bends"])
+    undone = noise**2 * shrunk
+    excess = undone**2 / (_REACH**2 * (noise**2 + variance))
+    loc = shrunk + undone / ops.xp.sqrt(ops.xp.sqrt(1 + excess**2))
+    scale = ops.xp.sqrt((variance + data["least_variance"]) / evidence.family.variance)
     return ScoreLikelihood(ops, loc, scale, bends, evidence)
 
 
@@ -118,7 +125,7 @@ _DIMS = {"bends": ("knot",), "score_bends": ("knot",)}
 
 SCORE = Program(_score_prior, _score_likelihood, _DIMS)
 """Rows: `score` and `doubt` [n], the latter a centred covariate of the log variance, or zeros.
-Constants: `evidence` and `noise_guess`."""
+Constants: `evidence`, `noise_guess`, and `least_variance`, which is added to every σ_i²."""
 
 BAG_SCORE = Program(
     _bag_prior, _bag_likelihood, _DIMS | {"weights": ("direction",), "weights_raw": ("direction",)}

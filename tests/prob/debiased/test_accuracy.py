@@ -62,6 +62,19 @@ def test_pure_noise_gives_the_target_prior(learner):
     assert "no signal" in model.summary()
 
 
+@pytest.mark.parametrize("n", [400, 3000])
+def test_a_freak_value_of_a_weak_feature_is_not_magnified(n):
+    rng = np.random.default_rng(0)
+    y = rng.gamma(3.0, size=n)
+    X = (np.sqrt(20 / n) * y + rng.normal(size=n))[:, None]
+    model = bp.DebiasedRegressor(LinearRegression(), random_state=0).fit(X, y)
+    assert "no signal" not in model.summary()
+    for target in ("train", "balanced"):
+        dist = model.predict_dist(np.array([[-15.0], [15.0]]), target)
+        assert np.all(np.abs(dist.mean() - y.mean()) < 3 * np.ptp(y))
+        assert np.all(dist.std() < 2 * np.ptp(y))
+
+
 def test_one_wild_label_moves_little(model, data):
     X, y = data[0][:400], data[1][:400]
     clean, typo = (
