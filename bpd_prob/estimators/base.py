@@ -159,7 +159,9 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         """Each row's predictive distribution. `target=` swaps the label prior without a refit."""
         check_is_fitted(self)
         X, index = self._accept(X)
-        dist = self._predictive(self._rows(X), index, self.target if target is None else target)
+        # A predictive computes on demand, and must not follow a later fit of this estimator.
+        model = copy.copy(self)
+        dist = model._predictive(model._rows(X), index, self.target if target is None else target)
         if not (territory := self.territory_):
             return dist
         return replace(dist, far=cache(lambda: territory.far(X) | (dist.far or bool)()))
