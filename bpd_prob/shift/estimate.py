@@ -16,7 +16,7 @@ _CELLS = 24
 # More rows than this would add little: the model's own calibration limits the estimate.
 _MOST_ROWS = 4000
 _RUN = 32
-_MARGIN = 0.05
+_MARGIN = 0.1
 
 
 def estimate_shift(model: BayesianRegressor, X: Any) -> Shift:
@@ -46,10 +46,14 @@ def estimate_shift(model: BayesianRegressor, X: Any) -> Shift:
     new = model.predict_dist(X, target="train")
     seen = model._predictive(model.problem_.rows, model.index_, "train")
     predicted, reference = (_cell_probabilities(dist, edges[1:-1]) for dist in (new, seen))
-    # The reference is a sample too, so no number of new rows is worth more than its size.
-    worth = 1 / (1 / len(predicted) + 1 / len(reference))
-    mixture = Mixture(predicted, reference.mean(axis=0), worth)
-    log_ratios, probability = sample_ratios(mixture, train, edges, rng)
+    shares, covered = reference.mean(axis=0), float(len(reference))
+    for _ in range(2):
+        # The model was learned from a sample too. New rows are worth no more than the training
+        # rows that resemble them, whose number the first pass estimates.
+        mixture = Mixture(predicted, shares, 1 / (1 / len(predicted) + 1 / covered))
+        log_ratios, probability = sample_ratios(mixture, train, edges, rng)
+        ratio = special.softmax(log_ratios, axis=1).mean(axis=0)
+        covered = len(reference) * (shares @ ratio) ** 2 / (shares @ ratio**2)
     return _reweighted(train, edges, log_ratios, probability, len(new))
 
 
@@ -88,6 +92,9 @@ def _reweighted(
     log_mass = special.log_softmax(log_train + log_ratios[:, cell], axis=1)
     # A rise in the last cell says nothing of labels far past it, which keep their training mass.
     beyond = (fine.centres < reach[0]) | (fine.centres > reach[1])
+    for end in (0, len(edges) - 2):
+        at = (cell == end) & ~beyond
+        log_mass[:, at] = _flattened(log_mass[:, at], log_train[at], log_widths[at])
     log_mass = special.log_softmax(np.where(beyond, log_train, log_mass), axis=1)
     log_density = special.logsumexp(log_mass, axis=0) - log_widths
     member, mass = np.eye(len(edges) - 1)[cell], np.exp(log_mass)
@@ -101,3 +108,15 @@ def _reweighted(
         probability=probability,
         n_examples=n_examples,
     )
+
+
+def _flattened(log_mass: np.ndarray, log_train: np.ndarray, log_widths: np.ndarray) -> np.ndarray:
+    """Move some of an end cell's mass [draws, k] to its thin parts, the more as it has grown.
+
+    Labels that have moved into a tail do not die away there as the training labels did.
+    """
+    total = special.logsumexp(log_mass, axis=1, keepdims=True)
+    power = 1 / (1 + np.maximum(total - special.logsumexp(log_train), 0.0))
+    typical = special.logsumexp(log_train) - special.logsumexp(log_widths)
+    deficit = np.maximum(typical - (log_train - log_widths), 0.0)
+    return total + special.log_softmax(log_train + (1 - power) * deficit, axis=1)

@@ -35,6 +35,19 @@ def test_a_shift_is_recovered(model, shifted):
     assert "mean label 6." in repr(shift)
 
 
+def test_a_shift_into_the_training_tail_is_not_overfitted(model):
+    y = np.random.default_rng(6).normal(8.0, 1.0, 3000)
+    X = measure(y, 7)
+    shift = bp.estimate_shift(model, X)
+    ours, ideal = (
+        bp.metrics.nll(y, model.predict_dist(X, target))
+        for target in (shift, bp.priors.GaussianMixture([1.0], [8.0], [1.0]))
+    )
+    assert ours < ideal + 0.15
+    low, high = shift.mean_interval(0.99)
+    assert low < 8.0 < high
+
+
 def test_the_band_holds_the_true_density(shifted):
     frame = shifted[2].to_frame(0.99)
     truth = (stats.norm(6.5).cdf(frame["right"]) - stats.norm(6.5).cdf(frame["left"])) / (
