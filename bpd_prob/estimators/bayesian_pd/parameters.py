@@ -1,6 +1,5 @@
 """The priors on `BayesianPD`'s parameters, from constructor arguments in the label's units."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,6 @@ from bpd_models.programs.linear import LinearPriors
 from bpd_prob.estimators.linear_priors import describe_priors, linear_priors, positive
 from bpd_prob.labels import LabelSummary
 from bpd_prob.targets import label_noise
-
-# In standard deviations of the labels. The slope grows as 1 + σ², and weak features barely bound σ
-# from above, so a wider prior inflates its posterior mean; a narrower one leaves it shrunk.
-_NOISE_PRIOR = 1.2
 
 
 def parameter_priors(
@@ -25,8 +20,6 @@ def parameter_priors(
     unset = 1.0 if np.all(labels.low == labels.high) else None
     fixed = {name: unset if v is None else v / labels.scale for name, v in given.items()}
     priors = linear_priors(model, labels, features, fixed)
-    if model.noise_prior is None:
-        priors = replace(priors, noise_scale=np.full_like(priors.noise_scale, _NOISE_PRIOR))
     shared = model.shared_noise and np.ndim(labels.scale)
     return priors, np.mean(labels.scale) / labels.scale if shared else None
 
