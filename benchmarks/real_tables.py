@@ -7,7 +7,8 @@
 Shuffled 3-fold cross-validation, predictions pooled. Balanced MAE is over 20 equal bins of the
 label range, without those of under 5 rows, as a ratio to that of the uncorrected LightGBM.
 Coverage is that of 90% intervals: under the balanced target on test rows weighted to be flat over
-the training range, and under the training prior on the test rows as they are.
+the training range; likewise under a uniform target on the central 99% of the labels, where the
+weights rest on more rows; and under the training prior on the test rows as they are.
 """
 
 import argparse
@@ -65,6 +66,8 @@ def one_fold(X, y, X_test, y_test, seed):
 
     model = bp.DebiasedRegressor(learner(seed), random_state=seed).fit(X, y)
     balanced, train = model.predict_dist(X_test), model.predict_dist(X_test, target="train")
+    central = np.quantile(y, [0.005, 0.995], method="nearest")
+    low, high = central + np.diff(np.unique(y)).min() * np.array([-0.5, 0.5])
     columns = {
         "y": y_test,
         "base": learner(seed).fit(X, y).predict(X_test),
@@ -75,6 +78,8 @@ def one_fold(X, y, X_test, y_test, seed):
         "train": train.median(),
         "covered": covered(balanced),
         "in range": (y.min() <= y_test) & (y_test <= y.max()),
+        "covered in centre": covered(model.predict_dist(X_test, bp.priors.Uniform(low, high))),
+        "central": (low <= y_test) & (y_test <= high),
         "covered in train": covered(train),
     }
     return pd.DataFrame(columns | {"share": model.reweighting_, "strength": model.correction_})
@@ -82,8 +87,9 @@ def one_fold(X, y, X_test, y_test, seed):
 
 def accuracy(names, data, seed):
     methods, ratios = ["LDS", "√LDS", "ours, median", "ours, mean"], []
-    extras = ["reweighting, correction", "coverage, balanced", "coverage, train", "MAE, train"]
-    print("| balanced MAE ratio | " + " | ".join(methods + extras) + " |\n" + "|---" * 9 + "|")
+    coverages = [f"coverage, {target}" for target in ("balanced", "central", "train")]
+    extras = ["reweighting, correction", *coverages, "MAE, train"]
+    print("| balanced MAE ratio | " + " | ".join(methods + extras) + " |\n" + "|---" * 10 + "|")
     for name in names:
         X, y = load(name, data)
         folds = KFold(3, shuffle=True, random_state=seed).split(y)
@@ -92,10 +98,11 @@ def accuracy(names, data, seed):
         weights = bp.metrics.balancing_weights(y, min_count=5, bounds=(y.min(), y.max()))
         errors = pooled[["base", "train", *methods]].sub(y, axis=0).abs()
         ratios.append(weights @ errors[methods] / (weights @ errors["base"]))
-        inside = pooled[pooled["in range"]]
+        inside, central = pooled[pooled["in range"]], pooled[pooled["central"]]
         cells = [f"{ratio:.3f}" for ratio in ratios[-1]] + [
             f"{pooled['share'].mean():.2f}, {pooled['strength'].mean():.2f}",
             f"{bp.metrics.balancing_weights(inside['y']) @ inside['covered']:.1%}",
+            f"{bp.metrics.balancing_weights(central['y']) @ central['covered in centre']:.1%}",
             f"{pooled['covered in train'].mean():.1%}",
             f"{errors['train'].mean() / errors['base'].mean():.3f}",
         ]
@@ -104,7 +111,7 @@ def accuracy(names, data, seed):
         "geometric mean": stats.gmean(ratios),
         "worst": np.max(ratios, 0),
     }.items():
-        print(f"| **{title}** | {' | '.join(f'{value:.3f}' for value in values)} | | | | |")
+        print(f"| **{title}** | {' | '.join(f'{value:.3f}' for value in values)} | | | | | |")
 
 
 def seconds(work, repeats=3):
