@@ -40,7 +40,9 @@ def compare(rows, sizes, n_landmarks, repeats):
     difference = np.abs(ours() - baseline()).max()
     if not difference < 1e-5:
         raise SystemExit(f"the embeddings differ by {difference:.1e}")
-    return fastest(baseline, repeats), fastest(ours, 3 * repeats), difference
+    # They take turns, so that a busy spell on the machine does not fall on one side alone.
+    rounds = [(fastest(baseline, 2), fastest(ours, 4)) for _ in range(repeats)]
+    return *np.min(rounds, axis=0), difference
 
 
 def main():
@@ -48,7 +50,7 @@ def main():
     parser.add_argument("--samples", type=int, default=10**6)
     parser.add_argument("--features", type=int, default=5)
     parser.add_argument("--landmarks", type=int, default=100)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     n = options.samples
     rows = np.random.default_rng(0).normal(size=(n, options.features))

@@ -12,7 +12,7 @@ from bpd_models.embedding.blocks import blocks
 from bpd_prob.data import Bags, Chunk
 from bpd_prob.embedding.encoder import Encoder
 
-_PART_ROWS = 2**15
+_PART_ROWS = 2**16
 
 
 class FeatureMap(Protocol):
@@ -31,7 +31,8 @@ def embed(
     bags: Bags, encoder: Encoder, maps: Sequence[FeatureMap], device: str = "auto"
 ) -> list[np.ndarray]:
     """μ̂_i = Σ_j w_ij φ(x_ij) / Σ_j w_ij under each map, as [bags, features]."""
-    means = bags.reduce(partial(_sums, encoder, maps, device)) / bags.total_weights[:, None]
+    means = bags.reduce(partial(_sums, encoder, maps, device))
+    means /= bags.total_weights[:, None]
     return np.split(means, np.cumsum([len(features) for features in maps])[:-1], axis=1)
 
 
@@ -45,7 +46,8 @@ def _sums(encoder: Encoder, maps: Sequence[FeatureMap], device: str, chunk: Chun
         x = encoder.standardiser.transform(np.asfortranarray(matrix[rows]))
         weights = None if chunk.weights is None else chunk.weights[rows]
         offsets = np.append(starts, len(x))
-        return np.hstack([features.sums(x, offsets, weights, device) for features in maps])
+        sums = [features.sums(x, offsets, weights, device) for features in maps]
+        return np.hstack(sums) if len(sums) > 1 else sums[0]
 
     parts = list(blocks(chunk.offsets, _PART_ROWS))
     if len(parts) == 1:

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from scipy import sparse
 
-# Half of a 1 MB second-level cache.
-BLOCK_BYTES = 2**19
+# Small enough for the cache, and large enough that threads seldom wait for the interpreter.
+BLOCK_BYTES = 2**22
+_RUN = 128
 
 
 def bag_sums(
@@ -17,24 +19,34 @@ def bag_sums(
     """Σ_j w_j φ(x_j) for each bag, as float64 [bags, k]. No [samples, k] matrix is ever held.
 
     Bag i owns rows `offsets[i]:offsets[i + 1]`, at least one, and `features(rows)` gives φ for a
-    slice of them, [rows, k]. The sums are quickest if its columns are contiguous.
+    slice of them, [rows, k]. The sums are quickest if its rows are contiguous.
 
     >>> x = np.array([[1.0], [2.0], [4.0]])
     >>> bag_sums(x.__getitem__, np.array([0, 1, 3]), None, block_rows=2)
     array([[1.],
            [6.]])
     """
-    total = np.zeros((len(offsets) - 1, features(slice(0, 1)).shape[1]))
-    for rows, bags, starts in blocks(offsets, block_rows):
-        values, unit = features(rows), None
-        if weights is not None:
-            # Weights may be of any magnitude, which single precision does not hold.
-            unit = weights[rows].max()
-            values = values * (weights[rows, None] / unit).astype(values.dtype)
-        if len(starts) < len(values):
-            values = np.add.reduceat(values.T, starts, axis=1).T
-        total[bags] += values if unit is None else unit * values
-    return total
+    # Runs lie within one bag and one block, and are short enough to sum in single precision.
+    starts = np.r_[np.arange(0, offsets[-1], _RUN), np.arange(0, offsets[-1], block_rows)]
+    runs = np.union1d(offsets, starts)
+    units, shares = np.ones(len(runs) - 1), np.ones(offsets[-1])
+    if weights is not None:
+        # Weights may be of any magnitude, which single precision does not hold.
+        units = np.maximum(np.maximum.reduceat(weights, runs[:-1]), np.finfo(float).tiny)
+        shares = weights / np.repeat(units, np.diff(runs))
+    sums = [
+        _run_sums(features(rows), within, shares[rows])
+        for rows, _, within in blocks(runs, block_rows)
+    ]
+    return _run_sums(np.concatenate(sums, dtype=float), np.searchsorted(runs, offsets[:-1]), units)
+
+
+def _run_sums(values: np.ndarray, starts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A weighted `np.add.reduceat`, several times as quick, which lets other threads run."""
+    n = len(values)
+    ends = np.append(starts, n).astype(np.int32)
+    parts = weights.astype(values.dtype), np.arange(n, dtype=np.int32), ends
+    return sparse.csr_array(parts, shape=(len(starts), n)) @ values
 
 
 def blocks(offsets: np.ndarray, block_rows: int) -> Iterator[tuple[slice, slice, np.ndarray]]:

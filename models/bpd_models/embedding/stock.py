@@ -42,12 +42,14 @@ def stock_kernel(
     centre = points.mean(axis=0)
     scaled = (points - centre) / length_scale
     left = np.column_stack([-2.0 * scaled, np.ones(len(points)), np.sum(scaled**2, axis=1)])
-    left = np.ascontiguousarray(multiple * left, dtype=dtype)
+    left = np.ascontiguousarray(multiple * left.T, dtype=dtype)
 
     # Samples run along the rows, so that every step works on long contiguous vectors.
-    samples = np.subtract(x.T, centre[:, None], order="C")
-    samples *= 1.0 / length_scale[:, None]
     right: np.ndarray = np.empty((x.shape[1] + 2, len(x)), dtype=dtype)
-    right[:-2], right[-1] = np.clip(samples, -_FARTHEST, _FARTHEST, out=samples), 1.0
-    np.einsum("pn,pn->n", right[:-2], right[:-2], out=right[-2])
-    return lambda rows: profile(left @ right[:, rows]).T
+    samples, right[-1] = right[:-2], 1.0
+    with np.errstate(over="ignore"):
+        np.subtract(x.T, centre[:, None], out=samples)
+        samples *= (1.0 / length_scale[:, None]).astype(dtype)
+    np.clip(samples, -_FARTHEST, _FARTHEST, out=samples)
+    np.einsum("pn,pn->n", samples, samples, out=right[-2])
+    return lambda rows: profile(right[:, rows].T @ left)
