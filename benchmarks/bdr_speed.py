@@ -1,22 +1,21 @@
 """BDR's effective samples per second, against dense baselines in NumPyro and Stan.
 
-python benchmarks/bdr_speed.py [--budget SECONDS | --full] [--baselines numpyro stan]
+python benchmarks/bdr_speed.py [--budget SECONDS] [--baselines numpyro stan] [--full numpyro ...]
 
 The rate is the least bulk ESS of any parameter, over the time of four chains of 500 warm-up
 iterations and 1,000 draws. Every contender runs in a new process. Ours is timed over the whole of
 `fit`: importing JAX, embedding, choosing the kernel, compiling and sampling. The baselines are
 handed the shrunk embeddings and their covariances, and their log densities are checked against
-ours. They take hours, so unless `--full` is given their rates are estimated, as printed.
+ours. They can take hours, so those that `--full` does not name are estimated, as printed.
 """
 
 import argparse
-import multiprocessing
 import os
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import bdr_dense
 import numpy as np
+from harness import in_new_process
 
 import bpd_prob as bp
 from bpd_inference.mixing import bulk_ess, r_hat
@@ -32,12 +31,7 @@ Estimated rates are (ESS per gradient) × (gradients per second). The first fact
 {chains} whole chain(s) of NumPyro's default NUTS on the baselines' own parameters and density, with
 the covariances shared by bag size to make it affordable: {ess:.0f} ESS in {steps:,} gradients. The
 second is measured on each dense model, and credited with perfect scaling to {cores} cores and with
-no compilation. `--full` runs the baselines to the end instead."""
-
-
-def in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+no compilation. `--full NAME` runs a baseline to the end instead."""
 
 
 def fit_ours(n_bags, n_landmarks):
@@ -89,7 +83,7 @@ def main():
     parser.add_argument("--landmarks", type=int, nargs="+", default=[30, 90])
     parser.add_argument("--baselines", nargs="*", default=list(BASELINES), choices=BASELINES)
     parser.add_argument("--budget", type=float, default=150, help="seconds for the estimate")
-    parser.add_argument("--full", action="store_true", help="run the baselines to the end")
+    parser.add_argument("--full", nargs="+", default=[], choices=BASELINES, help="run to the end")
     options = parser.parse_args()
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     cores, first = min(os.cpu_count(), bdr_dense.CHAINS), options.landmarks[0]
@@ -100,11 +94,12 @@ def main():
     for count in options.landmarks:
         draws, seconds, problems[count] = in_new_process(fit_ours, options.bags, count)
         rates[count] = report("bpd-prob", count, draws, seconds)
-    estimate = options.baselines and not options.full
+    estimate = set(options.baselines) - set(options.full)
     if estimate:
         draws, steps = in_new_process(bdr_dense.shared_chains, problems[first], options.budget)
-    for name, gradient_seconds, full in map(BASELINES.get, options.baselines):
-        if estimate:
+    for key in options.baselines:
+        name, gradient_seconds, full = BASELINES[key]
+        if key in estimate:
             gradient = in_new_process(gradient_seconds, problems[first])
             label = f"{name}, dense, estimated ({1e3 * gradient:.2f} ms a gradient)"
             theirs[name] = report(label, first, draws, steps * gradient / cores)

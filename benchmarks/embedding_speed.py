@@ -7,19 +7,15 @@ standardises the columns on the clock, while the baseline is handed standardised
 """
 
 import argparse
-import timeit
 
 import numpy as np
 import pandas as pd
+from harness import fastest
 from sklearn.metrics.pairwise import rbf_kernel
 
 import bpd_prob as bp
 from bpd_prob.embedding.means import embed
 from bpd_prob.embedding.sample import Sample
-
-
-def fastest(function, repeats):
-    return min(timeit.repeat(function, number=1, repeat=repeats))
 
 
 def compare(rows, sizes, n_landmarks, repeats):

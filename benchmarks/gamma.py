@@ -10,6 +10,7 @@ import argparse
 from functools import cache
 
 import numpy as np
+from harness import header, row
 
 import bpd_prob as bp
 from bpd_prob.datasets import gamma_optimal, make_gamma_bags
@@ -50,19 +51,9 @@ def scores(name, *setting):
     return bp.metrics.nll(y, dist), bp.metrics.mse(y, dist.mean())
 
 
-def row(*cells):
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def header(title, *cells):
-    print(f"\n{title}\n")
-    row(*cells)
-    row(*["---"] * len(cells))
-
-
 def varying(names, seed):
     shares = [f"s = {share}" for share in SHARES]
-    header("NLL / MSE, with s% of bags of five samples", "Model", *shares, "Mean excess")
+    header("NLL / MSE, with s% of bags of five", *shares, "Mean excess")
     optimum = np.array([scores("optimum", seed, share, False) for share in SHARES])
 
     def report(label, results, best):
@@ -77,7 +68,7 @@ def varying(names, seed):
 
 def noisy(names, seed):
     title = "Bags of 1,000 samples, with N(0, 1) noise on each coordinate"
-    header(title, "Model", "NLL", "MSE", "Published NLL")
+    header(title, "NLL", "MSE", "Published NLL")
     for name in [*names, "optimum"]:
         nll, mse = scores(name, seed, 25, True)
         published = f"{PUBLISHED_NOISY[name]:.2f}" if name in PUBLISHED_NOISY else ""
@@ -86,7 +77,7 @@ def noisy(names, seed):
 
 def coverage(names, seed):
     title = f"Coverage of 90% intervals, on {BAGS_OF_EACH_SIZE:,} new bags of each size (s = 25)"
-    header(title, "Model", *(f"N = {size:,}" for size in SIZES))
+    header(title, *(f"N = {size:,}" for size in SIZES))
     sizes = np.repeat(SIZES, BAGS_OF_EACH_SIZE)
     X, y = make_gamma_bags(sizes=sizes, random_state=np.random.default_rng([seed, 1000]))
     for name in [*names, "optimum"]:

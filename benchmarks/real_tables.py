@@ -12,11 +12,11 @@ weights rest on more rows; and under the training prior on the test rows as they
 """
 
 import argparse
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from harness import fastest
 from lightgbm import LGBMRegressor
 from scipy import stats
 from sklearn.datasets import load_diabetes, make_friedman1
@@ -114,15 +114,6 @@ def accuracy(names, data, seed):
         print(f"| **{title}** | {' | '.join(f'{value:.3f}' for value in values)} | | | | | |")
 
 
-def seconds(work, repeats=3):
-    def once():
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
-
-    return min(once() for _ in range(repeats))
-
-
 def speed(rows, seed):
     X, y = skewed(rows)
     base, ours = learner(seed), bp.DebiasedRegressor(learner(seed), random_state=seed)
@@ -136,7 +127,7 @@ def speed(rows, seed):
         ),
     }
     for name, pair in jobs.items():
-        peer, own = map(seconds, pair)
+        peer, own = map(fastest, pair)
         print(f"| {name} | {peer:.2f} s | {own:.2f} s | {own / peer:.1f}× |", flush=True)
 
 

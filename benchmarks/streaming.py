@@ -12,13 +12,12 @@ import resource
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from harness import in_new_process
 
 import bpd_prob as bp
 
@@ -54,11 +53,6 @@ def measure(path: Path, stream: bool) -> tuple[np.ndarray, float, float]:
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
     return np.diff(clock), peak, float(np.sqrt(np.mean((predictions - y) ** 2)))
-
-
-def in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def main() -> None:
