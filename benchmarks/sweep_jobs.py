@@ -169,7 +169,7 @@ RECOMMENDED = ("BagRegressor", "DebiasedRegressor")
 SCALING = {
     "reading": (reading, 1000),
     **{name: (partial(estimator, name), usual(name)) for name in BAG_MODELS + TABLE_MODELS},
-    **{f"engines, {name}": (partial(engines, name), usual(name) // 5) for name in SAMPLED},
+    **{f"engines, {name}": (partial(engines, name), usual(name) // 10) for name in SAMPLED},
     **{f"analysis, {name}": (partial(analyses, name), usual(name)) for name in RECOMMENDED},
     "labels": (labels, 100_000),
     "scores": (scores, 10_000),

@@ -43,7 +43,8 @@ class Standardiser:
 
     def transform(self, matrix: np.ndarray) -> np.ndarray:
         """[rows, p] -> a new array [rows, p + len(had_blanks)]."""
-        result = matrix - self.centre
+        # With few features, NumPy's loops are only long enough when they run down the columns.
+        result = np.subtract(matrix, self.centre, order="F" if matrix.shape[1] < 64 else "K")
         result *= self.factor
         blank = np.isnan(result)
         if blank.any():

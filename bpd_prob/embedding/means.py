@@ -38,12 +38,10 @@ def embed(
 
 def _sums(encoder: Encoder, maps: Sequence[FeatureMap], device: str, chunk: Chunk) -> np.ndarray:
     """The chunk's parts are shared among as many threads as BLAS may use, and summed in order."""
-    matrix = encoder.schema.encode(chunk.frame)
 
     def part_sums(part: tuple[slice, slice, np.ndarray]) -> np.ndarray:
         rows, _, starts = part
-        # With few features, NumPy's loops are only long enough when they run down the columns.
-        x = encoder.standardiser.transform(np.asfortranarray(matrix[rows]))
+        x = encoder.transform(chunk.frame.iloc[rows])
         weights = None if chunk.weights is None else chunk.weights[rows]
         offsets = np.append(starts, len(x))
         sums = [features.sums(x, offsets, weights, device) for features in maps]
@@ -53,10 +51,13 @@ def _sums(encoder: Encoder, maps: Sequence[FeatureMap], device: str, chunk: Chun
     if len(parts) == 1:
         return part_sums(parts[0])
     threads = max((library["num_threads"] for library in _blas().info()), default=1)
-    total = np.zeros((len(chunk.offsets) - 1, sum(map(len, maps))))
+    total = np.empty((len(chunk.offsets) - 1, sum(map(len, maps))))
+    reached = 0
     with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
         for (_, bags, _), sums in zip(parts, pool.map(part_sums, parts), strict=True):
-            total[bags] += sums
+            if bags.start < reached:
+                sums[0] += total[bags.start]
+            total[bags], reached = sums, bags.stop
     return total
 
 

@@ -123,8 +123,10 @@ class Viewer:
             summaries.append(bags.reduce(partial(_extremes, self.encoder), merge=np.maximum))
             summaries += [m.quantiles(h, _QUANTILES) for m, h in pairs if len(m.knots) > 2]
         additive = np.hstack([h @ m.functions for m, h in pairs])
+        # By far the widest view, and only shares.
+        leaves = leaves.astype(np.float32)
         return Views(
-            additive, joint, leaves, np.hstack(summaries), covariates, bags.effective_sizes
+            additive, joint.copy(), leaves, np.hstack(summaries), covariates, bags.effective_sizes
         )
 
 

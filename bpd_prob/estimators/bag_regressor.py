@@ -221,9 +221,10 @@ class BagRegressor(BagModel):
         """The predictive variance under the training prior, for each label that has a head."""
         bags, index = self._accept(X)
         rows, draws = self._rows(bags), self.posterior_.thinned(self._n_draws)
-        blocks = []
+        trained = [{"evidence": h.evidence_under("train", "linear")} for h in self.heads_]
+        constants, blocks = self.problem_.constants | self._merged(trained), []
         for at in np.array_split(np.arange(len(bags)), -(-len(bags) // _BLOCK_BAGS)):
-            data = self.problem_.constants | {name: values[at] for name, values in rows.items()}
+            data = constants | {name: values[at] for name, values in rows.items()}
             blocks.append(list(map(variance_parts, self._split(draws), self._split(data))))
         parts = np.concatenate(blocks, axis=2).T * [head.labels.scale**2 for head in self.heads_]
         columns = ["label_noise", "weights", "bag_sampling"]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bpd_models.backend import NUMPY, Array, Data, Parameters
 from bpd_models.likelihoods.normal import Normal
-from bpd_models.likelihoods.reweighted import Reweighted, density_ratio
+from bpd_models.likelihoods.reweighted import Reweighted, condensed, density_ratio
 from bpd_models.priors import Binned
 from bpd_models.programs.linear import each_row, linear_mean
 from bpd_prob.data import Bags
@@ -98,7 +98,7 @@ class EmbeddingModel(BagModel):
 
         def reweighted(parameters: Parameters, data: Data) -> Reweighted:
             normal = self._normal(parameters, data)
-            return Reweighted(NUMPY, normal.loc, normal.scale, ratio)
+            return Reweighted(NUMPY, *condensed(normal.loc, normal.scale), ratio)
 
         return reweighted
 

@@ -15,6 +15,8 @@ _KNOT_LEVELS = np.array([0.2, 0.5, 0.8])
 # g is taken as linear on a cell, so no cell within the knots' reach may be wider than this share
 # of the distance over which g bends.
 _FINENESS = 0.6
+# What merging two cells of the training prior may cost a fit, in nats a row.
+_MERGE_COST = 1e-4
 # Variances of standardised labels. Exact scores must not drive the evidence's down into rounding
 # error, and that of scores with no signal makes it flat wherever a prior has mass.
 _SHARPEST, _FLAT = 1e-8, 1e8
@@ -53,7 +55,7 @@ def score_constants(
     bare = Evidence(warp, _likeliest_tails(residuals), np.empty(0), np.empty(0))
     guess = np.sqrt(unexplained / (1 - unexplained))
     return {
-        "evidence": with_prior(bare, prior),
+        "evidence": _coarsened(with_prior(bare, prior)),
         "noise_guess": np.array(guess),
         "least_variance": np.array(_SHARPEST if signal else _FLAT),
     }
@@ -69,6 +71,22 @@ def with_prior(evidence: Evidence, prior: LabelPrior) -> Evidence:
     edges = np.union1d(cells.edges, grid[clearance > 0.45 * step])
     log_density = cells.log_density[np.searchsorted(cells.edges, edges[:-1], side="right") - 1]
     return replace(evidence, edges=edges, log_density=log_density)
+
+
+def _coarsened(evidence: Evidence) -> Evidence:
+    """Merge neighbouring cells of nearly equal density, since a gradient costs rows × cells."""
+    edges, step = evidence.edges, _FINENESS * evidence.warp.softness
+    log_mass = evidence.log_density + np.log(np.diff(edges))
+    while len(log_mass) > 1:
+        widths, joined = edges[2:] - edges[:-2], np.logaddexp(log_mass[:-1], log_mass[1:])
+        own = np.exp(log_mass) * (log_mass - np.log(np.diff(edges)))
+        costs = own[:-1] + own[1:] - np.exp(joined) * (joined - np.log(widths))
+        best = np.argmin(np.where(widths < step, costs, np.inf))
+        if not (widths[best] < step and costs[best] < _MERGE_COST):
+            break
+        edges, log_mass = np.delete(edges, best + 1), np.delete(log_mass, best + 1)
+        log_mass[best] = joined[best]
+    return replace(evidence, edges=edges, log_density=log_mass - np.log(np.diff(edges)))
 
 
 def _likeliest_tails(residuals: np.ndarray) -> Huber:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from bpd_models.embedding.forest import Forest
-from bpd_models.embedding.layer import ANCHORS, Layer, anchor_rows, whitening
+from bpd_models.embedding.layer import ANCHORS, Layer, anchor_rows, variances, whitening
 from bpd_models.ridge import Ridge
 from bpd_prob.embedding.views import Views
 
@@ -24,14 +24,17 @@ class Design:
     @classmethod
     def fit(cls, views: Views, shares: dict[str, float]) -> Self:
         """Give each named view the total variance `shares[name]`, or none if it is constant."""
-        totals = {name: getattr(views, name).var(axis=0).sum() for name in shares}
+        totals = {name: variances(getattr(views, name)).sum() for name in shares}
         return cls(
             {k: float(np.sqrt(shares[k] / v)) if v > 1e-12 else 0.0 for k, v in totals.items()}
         )
 
     def __call__(self, views: Views) -> np.ndarray:
-        parts = [gain * getattr(views, name) for name, gain in self.gains.items()]
-        return np.hstack([*parts, _COVARIATE * views.covariates])
+        parts = [*(getattr(views, name) for name in self.gains), views.covariates]
+        x = np.hstack(parts, dtype=np.result_type(*parts[:-1]))
+        gains = np.array([*self.gains.values(), _COVARIATE], x.dtype)
+        x *= np.repeat(gains, [part.shape[1] for part in parts])
+        return x
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,15 +81,15 @@ class LayerExpert:
         x = design(views)
         relevance = np.ones(x.shape[1])
         if importances is not None:
-            relevance = np.sqrt(importances) / (x.std(axis=0) + 1e-3)
+            relevance = np.sqrt(importances) / (np.sqrt(variances(x)) + 1e-3)
         layer = Layer.fit(x, relevance, _LAYER_WIDTH)
-        kernel = layer(x)
-        whiten = whitening(kernel[anchor_rows(len(y))])
-        weights, intercept, scores, _ = _ridge(kernel @ whiten, y, precision)
+        whiten = whitening(layer(layer.anchors, np.eye(len(layer.anchors))))
+        features = layer(x, whiten.astype(np.float32 if len(y) > 4 * ANCHORS else float))
+        weights, intercept, scores, _ = _ridge(features, y, precision)
         return cls(design, layer, whiten @ weights, intercept), scores
 
     def __call__(self, views: Views) -> np.ndarray:
-        return self.intercept + self.layer(self.design(views)) @ self.weights
+        return self.intercept + self.layer(self.design(views), self.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,11 +109,11 @@ class ForestExpert:
 def compress(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """x [n, d] along orthonormal directions [d, r] that span the anchor bags, and those."""
     if x.shape[1] <= min(ANCHORS, len(x)):
-        return x, np.eye(x.shape[1])
-    anchors = x[anchor_rows(len(x))] - x.mean(axis=0)
+        return x.astype(float, copy=False), np.eye(x.shape[1])
+    anchors = x[anchor_rows(len(x))] - x.mean(axis=0, dtype=float)
     directions = anchors.T @ whitening(anchors @ anchors.T)
     directions = directions if directions.size else np.eye(x.shape[1], 1)
-    return x @ directions, directions
+    return (x @ directions.astype(x.dtype)).astype(float, copy=False), directions
 
 
 def _ridge(

@@ -8,6 +8,12 @@ import numpy as np
 from bpd_models.backend import Array, Backend
 
 
+def row_blocks(matrix: np.ndarray) -> list[slice]:
+    """Runs of rows whose temporaries reuse memory: new pages cost as much as the products."""
+    step = max(2**19 // max(matrix.shape[1], 1), matrix.shape[1])
+    return [slice(start, start + step) for start in range(0, len(matrix), step)]
+
+
 @dataclass(frozen=True, eq=False)
 class Basis:
     """The eigendecomposition Q diag(e) Qᵀ of the Gram matrix of centred features.
@@ -36,8 +42,12 @@ class Basis:
         """
         precision = np.broadcast_to(precision, len(features))
         centre = precision @ features / precision.sum()
-        scaled = (features - centre) * np.sqrt(precision)[:, None]
-        values, vectors = np.linalg.eigh(scaled.T @ scaled)
+        gram = np.zeros((len(centre), len(centre)))
+        for rows in row_blocks(features):
+            scaled = features[rows] - centre
+            scaled *= np.sqrt(precision[rows, None])
+            gram += scaled.T @ scaled
+        values, vectors = np.linalg.eigh(gram)
         values, vectors = values[::-1], vectors[:, ::-1]
         # LAPACK's signs flip with rounding, which would change every seeded draw.
         signs = np.where(np.cos(np.arange(len(values))) @ vectors < 0, -1.0, 1.0)

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from bpd_models.basis import Basis
+from bpd_models.basis import Basis, row_blocks
 
 # Searched values of ρ²/σ², in units of the largest eigenvalue. Past 1e10 the smallest directions
 # of the features hold rounding error and nothing else.
@@ -49,7 +49,10 @@ class Ridge:
         basis = Basis.fit(features, precision)
         intercept = precision @ y / precision.sum()
         centred = (y - intercept).reshape(len(y), -1)
-        moments = basis.vectors.T @ ((features - basis.centre).T @ (precision[:, None] * centred))
+        weighted = precision[:, None] * centred
+        moments = basis.vectors.T @ sum(
+            (features[rows] - basis.centre).T @ weighted[rows] for rows in row_blocks(features)
+        )
         found = [
             _Evidence(basis.values, moment, square, len(y) - 1).maximise(noise, weight_scale)
             for moment, square in zip(moments.T, precision @ centred**2, strict=True)
@@ -75,12 +78,17 @@ class Ridge:
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         """The posterior mean of the regression function."""
-        return self.intercept + (features - self.basis.centre) @ self.weights
+        parts = [
+            (features[rows] - self.basis.centre) @ self.weights for rows in row_blocks(features)
+        ]
+        return self.intercept + np.concatenate(parts)
 
     def variance(self, features: np.ndarray) -> np.ndarray:
         """The posterior variance of the regression function, without the noise."""
-        from_weights = self.basis.rotate(features) ** 2 @ self.spectrum
-        return from_weights + self.noise**2 / self.total_precision
+        parts = [
+            self.basis.rotate(features[at]) ** 2 @ self.spectrum for at in row_blocks(features)
+        ]
+        return np.concatenate(parts) + self.noise**2 / self.total_precision
 
     def held_out_residuals(
         self, features: np.ndarray, y: np.ndarray, precision: np.ndarray | float = 1.0

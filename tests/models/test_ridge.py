@@ -55,8 +55,10 @@ def test_held_out_residuals_equal_refitting(problem):
     residuals, inflation = Ridge.fit(*problem, **scales).held_out_residuals(*problem)
     for i in range(5):
         refitted = Ridge.fit(*(np.delete(part, i, axis=0) for part in problem), **scales)
-        assert residuals[i] == pytest.approx(y[i] - refitted.predict(x[i]))
-        assert inflation[i] == pytest.approx(1 + precision[i] * refitted.variance(x[i]) / 0.8**2)
+        assert residuals[i] == pytest.approx(y[i] - refitted.predict(x[[i]])[0])
+        assert inflation[i] == pytest.approx(
+            1 + precision[i] * refitted.variance(x[[i]])[0] / 0.8**2
+        )
 
 
 def test_scores_of_useless_features_do_not_leak_the_label():

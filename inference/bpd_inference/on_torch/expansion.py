@@ -20,7 +20,7 @@ from bpd_inference.on_torch.density import Density
 from bpd_inference.on_torch.rows import pull_back
 
 # Directions are pushed through the cheap map in batches of about this many numbers.
-_BATCH = 2**21
+_BATCH = 2**19
 # The likelihood's third derivatives only correct the scales by a sum of leverages, which this
 # many rows estimate far more precisely than the data determine the scales.
 _THIRD_ORDER_ROWS = 2048

@@ -13,9 +13,10 @@ from bpd_inference.on_torch.expansion import Expansion
 from bpd_inference.progress import Advance
 
 # Nats left to gain at which a descent stops, and at which a fresh Hessian accepts its result.
-_DESCENT_GAIN, _MODE_GAIN = 1e-5, 1e-3
-# Steps of L-BFGS before the Hessian is measured again. A diagonal one helps less.
-_STEPS, _DIAGONAL_STEPS = 40, 400
+_DESCENT_GAIN, _MODE_GAIN = 1e-4, 1e-3
+# Steps of L-BFGS before the Hessian is measured again: more where it costs more, and many
+# where only its diagonal is kept.
+_STEPS, _WEIGHTS_PER_STEP, _DIAGONAL_STEPS = 10, 25, 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,8 @@ class ModeSearch:
 
     def __init__(self, density: Density, budget: int, advance: Advance) -> None:
         self._density, self._budget, self._advance = density, budget, advance
-        self._steps = _STEPS if density.n_weights <= DENSE_LIMIT else _DIAGONAL_STEPS
+        dense = density.n_weights <= DENSE_LIMIT
+        self._steps = _STEPS + density.n_weights // _WEIGHTS_PER_STEP if dense else _DIAGONAL_STEPS
         self.hessians = 0
 
     @property

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 # Rows × features × trees to spend on growing a forest, and the limits on its number of trees.
-_WORK, _FEWEST, _MOST = 1.2e7, 48, 300
+_WORK, _FEWEST, _MOST = 8e6, 48, 300
 _ROWS_PER_TREE = 20_000
 _SHARE = 0.75
 _BLOCK = 2**17

@@ -25,14 +25,14 @@ class Leaves:
     @classmethod
     def fit(cls, x: np.ndarray, rng: np.random.Generator) -> Self:
         """From a subsample [n, p]."""
-        columns, cuts, common = [], [], []
+        columns, cuts, common, medians = [], [], [], np.median(x, axis=0)
         for depth in np.resize(_DEPTHS, _TREES):
             # Half of the trees attend to few features, which they then cut finely.
             odds = rng.dirichlet(np.full(x.shape[1], rng.choice([1.0, 10.0]) / x.shape[1]))
             asked = rng.choice(x.shape[1], depth, p=odds)
             values = x[rng.integers(len(x), size=depth), asked]
             # Cut beside the sampled value, so that rounding cannot move its ties across.
-            cut = values + np.where(values > np.median(x[:, asked], axis=0), -1e-5, 1e-5)
+            cut = values + np.where(values > medians[asked], -1e-5, 1e-5)
             leaves, counts = np.unique(_leaf(x.T, asked, cut), return_counts=True)
             columns.append(asked)
             cuts.append(cut)

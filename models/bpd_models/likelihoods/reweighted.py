@@ -17,6 +17,7 @@ FLOOR = 1e-3
 """The least training density, as a share of the peak of a normal with the labels' spread."""
 
 _N_CELLS = 64
+_FEW_DRAWS = 8
 
 
 def log_train_density(train: LabelPrior, y: Array, noise: Array, floor: float = FLOOR) -> Array:
@@ -43,6 +44,20 @@ def density_ratio(
     cells = cells.to_binned(np.union1d(cells.edges, np.clip(finer, *cells.edges[[0, -1]])))
     log_ratio = cells.log_density - log_train_density(train, cells.centres, noise, floor)
     return Binned(cells.edges, log_ratio, cells.bounds)
+
+
+def condensed(loc: Array, scale: Array) -> tuple[Array, Array]:
+    """A few of the normals [draws, n], adjusted to give the mean and variance of them all.
+
+    Reweighting costs draws × cells for each row.
+    """
+    if len(loc) <= _FEW_DRAWS:
+        return loc, scale
+    kept = np.arange(_FEW_DRAWS) * len(loc) // _FEW_DRAWS
+    gaps = loc[kept] - loc[kept].mean(axis=0)
+    gaps *= loc.std(axis=0) / np.maximum(gaps.std(axis=0), 1e-300)
+    growth = np.sqrt(np.mean(scale**2, axis=0) / np.mean(scale[kept] ** 2, axis=0))
+    return loc.mean(axis=0) + gaps, growth * scale[kept]
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ PRIORS = {
 _REACH = 2.5
 # A Fibonacci lattice: 13 points with stride 8.
 _LATTICE = 13
+_SPLIT_DRAWS = 4
 
 
 def _score_prior(backend: Backend, data: Data) -> dict[str, Array]:
@@ -106,18 +107,20 @@ def variance_parts(draws: Parameters, data: Data) -> Array:
     between g(y) and the observed one, by the two noises' shares of the variance; it is averaged
     over by a lattice rule that treats both noises as normal.
     """
+    mean, variance = _bag_likelihood(NUMPY, draws, data).moments()
+    # The split between the two noises hardly varies with the draw.
+    draws = {name: values[:_SPLIT_DRAWS] for name, values in draws.items()}
     seen = _bag_likelihood(NUMPY, draws, data)
-    mean, variance = seen.moments()
     scale = _bag_likelihood(NUMPY, draws, {**data, "inverse_size": 0 * data["inverse_size"]}).scale
-    kept, left = (scale / seen.scale) ** 2, np.zeros_like(variance)
+    kept, left = (scale / seen.scale) ** 2, np.zeros_like(seen.loc)
     spread = scale * np.sqrt(seen.evidence.family.variance * (1 - kept))
     for point in range(_LATTICE):
         u, v = (point + 0.5) / _LATTICE, (8 * point % _LATTICE + 0.5) / _LATTICE
-        truth = seen.evidence.warp(NUMPY, seen.quantile(np.full(mean.shape, u)), seen.bends)
+        truth = seen.evidence.warp(NUMPY, seen.quantile(np.full(left.shape, u)), seen.bends)
         loc = truth + kept * (seen.loc - truth) + spread * special.ndtri(v)
         left += replace(seen, loc=loc, scale=scale).moments()[1] / _LATTICE
     within = variance.mean(axis=0)
-    noise = np.minimum(left.mean(axis=0), within)
+    noise = within * np.minimum(left.sum(axis=0) / variance[:_SPLIT_DRAWS].sum(axis=0), 1.0)
     return np.stack([noise, mean.var(axis=0), within - noise])
 
 

@@ -38,6 +38,7 @@ def test_loo_of_the_closed_form_agrees_with_the_dense_formula(make_bags):
 
 
 @pytest.mark.filterwarnings("ignore::bpd_inference.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
 def test_loo_of_bdr_under_nuts_agrees_with_refitting(make_bags):
     X, y = make_bags(30, 1)
     model = bp.BDR(n_landmarks=3, length_scale=2.0, eta=1.0, within_scale=1.0, random_state=0)

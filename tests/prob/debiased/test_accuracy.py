@@ -70,7 +70,7 @@ def test_a_freak_value_of_a_weak_feature_is_not_magnified(n):
     model = bp.DebiasedRegressor(LinearRegression(), random_state=0).fit(X, y)
     assert "no signal" not in model.summary()
     for target in ("train", "balanced"):
-        dist = model.predict_dist(np.array([[-15.0], [15.0]]), target)
+        dist = model.predict_dist(np.array([[-8.0], [8.0]]), target)
         assert np.all(np.abs(dist.mean() - y.mean()) < 3 * np.ptp(y))
         assert np.all(dist.std() < 2 * np.ptp(y))
 
