@@ -53,9 +53,7 @@ class Schema:
         }
         # Checked now, while an error can still name the user's own row.
         numeric = frame[[name for name in kinds if kinds[name] == NUMERIC]]
-        if not _is_plain(numeric) or np.isinf(numeric.to_numpy()).any():
-            for _, column in numeric.items():
-                cells.to_numbers(column)
+        _numbers(numeric)  # Refuses a cell that is not a finite number.
         counts = {name: count_levels(frame[name]) for name in kinds if kinds[name] == CATEGORY}
         return cls.from_counts(list(kinds), counts, left_out)
 
@@ -104,10 +102,8 @@ class Schema:
         seen in the fit becomes blank.
         """
         frame = self._match(frame)
-        if CATEGORY not in self.kinds and _is_plain(frame):
-            numbers = frame.to_numpy(np.float64)
-            if not np.isinf(numbers).any():
-                return pd.DataFrame(numbers, frame.index, frame.columns, copy=False)
+        if CATEGORY not in self.kinds:
+            return pd.DataFrame(_numbers(frame), frame.index, frame.columns, copy=False)
         columns = {
             name: cells.to_numbers(column) if kind == NUMERIC else self._categorise(i, column)
             for i, (kind, (name, column)) in enumerate(zip(self.kinds, frame.items(), strict=True))
@@ -119,19 +115,17 @@ class Schema:
 
         Where there is nothing to convert, the result is a read-only view of the frame.
         """
-        frame = self.select(frame)
-        if CATEGORY not in self.kinds:
-            return frame.to_numpy(np.float64)
+        frame = self._match(frame)
+        numeric = np.array(self.kinds) == NUMERIC
+        if numeric.all():
+            return _numbers(frame)
         sources = self.sources
-        matrix = np.zeros((len(frame), len(sources)))
-        for i, (_, column) in enumerate(frame.items()):
-            start = np.searchsorted(sources, i)
-            if self.kinds[i] == NUMERIC:
-                matrix[:, start] = column
-            else:
-                codes = column.cat.codes.to_numpy(np.int64)
-                rows = np.flatnonzero(codes >= 0)
-                matrix[rows, start + codes[rows]] = 1.0
+        matrix = np.zeros((len(frame), len(sources)), order="F")
+        matrix[:, numeric[sources]] = _numbers(frame.iloc[:, numeric])
+        for i in np.flatnonzero(~numeric):
+            codes = self._categorise(i, frame.iloc[:, i]).codes.astype(np.int64)
+            rows = np.flatnonzero(codes >= 0)
+            matrix[rows, np.searchsorted(sources, i) + codes[rows]] = 1.0
         return matrix
 
     def describe(self) -> pd.DataFrame:
@@ -177,9 +171,13 @@ def count_levels(column: pd.Series) -> pd.Series:
     return counts.set_axis(counts.index.astype("str"))
 
 
-def _is_plain(frame: pd.DataFrame) -> bool:
-    """Whether the columns make one NumPy array of numbers."""
-    return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(frame.dtypes))
+def _numbers(frame: pd.DataFrame) -> np.ndarray:
+    """float64 [rows, columns]: at once where the columns are plain, since there may be thousands."""
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(frame.dtypes)):
+        numbers = frame.to_numpy(np.float64)
+        if not np.isinf(numbers).any():
+            return numbers
+    return np.column_stack([cells.to_numbers(column) for _, column in frame.items()])
 
 
 def _find_by_value(text: pd.Series, known: pd.Index) -> np.ndarray:

@@ -15,7 +15,7 @@ from bpd_models.backend import NUMPY, Array, Likelihood
 from bpd_models.likelihoods.histogram import Histogram
 
 # Elements of [draws, rows, width] worked on at once: small enough to stay in cache.
-_BLOCK = 2**17
+_BLOCK = 2**18
 # A prediction is at a bound when this much of its mass lies in this outer share of the range.
 _PILE, _RIM = 0.25, 0.02
 
