@@ -150,8 +150,8 @@ def fit_and_predict(names, make, n):
         yield f"{name}, to_frame", lambda m=model: m.predict_dist(X).to_frame()
 
 
-def on_bags(sizes=usual_sizes, features=5):
-    return partial(fit_and_predict, BAG_MODELS, partial(bags, sizes=sizes, features=features))
+def on_bags(sizes=usual_sizes, features=5, names=BAG_MODELS):
+    return partial(fit_and_predict, names, partial(bags, sizes=sizes, features=features))
 
 
 def on_table(features):
@@ -163,6 +163,7 @@ def usual(name):
 
 
 SAMPLED = ("BLR", "BDR", "BagRegressor", *TABLE_MODELS)
+WITHOUT_NUTS = [name for name in BAG_MODELS if name != "BDR"]
 RECOMMENDED = ("BagRegressor", "DebiasedRegressor")
 
 # A name, its job, and the job's usual size in bags or rows.
@@ -179,12 +180,13 @@ SCALING = {
 }
 AWKWARD = {
     "50 bags": (on_bags(), 50),
-    "10⁵ bags of 10": (on_bags(lambda n: np.full(n, 10)), 100_000),
+    "10⁵ bags of 10": (on_bags(lambda n: np.full(n, 10), names=WITHOUT_NUTS), 100_000),
+    "the same, by NUTS": (on_bags(lambda n: np.full(n, 10), names=["BDR"]), 100_000),
     "1,500 bags, all sizes distinct": (on_bags(lambda n: np.arange(n) + 1), 1500),
     "300 bags, one of 3 × 10⁶": (on_bags(lambda n: np.r_[10_000 * n, usual_sizes(n - 1)]), 300),
     "1,000 bags, 1 feature": (on_bags(features=1), 1000),
     "500 bags of 20, 4,096 features": (on_bags(lambda n: np.full(n, 20), 4096), 500),
     "50 rows": (on_table(5), 50),
     "10⁶ rows": (on_table(5), 1_000_000),
-    "2,000 rows, 4,096 features": (on_table(4096), 2000),
+    "2,000 rows, 512 features": (on_table(512), 2000),
 }

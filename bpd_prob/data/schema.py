@@ -172,7 +172,7 @@ def count_levels(column: pd.Series) -> pd.Series:
 
 
 def _numbers(frame: pd.DataFrame) -> np.ndarray:
-    """float64 [rows, columns]: at once where the columns are plain, since there may be thousands."""
+    """float64 [rows, columns]: all at once if the columns are plain: there may be thousands."""
     if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(frame.dtypes)):
         numbers = frame.to_numpy(np.float64)
         if not np.isinf(numbers).any():

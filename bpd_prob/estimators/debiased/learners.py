@@ -15,6 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 from bpd_prob.data import as_table
 
 _MOST_COPIES = 20
+_MOST_BINS = 2**14
 
 
 class Boosting(RegressorMixin, BaseEstimator):
@@ -32,6 +33,8 @@ class Boosting(RegressorMixin, BaseEstimator):
             learning_rate=0.07,
             max_iter=150 if len(y) > 50 else 40,
             min_samples_leaf=int(np.clip(len(y) // 20, 2, 20)),
+            # Every node scans every bin of every feature, however few its rows.
+            max_bins=int(np.clip(_MOST_BINS // features.shape[1], 15, 255)),
             early_stopping=False,
             random_state=self.random_state,
         )
