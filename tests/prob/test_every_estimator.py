@@ -52,6 +52,14 @@ def test_the_same_seed_gives_the_same_result(case):
     assert np.array_equal(clone(model).fit(X, y).predict(X), model.predict(X))
 
 
+@pytest.mark.gpu
+def test_a_gpu_fit_predicts_the_same_and_its_file_opens(case, tmp_path):
+    model, X, y = case
+    clone(model).set_params(device="cuda").fit(X, y).save(tmp_path / "model.bpd")
+    mean, std = model.predict(X, return_std=True)
+    assert np.all(np.abs(bp.load(tmp_path / "model.bpd").predict(X) - mean) < 0.2 * std)
+
+
 def test_predictions_do_not_follow_a_later_fit(case):
     model, X, y = case
     reused = clone(model).fit(X, y)
