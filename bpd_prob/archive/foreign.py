@@ -1,6 +1,5 @@
 """Third-party objects, which skops stores and restores without pickle."""
 
-import zipfile
 from collections.abc import Iterable
 from importlib import metadata
 from typing import Any
@@ -35,7 +34,7 @@ def dump_foreign(objects: list[Any]) -> tuple[bytes, list[str]]:
     import skops.io
 
     try:
-        content = skops.io.dumps(objects, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+        content = skops.io.dumps(objects)
     except TypeError as error:
         raise ModelFileError(
             f"the model holds an object that cannot be stored without pickle: {error}"

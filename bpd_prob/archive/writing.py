@@ -44,7 +44,8 @@ def save(model: Any, path: str | PathLike[str]) -> None:
             with archive.open(entry, "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
         if foreign:
-            archive.writestr(zipfile.ZipInfo(manifest.FOREIGN), foreign)
+            # Compressed as a whole: an ensemble is thousands of small, similar members.
+            archive.writestr(zipfile.ZipInfo(manifest.FOREIGN), foreign, zipfile.ZIP_DEFLATED, 1)
 
 
 class _Graph:
