@@ -19,6 +19,7 @@ from real_bags import PEERS, summaries
 from scipy import stats
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import cross_val_predict
+from sklearn.preprocessing import StandardScaler
 
 import bpd_prob as bp
 
@@ -97,10 +98,8 @@ def votes(options):
 def faces(options):
     from stand_ins import stsb_dir
 
-    task, rng = (
-        stsb_dir(pd.read_csv(options.data / "tables/stsb_dir.csv.gz")),
-        np.random.default_rng(0),
-    )
+    task = stsb_dir(pd.read_csv(options.data / "tables/stsb_dir.csv.gz"))
+    rng = np.random.default_rng(0)
     sizes = np.where(rng.random(2000) < 0.22, 1, 2 + np.floor(rng.lognormal(1.2, 1.0, 2000)))
     ends = np.cumsum(sizes).astype(int)
     order = np.argsort(task.y + rng.normal(0, 0.4, len(task.y)))
@@ -111,7 +110,7 @@ def faces(options):
     for seed in range(10):
         test, train = np.split(np.random.default_rng(seed).permutation(len(y)), [len(y) // 4])
         seen = np.concatenate([members[i] for i in train])
-        scaled = task.X / task.X[seen].std(axis=0)
+        scaled = StandardScaler().fit(task.X[seen]).transform(task.X)
         ridge = RidgeCV(np.geomspace(1, 1e5, 11), gcv_mode="svd").fit(scaled[seen], task.y[seen])
         mean = np.array([ridge.predict(scaled[m]).mean() for m in members])
         log_prob = stats.norm.logpdf(y[test], mean[test], np.std((y - mean)[train]))

@@ -16,7 +16,8 @@ from pathlib import Path
 import numpy as np
 
 SITES = ("intercept", "noise", "weight_scale", "weights")
-CHAINS, WARMUP, DRAWS = 4, 500, 1000
+# One chain a core: more would add as much time as effective samples.
+CHAINS, WARMUP, DRAWS = min(os.cpu_count(), 4), 500, 1000
 
 
 def stack_sites(draws):

@@ -2,11 +2,12 @@
 
 python benchmarks/bdr_speed.py [--budget SECONDS] [--baselines numpyro stan] [--full numpyro ...]
 
-The rate is the least bulk ESS of any parameter, over the time of four chains of 500 warm-up
-iterations and 1,000 draws. Every contender runs in a new process. Ours is timed over the whole of
-`fit`: importing JAX, embedding, choosing the kernel, compiling and sampling. The baselines are
-handed the shrunk embeddings and their covariances, and their log densities are checked against
-ours. They can take hours, so those that `--full` does not name are estimated, as printed.
+The rate is the least bulk ESS of any parameter, over the time of chains of 500 warm-up iterations
+and 1,000 draws: our default four, and one a core for the baselines. Every contender runs in a new
+process. Ours is timed over the whole of `fit`: importing JAX, embedding, choosing the kernel,
+compiling and sampling. The baselines are handed the shrunk embeddings and their covariances, and
+their log densities are checked against ours. They can take hours, so those that `--full` does not
+name are estimated, as printed.
 """
 
 import argparse
@@ -86,7 +87,7 @@ def main():
     parser.add_argument("--full", nargs="+", default=[], choices=BASELINES, help="run to the end")
     options = parser.parse_args()
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
-    cores, first = min(os.cpu_count(), bdr_dense.CHAINS), options.landmarks[0]
+    cores, first = bdr_dense.CHAINS, options.landmarks[0]
 
     print("| Sampler | Landmarks | Seconds | Least bulk ESS | Largest R̂ | ESS/s |")
     print("|---" * 6 + "|")
