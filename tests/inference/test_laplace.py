@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, stats
 
 from bpd_inference import MAP, ConvergenceWarning, Laplace
-from bpd_inference.on_torch import curvature, expansion
+from bpd_inference.on_torch import evidence, expansion
 from bpd_models.backend import Program
 
 
@@ -44,8 +44,10 @@ def test_laplace_is_exact_for_a_gaussian(conjugate):
     np.testing.assert_allclose(posterior.draws["total"][0], weights.sum(1))
 
 
+@pytest.mark.parametrize("scout_above", [0, 1000], ids=["after a diagonal search", "directly"])
 @pytest.mark.parametrize("start", [None, {"weight_scale": 1e-3, "noise": 30.0}])
-def test_scales_maximise_the_evidence(hierarchical, exact, start):
+def test_scales_maximise_the_evidence(hierarchical, exact, start, scout_above, monkeypatch):
+    monkeypatch.setattr(evidence, "_SCOUT_ABOVE", scout_above)
     mode, covariance = exact
     posterior = MAP().fit(hierarchical.program, hierarchical.data, seed=0, init=start)
     errors = (_log_scales(posterior)[:, 0] - mode) / np.sqrt(np.diag(covariance))
@@ -105,7 +107,7 @@ def test_many_unknowns_get_a_diagonal_and_a_note(hierarchical, monkeypatch):
     x = np.linalg.qr(hierarchical.data["x"])[0] * np.linspace(3, 30, 20)
     data = {**hierarchical.data, "x": x}
     dense = Laplace().fit(hierarchical.program, data, seed=0)
-    monkeypatch.setattr(curvature, "DENSE_LIMIT", 10)
+    monkeypatch.setattr(evidence, "DENSE_LIMIT", 10)
     diagonal = Laplace().fit(hierarchical.program, data, seed=0)
     assert "diagonal" in diagonal.diagnostics.describe()["notes"]
     assert not dense.diagnostics.notes

@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize
 
 from bpd_inference import SVI, ConvergenceWarning
-from bpd_inference.on_torch import curvature
+from bpd_inference.on_torch import evidence
 
 
 def test_a_gaussian_posterior_is_matched_and_the_elbo_is_its_evidence(conjugate):
@@ -28,7 +28,7 @@ def test_a_skewed_posterior_gets_the_best_gaussian_not_the_mode(counts):
 
 
 def test_many_unknowns_get_a_low_rank_guide(conjugate, monkeypatch):
-    monkeypatch.setattr(curvature, "DENSE_LIMIT", 2)
+    monkeypatch.setattr(evidence, "DENSE_LIMIT", 2)
     posterior = SVI().fit(conjugate.program, conjugate.data, seed=0)
     assert "low rank" in posterior.diagnostics.describe()["notes"]
     weights = posterior.draws["weights"][0]

@@ -8,9 +8,6 @@ from torch import Tensor
 from bpd_inference.on_torch.expansion import Expansion
 from bpd_inference.on_torch.noise import Noise
 
-DENSE_LIMIT = 3000
-"""Above this many weights, only the diagonal of their Hessian is kept."""
-
 _PROBES = 64
 # The scales are logarithms, and a standard deviation above 3 would be an artefact of a flat spot.
 _LEAST_SCALE_PRECISION = 0.1
@@ -81,11 +78,11 @@ class Curvature:
         return torch.nn.functional.pad(weights, (0, len(self.shift)))
 
 
-def measure_curvature(expansion: Expansion, n_weights: int) -> Curvature:
+def measure_curvature(expansion: Expansion, n_weights: int, *, dense: bool) -> Curvature:
     """Factor the Hessian, turning negative curvature positive so that Newton steps descend."""
     like = expansion.gradient
     n_scales = len(like) - n_weights
-    if n_weights <= DENSE_LIMIT:
+    if dense:
         hessian = expansion.hessian_times(torch.diag(torch.ones_like(like)))
         root, half_log_det, downhill = _dense_root(hessian[:n_weights, :n_weights])
         by_scale = hessian[n_weights:]

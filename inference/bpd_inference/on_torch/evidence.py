@@ -11,20 +11,25 @@ slope, and a curvature learned from the rounds before) and minimises the sum ove
 import math
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from bpd_inference.diagnostics import Diagnostics
 from bpd_inference.layout import BAD_START
-from bpd_inference.on_torch.curvature import DENSE_LIMIT, Curvature
+from bpd_inference.on_torch.curvature import Curvature
 from bpd_inference.on_torch.density import Density
 from bpd_inference.on_torch.descent import Objective
 from bpd_inference.on_torch.modes import Mode, ModeSearch
 from bpd_inference.progress import Advance
 
+DENSE_LIMIT = 3000
+"""Above this many weights, only the diagonal of their Hessian is kept."""
+
 # Gains in nats. Moving one posterior standard deviation from the optimum loses 0.5.
 _EVIDENCE_GAIN, _HARMLESS_GAIN = 1e-2, 0.5
 _RADIUS = 1.5
+# With more weights than this, a search on the Hessian's diagonal goes first: all of it costs less
+# than the dense rounds that it saves.
+_SCOUT_ABOVE, _SCOUT_HESSIANS = 500, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +74,22 @@ class Optimum:
 
 def maximise_evidence(density: Density, max_hessians: int, advance: Advance) -> Optimum:
     """Minimise E(s), and F over the weights given s."""
-    search = ModeSearch(density, max_hessians, advance)
-    mode = search.settle(density.start)
+    start, dense = density.start, density.n_weights <= DENSE_LIMIT
+    bend = start.new_zeros((len(start) - density.n_weights,) * 2)
+    if dense and density.n_weights > _SCOUT_ABOVE:
+        rough = _climb(
+            density, ModeSearch(density, _SCOUT_HESSIANS, advance, dense=False), start, bend
+        )
+        start, bend = rough.centre, rough.curvature.precision - rough.mode.curvature.precision
+    return _climb(density, ModeSearch(density, max_hessians, advance, dense=dense), start, bend)
+
+
+def _climb(density: Density, search: ModeSearch, start: Tensor, bend: Tensor) -> Optimum:
+    """The rounds, from a point and a first guess at V's curvature."""
+    mode = search.settle(start)
     if mode is None:
         raise ValueError(BAD_START)
-    slope, bend, radius = mode.volume_slope(), torch.zeros_like(mode.curvature.precision), _RADIUS
+    slope, radius = mode.volume_slope(), _RADIUS
     while True:
         surrogate = _surrogate(density, mode.point, slope, bend, radius)
         point, gain = search.lower(surrogate, mode.point, mode.curvature.bent(bend).solve)

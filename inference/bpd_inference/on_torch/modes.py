@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bpd_inference.on_torch.curvature import DENSE_LIMIT, Curvature, measure_curvature
+from bpd_inference.on_torch.curvature import Curvature, measure_curvature
 from bpd_inference.on_torch.density import Density
 from bpd_inference.on_torch.descent import Objective, Solve, descend
 from bpd_inference.on_torch.expansion import Expansion
@@ -46,11 +46,10 @@ class Mode:
 
 
 class ModeSearch:
-    """Finds conditional modes within a budget of Hessians."""
+    """Finds conditional modes within a budget of Hessians, which are `dense` or diagonal."""
 
-    def __init__(self, density: Density, budget: int, advance: Advance) -> None:
-        self._density, self._budget, self._advance = density, budget, advance
-        dense = density.n_weights <= DENSE_LIMIT
+    def __init__(self, density: Density, budget: int, advance: Advance, *, dense: bool) -> None:
+        self._density, self._budget, self._advance, self._dense = density, budget, advance, dense
         self._steps = _STEPS + density.n_weights // _WEIGHTS_PER_STEP if dense else _DIAGONAL_STEPS
         self.hessians = 0
 
@@ -84,7 +83,7 @@ class ModeSearch:
         self._advance(1)
         try:
             expansion = Expansion(self._density, point)
-            curvature = measure_curvature(expansion, self._density.n_weights)
+            curvature = measure_curvature(expansion, self._density.n_weights, dense=self._dense)
         except torch.linalg.LinAlgError:
             return None
         left = float(expansion.gradient @ curvature.solve_weights(expansion.gradient)) / 2

@@ -41,7 +41,7 @@ def _width(density: Density, optimum: Optimum, deviation: Tensor, advance: Advan
     """The evidence's standard deviation on one side, as a multiple of `deviation` [s]."""
     mode, reach = optimum.mode, min(_REACH, _FURTHEST / float(deviation.norm()))
     point = mode.point + mode.curvature.follow(reach * deviation)
-    search = ModeSearch(density, 1, advance)
+    search = ModeSearch(density, 1, advance, dense=not mode.curvature.is_diagonal)
     if density.value_and_gradient(point)[0] == math.inf:
         return _NARROWEST
     point, _ = search.lower(density.value_and_gradient, point, mode.curvature.solve_weights)

@@ -15,9 +15,8 @@ from pyro.infer import Trace_ELBO
 from torch import Tensor
 
 from bpd_inference.diagnostics import Diagnostics
-from bpd_inference.on_torch.curvature import DENSE_LIMIT
 from bpd_inference.on_torch.density import Density
-from bpd_inference.on_torch.evidence import Optimum
+from bpd_inference.on_torch.evidence import DENSE_LIMIT, Optimum
 from bpd_inference.on_torch.guides import FullRank, LowRank
 from bpd_inference.on_torch.noise import Noise
 from bpd_inference.on_torch.sites import HANDLERS
