@@ -122,7 +122,7 @@ class Schema:
         sources = self.sources
         matrix = np.zeros((len(frame), len(sources)), order="F")
         matrix[:, numeric[sources]] = _numbers(frame.iloc[:, numeric])
-        for i in np.flatnonzero(~numeric):
+        for i in np.flatnonzero(~numeric).tolist():
             codes = self._categorise(i, frame.iloc[:, i]).codes.astype(np.int64)
             rows = np.flatnonzero(codes >= 0)
             matrix[rows, np.searchsorted(sources, i) + codes[rows]] = 1.0
