@@ -1,12 +1,13 @@
 """Per-bag sums of sample features, one cache-sized block of rows at a time."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 
 # Small enough for the cache, and large enough that threads seldom wait for the interpreter.
-BLOCK_BYTES = 2**22
+BLOCK_BYTES = 2**21
 _RUN = 128
 
 
@@ -26,19 +27,23 @@ def bag_sums(
     array([[1.],
            [6.]])
     """
-    # Runs lie within one bag and one block, and are short enough to sum in single precision.
-    starts = np.r_[np.arange(0, offsets[-1], _RUN), np.arange(0, offsets[-1], block_rows)]
-    runs = np.union1d(offsets, starts)
-    units, shares = np.ones(len(runs) - 1), np.ones(offsets[-1])
+    # Runs lie within one bag, and are short enough to sum in single precision.
+    counts = -(-np.diff(offsets) // _RUN)
+    firsts = np.cumsum(counts) - counts
+    starts = np.repeat(offsets[:-1] - _RUN * firsts, counts) + _RUN * np.arange(counts.sum())
+    runs = np.append(starts, offsets[-1])
+    units, shares = np.ones(len(starts)), np.ones(offsets[-1])
     if weights is not None:
         # Weights may be of any magnitude, which single precision does not hold.
-        units = np.maximum(np.maximum.reduceat(weights, runs[:-1]), np.finfo(float).tiny)
+        units = np.maximum(np.maximum.reduceat(weights, starts), np.finfo(float).tiny)
         shares = weights / np.repeat(units, np.diff(runs))
-    sums = [
-        _run_sums(features(rows), within, shares[rows])
-        for rows, _, within in blocks(runs, block_rows)
-    ]
-    return _run_sums(np.concatenate(sums, dtype=float), np.searchsorted(runs, offsets[:-1]), units)
+    cuts = np.searchsorted(runs, np.append(np.arange(0, offsets[-1], block_rows), offsets[-1]))
+    parts = []
+    for first, last in pairwise(np.unique(cuts)):
+        rows = slice(runs[first], runs[last])
+        parts.append(_run_sums(features(rows), runs[first:last] - rows.start, shares[rows]))
+    sums = np.concatenate(parts, dtype=float)
+    return sums if weights is None and len(sums) == len(counts) else _run_sums(sums, firsts, units)
 
 
 def _run_sums(values: np.ndarray, starts: np.ndarray, weights: np.ndarray) -> np.ndarray:

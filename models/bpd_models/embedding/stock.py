@@ -7,14 +7,18 @@ million samples. The tests hold them equal to GPyTorch's own.
 from collections.abc import Callable
 
 import numpy as np
+from numpy.lib.introspect import opt_func_info
 
 # Far enough for any kernel to vanish, and near enough for a square to fit in single precision.
 _FARTHEST = 1e12
+# exp2 is the quicker where NumPy has a vectorised one, and the slower elsewhere.
+_HAS_EXP2 = "baseline" not in opt_func_info("^exp2$")["exp2"]["ff"]["current"]
+_POWER, _LOG_E = (np.exp2, np.log2(np.e)) if _HAS_EXP2 else (np.exp, 1.0)
 
 
 def _rbf(block: np.ndarray) -> np.ndarray:
-    """exp(−r²/2), from −r² log₂(e)/2."""
-    return np.exp2(block, out=block)
+    """exp(−r²/2), from its logarithm to the base of `_POWER`."""
+    return _POWER(block, out=block)
 
 
 def _matern(block: np.ndarray) -> np.ndarray:
@@ -28,7 +32,7 @@ def _matern(block: np.ndarray) -> np.ndarray:
 
 
 # Each kernel as a function of a multiple of the squared distance.
-PROFILES = {"rbf": (-0.5 * np.log2(np.e), _rbf), "matern": (5.0, _matern)}
+PROFILES = {"rbf": (-0.5 * _LOG_E, _rbf), "matern": (5.0, _matern)}
 
 
 def stock_kernel(
