@@ -21,12 +21,14 @@ def descend(
     *,
     steps: int,
     tolerance: float,
+    known: tuple[float, Tensor] | None = None,
 ) -> tuple[Tensor, float]:
     """Minimise until less than `tolerance` is left to gain. Returns the point and the total gain.
 
-    `solve` applies an approximate inverse Hessian. The objective is infinite where it fails.
+    `solve` applies an approximate inverse Hessian. The objective is infinite where it fails, and
+    its result at `point` may be `known` already.
     """
-    first, gradient = objective(point)
+    first, gradient = known or objective(point)
     value = first
     history: deque[tuple[Tensor, Tensor]] = deque(maxlen=_MEMORY)
     for _ in range(steps):

@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from bpd_inference.on_torch.curvature import Curvature, measure_curvature
 from bpd_inference.on_torch.density import Density
-from bpd_inference.on_torch.descent import Objective, Solve, descend
+from bpd_inference.on_torch.descent import descend
 from bpd_inference.on_torch.expansion import Expansion
 from bpd_inference.progress import Advance
 
 # Nats left to gain at which a descent stops, and at which a fresh Hessian accepts its result.
-_DESCENT_GAIN, _MODE_GAIN = 1e-4, 1e-3
+_DESCENT_GAIN, _MODE_GAIN = 1e-4, 1e-2
 # Steps of L-BFGS before the Hessian is measured again: more where it costs more, and many
 # where only its diagonal is kept.
 _STEPS, _WEIGHTS_PER_STEP, _DIAGONAL_STEPS = 10, 25, 400
@@ -31,7 +32,7 @@ class Mode:
     @property
     def loss(self) -> float:
         """The negative log evidence E = F + V, up to a constant."""
-        return self.expansion.value + self.curvature.half_log_det
+        return self.expansion.value - self.left + self.curvature.half_log_det
 
     def volume_slope(self) -> Tensor:
         """dV/ds, with the weights following their mode."""
@@ -50,7 +51,8 @@ class ModeSearch:
 
     def __init__(self, density: Density, budget: int, advance: Advance, *, dense: bool) -> None:
         self._density, self._budget, self._advance, self._dense = density, budget, advance, dense
-        self._steps = _STEPS + density.n_weights // _WEIGHTS_PER_STEP if dense else _DIAGONAL_STEPS
+        steps = _STEPS + density.n_weights // _WEIGHTS_PER_STEP if dense else _DIAGONAL_STEPS
+        self.lower = partial(descend, steps=steps, tolerance=_DESCENT_GAIN)
         self.hessians = 0
 
     @property
@@ -58,21 +60,18 @@ class ModeSearch:
         """Whether the budget is used up."""
         return self.hessians >= self._budget
 
-    def lower(self, objective: Objective, point: Tensor, solve: Solve) -> tuple[Tensor, float]:
-        """The end of a descent from `point`, and what it gained."""
-        return descend(objective, point, solve, steps=self._steps, tolerance=_DESCENT_GAIN)
-
     def settle(self, point: Tensor) -> Mode | None:
         """The mode for the point's scales, or None if the density cannot be expanded there."""
         objective, nudged = self._density.value_and_gradient, False
         mode = self._measure(point)
         while mode is not None and not self.spent:
             point = mode.point
+            known: tuple[float, Tensor] | None = mode.expansion.value, mode.expansion.gradient
             if mode.left < _MODE_GAIN:
                 if mode.curvature.downhill is None or nudged:
                     break
-                point, nudged = point + 0.1 * mode.curvature.downhill, True
-            point, gain = self.lower(objective, point, mode.curvature.solve_weights)
+                point, known, nudged = point + 0.1 * mode.curvature.downhill, None, True
+            point, gain = self.lower(objective, point, mode.curvature.solve_weights, known=known)
             if not gain > 0 or (better := self._measure(point)) is None:
                 break
             mode = better

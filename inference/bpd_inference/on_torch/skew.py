@@ -42,12 +42,13 @@ def _width(density: Density, optimum: Optimum, deviation: Tensor, advance: Advan
     mode, reach = optimum.mode, min(_REACH, _FURTHEST / float(deviation.norm()))
     point = mode.point + mode.curvature.follow(reach * deviation)
     search = ModeSearch(density, 1, advance, dense=not mode.curvature.is_diagonal)
-    if density.value_and_gradient(point)[0] == math.inf:
+    objective = density.value_and_gradient
+    if (known := objective(point))[0] == math.inf:
         return _NARROWEST
-    point, _ = search.lower(density.value_and_gradient, point, mode.curvature.solve_weights)
+    point, _ = search.lower(objective, point, mode.curvature.solve_weights, known=known)
     if (probe := search.settle(point)) is None:
         return _NARROWEST
-    fall = probe.loss - probe.left - mode.loss - reach * float(optimum.slope @ deviation)
+    fall = probe.loss - mode.loss - reach * float(optimum.slope @ deviation)
     return min(max(reach / math.sqrt(2 * fall), _NARROWEST), _WIDEST) if fall > 0 else _WIDEST
 
 

@@ -176,8 +176,12 @@ class NearCells(Cells):
     @cached_property
     def log_normaliser(self) -> Array:
         xp = self.ops.xp
-        total = (self._masses @ xp.exp(self._log_heights).mT)[..., 0]
-        return xp.log(xp.clip(total, min=_LEAST))
+        heights = xp.exp(self._log_heights)
+        end = xp.zeros_like(heights[..., :1])
+        # `_masses` @ heights, summed by parts: one row is differenced in place of all of them.
+        rises = _steps(xp.concat([end, heights, end], axis=-1))
+        total = _steps(self._sides) @ heights.mT + self._signed_tails @ rises.mT
+        return xp.log(xp.clip(total[..., 0], min=_LEAST))
 
     @cached_property
     def _probabilities(self) -> Array:

@@ -160,13 +160,13 @@ class Huber(Family):
 
     def log_tail(self, ops: Ops, z: Array) -> Array:
         inner = ops.xp.clip(z, max=self.k)
-        return ops.xp.log(self._area(ops, inner) / self._total) - self.k * (z - inner)
+        return ops.xp.log(self._area(ops, inner, 1 / self._total)) - self.k * (z - inner)
 
     def tail(self, ops: Ops, z: Array) -> Array:
         inner = ops.xp.clip(z, max=self.k)
         # Processors take a hundred times as long over results that underflow.
-        decay = ops.xp.clip(self.k * (inner - z) - math.log(self._total), min=-700.0)
-        return self._area(ops, inner) * ops.xp.exp(decay)
+        decay = ops.xp.clip(self.k * (inner - z), min=-700.0)
+        return self._area(ops, inner, 1 / self._total) * ops.xp.exp(decay)
 
     def tail_moments(self, z: Array) -> tuple[Array, Array]:
         k, inner = self.k, np.minimum(z, self.k)
@@ -182,9 +182,9 @@ class Huber(Family):
         inner = special.erfcinv((area - self._extra) / _ROOT_HALF_PI) * math.sqrt(2)
         return inner + excess / self.k
 
-    def _area(self, ops: Ops, z: Array) -> Array:
-        """The unnormalised mass above z, for z within ±k."""
-        return _ROOT_HALF_PI * ops.erfc(z * math.sqrt(0.5)) + self._extra
+    def _area(self, ops: Ops, z: Array, factor: float = 1.0) -> Array:
+        """`factor` times the unnormalised mass above z, for z within ±k."""
+        return factor * _ROOT_HALF_PI * ops.erfc(z * math.sqrt(0.5)) + factor * self._extra
 
     @property
     def _knee(self) -> float:
