@@ -9,6 +9,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+from scipy.stats import halfnorm
 
 from bpd_inference import NUTS, ConvergenceWarning, nuts
 from bpd_inference.on_jax import kernel
@@ -43,6 +44,21 @@ def test_the_conjugate_posterior_is_recovered(conjugate, posterior):
     np.testing.assert_allclose(white.mean(0), 0, atol=4 / np.sqrt(posterior.diagnostics.ess))
     np.testing.assert_allclose(np.cov(white.T), np.eye(5), atol=4 * np.sqrt(2 / 1500))
     np.testing.assert_allclose(posterior.draws["total"], weights.sum(-1))
+
+
+def test_a_scale_that_could_be_zero_mixes_well_and_keeps_its_distribution(conjugate):
+    def prior(backend, data):
+        idle = backend.sample("idle", backend.dist.HalfNormal(1.0))
+        return conjugate.program.prior(backend, data) | {"idle": idle}
+
+    program = replace(conjugate.program, prior=prior, scales=("idle",))
+    posterior = NUTS().fit(program, conjugate.data, seed=0)
+    levels = np.array([0.02, 0.1, 0.5, 0.9, 0.98])
+    below = np.mean(posterior.draws["idle"].reshape(-1, 1) < halfnorm.ppf(levels), axis=0)
+    error = np.sqrt(levels * (1 - levels) / posterior.diagnostics.ess_tail)
+    np.testing.assert_array_less(np.abs(below - levels), 4 * error)
+    unbent = NUTS().fit(replace(program, scales=()), conjugate.data, seed=0)
+    assert posterior.diagnostics.ess > 1.5 * unbent.diagnostics.ess
 
 
 def test_statistics_have_arviz_names_and_correlations_cost_no_steps(posterior):

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from bpd_inference.layout import BAD_START
+from bpd_inference.on_jax.bend import Bend
 from bpd_inference.on_jax.kernel import Kernel
 from bpd_inference.on_jax.metric import whitening
 from bpd_inference.on_jax.transitions import Chain, Settings
@@ -41,17 +42,21 @@ def run_chains(
     At the first divergence, sampling starts again with the next of the acceptance `targets`.
     """
     metric = np.eye(kernel.size) if kernel.dense else np.ones(kernel.size)
-    settings = Settings(metric, np.True_, np.float64(targets[0]), np.int64(kernel.budget))
+    bend = Bend.none(kernel.size)
+    settings = Settings(metric, bend, np.True_, np.float64(targets[0]), np.int64(kernel.budget))
     chains = _scatter(kernel, settings, np.random.default_rng(seed), n_chains)
     *windows, last = _windows(warmup)
-    for length in windows:
+    for number, length in enumerate(windows, 1):
         chains, trace, _ = _run_all(kernel, settings, chains, length, advance)
+        # The last window has to learn its metric under the final bend.
+        if number == len(windows) - 1:
+            bend = Bend.fit(settings.unwhiten(np.concatenate(trace["position"])), kernel.is_scale)
         root = whitening(trace["position"], trace["gradient"], dense=kernel.dense)
         if kernel.dense:
             metric, positions = root @ metric, np.linalg.solve(root.T, trace["position"][:, -1].T).T
         else:
             metric, positions = root * metric, trace["position"][:, -1] / root
-        settings = settings._replace(metric=metric)
+        settings = settings._replace(metric=metric, bend=bend)
         chains = [
             Chain(position, chain.key, _tuner(np.log(_FIRST_STEP)))
             for position, chain in zip(positions, chains, strict=True)

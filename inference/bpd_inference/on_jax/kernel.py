@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import OrderedDict
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
@@ -10,6 +11,7 @@ import jax
 import numpy as np
 
 from bpd_inference.layout import Init, data_size, in_double
+from bpd_inference.on_jax.bend import Bend
 from bpd_inference.on_jax.devices import jax_device
 from bpd_inference.on_jax.sites import unconstrain
 from bpd_inference.on_jax.transitions import Chain, Run, Settings, run_transitions
@@ -32,15 +34,22 @@ Shapes: TypeAlias = tuple[jax.ShapeDtypeStruct, ...]
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """Compiled transitions with their data. `lanes` chains move together in each call."""
+    """Compiled transitions with their data. `lanes` chains move together in each call.
+
+    `is_scale` [size] marks the unknowns that belong to the program's scales.
+    """
 
     executable: Any
     leaves: list[Array]
     sites: tuple[str, ...]
-    size: int
+    is_scale: np.ndarray
     dense: bool
     lanes: int
     budget: int
+
+    @property
+    def size(self) -> int:
+        return len(self.is_scale)
 
     def __call__(self, settings: Settings, chains: list[Chain], wanted: list[int]) -> list[Run]:
         # The switch is local to the thread, so each worker sets it.
@@ -68,11 +77,12 @@ def prepare_kernel(
         # Programs write `weights @ features.T`, and XLA would redo that transpose at every step.
         leaves = [jax.device_put(in_double(leaf.T), target) for leaf in leaves]
         shapes = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=a.sharding) for a in leaves)
-        executable, sites, size, dense = _compile(
+        executable, sizes, dense = _compile(
             program, structure, shapes, lanes, max_tree_depth, dense_mass
         )
     budget = max(1, int(_WORK_PER_CALL / data_size(data)))
-    return Kernel(executable, leaves, sites, size, dense, lanes, budget)
+    is_scale = np.repeat([name in program.scales for name in sizes], list(sizes.values()))
+    return Kernel(executable, leaves, tuple(sizes), is_scale, dense, lanes, budget)
 
 
 @lru_cache(maxsize=32)
@@ -83,7 +93,7 @@ def _compile(
     lanes: int,
     max_tree_depth: int,
     dense_mass: bool | None,
-) -> tuple[Any, tuple[str, ...], int, bool]:
+) -> tuple[Any, dict[str, int], bool]:
     def inputs(transposed: list[Array]) -> tuple[Data, dict[str, Array]]:
         return unflatten(structure, (leaf.T for leaf in transposed))
 
@@ -94,11 +104,16 @@ def _compile(
         # vmap would turn the tree's branches into selections, which take both sides.
         return jax.tree.map(lambda a: a[None], run(*jax.tree.map(lambda a: a[0], (chains, wanted))))
 
-    free = jax.eval_shape(lambda leaves: unconstrain(program, *inputs(leaves)), shapes)
-    size = sum(value.size for value in free.values())
+    def start(leaves: list[Array]) -> OrderedDict[str, Array]:
+        # JAX would sort a plain dict's keys.
+        return OrderedDict(unconstrain(program, *inputs(leaves)))
+
+    sizes = {name: value.size for name, value in jax.eval_shape(start, shapes).items()}
+    size = sum(sizes.values())
     dense = size <= _DENSE_LIMIT if dense_mass is None else dense_mass
     real, whole = np.zeros(lanes), np.zeros(lanes, np.int64)
-    settings = Settings(np.empty((size, size) if dense else size), np.True_, real[0], whole[0])
+    metric = np.empty((size, size) if dense else size)
+    settings = Settings(metric, Bend.none(size), np.True_, real[0], whole[0])
     tuner = (real, real, real, whole, real)
     chains = Chain(np.zeros((lanes, size)), np.zeros((lanes, 2), np.uint32), tuner)
     lowered = jax.jit(transitions).lower(list(shapes), settings, chains, whole)
@@ -107,4 +122,4 @@ def _compile(
     except jax.errors.JaxRuntimeError:
         # XLA promises no option from one release to the next.
         executable = lowered.compile()
-    return executable, tuple(free), size, dense
+    return executable, sizes, dense

@@ -1,7 +1,7 @@
 """The one function that is compiled: a run of NUTS transitions, from any state.
 
-A chain moves in whitened coordinates x with unit mass, and θ = start + x · metric. The metric and
-every setting of warm-up are arguments, so warm-up and sampling share one copy of the transition.
+A chain moves in whitened coordinates x with unit mass, and θ = start + bend(x · metric). All that
+warm-up learns is an argument, so warm-up and sampling share one copy of the transition.
 """
 
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from numpyro.infer.hmc_util import dual_averaging
 from numpyro.infer.util import potential_energy
 
 from bpd_inference.layout import Layout
+from bpd_inference.on_jax.bend import Bend
 from bpd_inference.on_jax.sites import constrain, unconstrain
 from bpd_models.backend import Array, Data, Program, numpyro_backend
 
@@ -32,9 +33,13 @@ class Settings(NamedTuple):
     """What all chains share. A call ends early once it has taken `budget` leapfrog steps."""
 
     metric: Array
+    bend: Bend
     tuning: Array
     target_accept: Array
     budget: Array
+
+    def unwhiten(self, x: Array) -> Array:
+        return x * self.metric if self.metric.ndim == 1 else x @ self.metric
 
 
 class Run(NamedTuple):
@@ -61,14 +66,15 @@ def run_transitions(
     layout = Layout({name: value.shape for name, value in free.items()})
     start = jnp.concatenate([value.ravel() for value in free.values()])
 
-    def sites(x: Array) -> dict[str, Array]:
-        metric = settings.metric
-        return layout.split(start + (x * metric if metric.ndim == 1 else x @ metric))
+    def sites(x: Array) -> tuple[dict[str, Array], Array]:
+        offset, log_jacobian = settings.bend.apply(settings.unwhiten(x))
+        return layout.split(start + offset), log_jacobian
 
     # Under jit, the two uses of the potential are traced and differentiated once.
     @jax.jit
     def potential(x: Array) -> Array:
-        return potential_energy(program, (numpyro_backend(), data), {}, sites(x))
+        values, log_jacobian = sites(x)
+        return potential_energy(program, (numpyro_backend(), data), {}, values) - log_jacobian
 
     begin, transition = hmc(potential, algo="NUTS")
     _, tune = dual_averaging()
@@ -103,7 +109,7 @@ def run_transitions(
         count,
         jnp.isfinite(first.potential_energy + first.z_grad.sum()),
         trace,
-        jax.vmap(lambda x: constrain(program, data, sites(x)))(trace["position"]),
+        jax.vmap(lambda x: constrain(program, data, sites(x)[0]))(trace["position"]),
     )
 
 
