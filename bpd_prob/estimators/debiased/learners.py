@@ -40,7 +40,12 @@ class Boosting(RegressorMixin, BaseEstimator):
         )
         # Single precision drops the rounding by which units differ, which would settle tied splits.
         z = ((y - self.shift_) / self.scale_).astype(np.float32)
-        self.trees_.fit(self._usable(features), z, sample_weight)
+        features = self._usable(features)
+        if sample_weight is not None:
+            # scikit-learn's weighted binning makes a pass for each bin, and can take longer than
+            # the trees. It skips that for a column with no more values than bins.
+            features = np.apply_along_axis(_snapped, 0, features, self.trees_.max_bins)
+        self.trees_.fit(features, z, sample_weight)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -50,6 +55,20 @@ class Boosting(RegressorMixin, BaseEstimator):
     def _usable(self, features: np.ndarray) -> np.ndarray:
         """The trees cannot bin a column that is blank throughout."""
         return features if self.filled_.all() else np.where(self.filled_, features, 0.0)
+
+
+def _snapped(column: np.ndarray, count: int) -> np.ndarray:
+    """Each value as the nearest of `count` quantiles, unless there are that few already.
+
+    >>> _snapped(np.array([0.0, 1.0, np.nan, 8.0, 10.0]), 2)
+    array([ 1.,  1., nan, 10., 10.])
+    """
+    ordered = np.sort(column[~np.isnan(column)])
+    if np.count_nonzero(np.diff(ordered)) < count:
+        return column
+    points = np.unique(ordered[(2 * np.arange(count) + 1) * len(ordered) // (2 * count)])
+    nearest = points[np.searchsorted((points[1:] + points[:-1]) / 2, column)]
+    return np.where(np.isnan(column), np.nan, nearest)
 
 
 def seeded(estimator: Any, seed: int) -> Any:
