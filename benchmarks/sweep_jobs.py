@@ -189,4 +189,5 @@ AWKWARD = {
     "50 rows": (on_table(5), 50),
     "10⁶ rows": (on_table(5), 1_000_000),
     "2,000 rows, 512 features": (on_table(512), 2000),
+    "500 rows, 4,096 features": (on_table(4096), 500),
 }

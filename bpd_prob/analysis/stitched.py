@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from bpd_models.backend import Array
 from bpd_models.predictive import Distribution, Predictive
+from bpd_models.quantiles import TOLERANCE
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,8 +40,9 @@ class Stitched(Predictive):
     def std(self) -> Array:
         return self._join(part.std() for part in self.parts)
 
-    def quantile(self, q: ArrayLike) -> Array:
-        return self._join((part.quantile(q) for part in self.parts), axis=np.ndim(q))
+    def quantile(self, q: ArrayLike, *, tolerance: float = TOLERANCE) -> Array:
+        found = (part.quantile(q, tolerance=tolerance) for part in self.parts)
+        return self._join(found, axis=np.ndim(q))
 
     def log_prob(self, y: ArrayLike) -> Array:
         return self._join(part.log_prob(labels) for part, labels in self._with_labels(y))

@@ -12,6 +12,8 @@ from bpd_prob.metrics.inputs import as_rows, paired, per_row
 # Gauss–Legendre levels crowd towards 0 and 1, where quantiles change fastest. With this many the
 # CRPS of a normal predictive is within 1% for every row, and the errors cancel in the mean.
 _LEVELS = 24
+# Quantiles need be no more accurate than the rule is.
+_TOLERANCE = 0.02
 
 
 def nll(y: ArrayLike, dist: Predictive, *, average: bool = True) -> Any:
@@ -39,7 +41,7 @@ def crps(y: ArrayLike, dist: Predictive, *, average: bool = True) -> Any:
     y = _labels(y, dist)
     nodes, weights = np.polynomial.legendre.leggauss(_LEVELS)
     levels = (nodes + 1) / 2
-    quantiles = dist.quantile(levels)
+    quantiles = dist.quantile(levels, tolerance=_TOLERANCE)
     y, _ = paired(y, quantiles[0])
     excess = np.moveaxis(quantiles - y, 0, -1)
     return _reduce(per_row((((excess > 0) - levels) * excess) @ weights), average)

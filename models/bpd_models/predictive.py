@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import special
-from scipy.optimize import elementwise
 
 from bpd_models.backend import NUMPY, Array, Likelihood
 from bpd_models.likelihoods.histogram import Histogram
+from bpd_models.quantiles import TOLERANCE, invert
 
 # Elements of [draws, rows, width] worked on at once: small enough to stay in cache.
 _BLOCK = 2**18
@@ -80,13 +79,16 @@ class Predictive:
     def median(self) -> Array:
         return self.quantile(0.5)
 
-    def quantile(self, q: ArrayLike) -> Array:
-        """The q-quantile of each row. Several probabilities add a leading axis."""
+    def quantile(self, q: ArrayLike, *, tolerance: float = TOLERANCE) -> Array:
+        """The q-quantile of each row. Several probabilities add a leading axis.
+
+        The search stops within `tolerance` of q on the probit scale, and interpolates from there.
+        """
         levels = np.asarray(q, dtype=float)
         if not np.all((levels > 0) & (levels < 1)):
             raise ValueError(f"q must lie strictly between 0 and 1, not {levels}")
         found = [
-            np.stack([_invert(block, level, *self._moments[:, rows]) for level in levels.ravel()])
+            invert(partial(_mean_cdf, block), levels.ravel(), self._moments[:, rows], tolerance)
             for rows, block in self._blocks()
         ]
         values = self.shift + self.scale * np.concatenate(found, axis=1)
@@ -105,7 +107,7 @@ class Predictive:
 
     def cdf(self, y: ArrayLike) -> Array:
         z = self._standardise(y)
-        return np.concatenate([block.cdf(z[rows]).mean(axis=0) for rows, block in self._blocks()])
+        return np.concatenate([_mean_cdf(block, z[rows]) for rows, block in self._blocks()])
 
     def sample(self, n: int = 1, random_state: Any = None) -> Array:
         """Labels [n, rows]. The rows of one sample share a posterior draw, so sums are valid."""
@@ -189,24 +191,11 @@ def _log_mean(logs: Array) -> Array:
     return NUMPY.logsumexp(logs, 0) - np.log(len(logs))
 
 
+def _mean_cdf(block: Distribution, y: Array) -> Array:
+    return block.cdf(y).mean(axis=0)
+
+
 def _mix(block: Distribution) -> Array:
     """Mean and variance over the draws, stacked."""
     means, variances = block.moments()
     return np.stack([means.mean(axis=0), variances.mean(axis=0) + means.var(axis=0)])
-
-
-def _invert(block: Distribution, q: float, mean: Array, variance: Array) -> Array:
-    """Solve cdf = q on the probit scale, where a near-normal cdf is nearly a straight line."""
-    y = mean.copy()
-
-    def gap(x: Array, where: Array) -> Array:
-        y.flat[where] = x
-        probability = np.clip(block.cdf(y).mean(axis=0).flat[where], 1e-300, 1 - 1e-16)
-        return special.ndtri(probability) - special.ndtri(q)
-
-    # Cantelli's inequality brackets any distribution's quantile.
-    sd = 1.01 * np.sqrt(variance) + 1e-12 * (1 + np.abs(mean))
-    bracket = (mean - sd * np.sqrt((1 - q) / q)).ravel(), (mean + sd * np.sqrt(q / (1 - q))).ravel()
-    tolerances = {"fatol": 1e-9, "xatol": 1e-13, "xrtol": 1e-13}
-    found = elementwise.find_root(gap, bracket, args=(np.arange(y.size),), tolerances=tolerances)
-    return found.x.reshape(y.shape)

@@ -28,6 +28,16 @@ def test_quantiles_invert_the_cdf():
         assert DIST.cdf(value) == pytest.approx(q, rel=1e-6)
 
 
+def test_quantiles_of_spikes_gaps_and_hard_ends_are_those_of_interpolation():
+    rng = np.random.default_rng(1)
+    edges = np.cumsum(10 ** rng.uniform(-6, 1, 41))
+    mass = rng.dirichlet(np.full(40, 0.2), 200) + 1e-9
+    cumulative = np.cumsum(np.insert(mass, 0, 0, axis=1), axis=1) / mass.sum(1, keepdims=True)
+    dist, levels = Predictive.from_grid(edges, np.log(mass / np.diff(edges))), [0.9, 0.01, 0.4]
+    expected = np.transpose([np.interp(levels, row, edges) for row in cumulative])
+    np.testing.assert_allclose(dist.quantile(levels), expected, atol=1e-5)
+
+
 def test_rows_of_a_sample_share_one_draw():
     loc = np.repeat(np.arange(300.0)[:, None], 1000, axis=1)
     dist = Predictive(lambda rows: Normal(NUMPY, loc[:, rows], np.array(1e-3)), IDS)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from bpd_models.backend import Array
 from bpd_models.predictive import Predictive
+from bpd_models.quantiles import TOLERANCE
 
 _FIRST_NODES = 16
 _CDF_TOLERANCE = 1e-3
@@ -34,9 +35,11 @@ class Tabulated(Predictive):
     def std(self) -> Array:
         return self._mean_and_std[1].copy()
 
-    def quantile(self, q: ArrayLike) -> Array:
+    def quantile(self, q: ArrayLike, *, tolerance: float = TOLERANCE) -> Array:
         levels = np.asarray(q, dtype=float)
-        values = self._interpolate(lambda dist: dist.quantile(levels.ravel()), self.tolerance)
+        values = self._interpolate(
+            lambda dist: dist.quantile(levels.ravel(), tolerance=tolerance), self.tolerance
+        )
         return values.reshape(*levels.shape, len(self))
 
     def cdf(self, y: ArrayLike) -> Array:
