@@ -132,14 +132,14 @@ def commands(bagged, n):
     for name, rows in frame.groupby(np.where(frame["bag"] < n, "old.csv", "new.csv")):
         rows.drop(columns=[] if bagged else "bag").to_csv(name, index=False)
     data = "old.csv --label y" + " --bag bag" * bagged
+    if bagged:
+        yield "fit --model bdr", command(f"fit {data} --model bdr -o model.bpd")
+        yield "the same, compiled already", command(f"fit {data} --model bdr -o model.bpd")
     yield "fit", command(f"fit {data} -o model.bpd")
     yield "predict", command("predict model.bpd new.csv -o predictions.csv")
     yield "evaluate", command(f"evaluate {data}")
     yield "compare", command(f"compare {data}")
     yield "report", command("report model.bpd new.csv -o report.html")
-    if bagged:
-        yield "fit --model bdr", command(f"fit {data} --model bdr -o model.bpd")
-        yield "the same, compiled already", command(f"fit {data} --model bdr -o model.bpd")
 
 
 def fit_and_predict(names, make, n):
