@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bpd_models.priors import Categorical
-from bpd_models.priors.batches import to_numpy
+from bpd_models.priors import Categorical, to_numpy
 
 
 def adjust_logits(logits: Any, prior: Any, tau: float = 1.0, *, target: Any = "balanced") -> Any:

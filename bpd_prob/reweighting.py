@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bpd_models.priors import Binned, LabelPrior
-from bpd_models.priors.batches import to_numpy
+from bpd_models.priors import Binned, LabelPrior, to_numpy
 from bpd_models.priors.interface import require_scalar
 from bpd_prob.labels import LabelSummary
 

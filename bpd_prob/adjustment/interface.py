@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bpd_models.likelihoods.reweighted import FLOOR
-from bpd_models.priors import LabelPrior
-from bpd_models.priors.batches import to_numpy
+from bpd_models.priors import LabelPrior, to_numpy
 from bpd_prob.adjustment.swap import OUTPUTS, Swap
 from bpd_prob.targets import label_noise
 

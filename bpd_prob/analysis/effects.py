@@ -8,9 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bpd_prob.analysis.draws import moments_by_draw
 from bpd_prob.analysis.splits import require_estimator
-from bpd_prob.data import Bags, as_table
-from bpd_prob.data.kinds import NUMERIC
-from bpd_prob.data.names import Names, as_list, find_columns
+from bpd_prob.data import NUMERIC, Bags, Names, as_list, as_table, find_columns
 
 _SAMPLE_ROWS, _BACKGROUND_ROWS = 2000, 40
 

@@ -15,8 +15,7 @@ from bpd_prob.analysis.findings import Findings
 from bpd_prob.analysis.reliability import calibration
 from bpd_prob.analysis.splits import Examples, seeded
 from bpd_prob.analysis.stitched import Stitched
-from bpd_prob.data import Bags
-from bpd_prob.data.notices import counted
+from bpd_prob.data import Bags, counted
 from bpd_prob.estimators.base import BayesianRegressor, as_seed
 from bpd_prob.metrics import Estimate
 

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from bpd_inference import NUTS, ConvergenceWarning, resolve_engine, sample_prior
-from bpd_inference.layout import Init
+from bpd_inference import NUTS, ConvergenceWarning, Init, resolve_engine, sample_prior
 from bpd_models.backend import NUMPY, Data, Likelihood, Ops, Parameters, Program
 from bpd_prob.analysis.findings import Findings
 from bpd_prob.analysis.splits import require_estimator

@@ -11,8 +11,7 @@ from sklearn.model_selection import GroupKFold, KFold, check_cv
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
-from bpd_prob.data import Bags, align_labels, table_labels
-from bpd_prob.data.notices import counted
+from bpd_prob.data import Bags, align_labels, counted, table_labels
 from bpd_prob.estimators.base import BayesianRegressor
 
 Fold = tuple[np.ndarray, np.ndarray]

@@ -6,8 +6,7 @@ import numpy as np
 
 from bpd_models.embedding.double_sum import DoubleSum
 from bpd_models.embedding.landmarks import Landmarks
-from bpd_prob.data import Bags
-from bpd_prob.data.chunks import offsets_of
+from bpd_prob.data import Bags, offsets_of
 from bpd_prob.embedding.design import Design
 from bpd_prob.embedding.means import embed
 from bpd_prob.embedding.sample import Sample

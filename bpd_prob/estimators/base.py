@@ -17,8 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from bpd_inference import Posterior, resolve_engine, summarise, to_datatree
 from bpd_models.backend import NUMPY, Array, Data, Likelihood, Parameters, Program, torch_device
 from bpd_models.predictive import Distribution, Predictive
-from bpd_prob.data import Schema
-from bpd_prob.data.fingerprints import fingerprints
+from bpd_prob.data import Schema, fingerprints
 from bpd_prob.estimators.territory import BagTerritory, TableTerritory
 from bpd_prob.labels import LabelSummary
 from bpd_prob.summary import Section, Summary

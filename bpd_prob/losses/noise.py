@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from bpd_models.backend import Array
-from bpd_models.priors import LabelPrior
-from bpd_models.priors.batches import to_numpy
+from bpd_models.priors import LabelPrior, to_numpy
 from bpd_prob.losses.state import PreciseModule
 
 # σ starts at this share of the labels' sd, which is right for a model that explains 80% of them.

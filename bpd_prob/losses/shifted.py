@@ -13,8 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from bpd_models.backend import torch_ops
 from bpd_models.likelihoods.families import GAUSSIAN, LAPLACE
 from bpd_models.predictive import Predictive
-from bpd_models.priors import LabelPrior
-from bpd_models.priors.batches import to_numpy
+from bpd_models.priors import LabelPrior, to_numpy
 from bpd_prob.losses.checks import OptimiserWatch, ScaleWatch
 from bpd_prob.losses.fused import Evidence, Fused, Linearised
 from bpd_prob.losses.layout import Layout, Reduction, check_reduction, reduce, working_dtype

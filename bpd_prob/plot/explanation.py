@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from bpd_prob.analysis.reliability import bin_codes, span
-from bpd_prob.data.notices import listing
+from bpd_prob.data import listing
 from bpd_prob.plot.canvas import BLUE, GREEN, GUIDE, RED, axes, legend_above, literal, name_bins
 
 _PARTS = {"label_noise": BLUE, "weights": RED, "bag_sampling": GREEN}

@@ -6,8 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from bpd_prob.analysis import HeldOut, cross_predict, held_out
-from bpd_prob.data.fingerprints import fingerprints
-from bpd_prob.data.notices import counted
+from bpd_prob.data import counted, fingerprints
 
 # New data can repeat a few training examples by chance.
 _COINCIDENCE = 0.05

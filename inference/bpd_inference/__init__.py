@@ -7,6 +7,7 @@ from bpd_inference.conversion import to_datatree
 from bpd_inference.diagnostics import ConvergenceWarning, Diagnostics
 from bpd_inference.engine import Engine, resolve_engine
 from bpd_inference.laplace import Laplace
+from bpd_inference.layout import Init
 from bpd_inference.map import MAP
 from bpd_inference.nuts import NUTS
 from bpd_inference.posterior import Posterior
@@ -21,6 +22,7 @@ __all__ = [
     "ConvergenceWarning",
     "Diagnostics",
     "Engine",
+    "Init",
     "Laplace",
     "Posterior",
     "resolve_engine",

@@ -12,8 +12,7 @@ from bpd_inference import Posterior
 from bpd_models.backend import NUMPY, Array, Data, Parameters, Program
 from bpd_models.likelihoods.shifted import Shifted
 from bpd_models.likelihoods.shifted_shortcuts import knots_suffice
-from bpd_models.priors import Empirical, LabelPrior
-from bpd_models.priors.batches import to_numpy
+from bpd_models.priors import Empirical, LabelPrior, to_numpy
 from bpd_models.programs.shifted import SHIFTED, evidence
 from bpd_prob.estimators.base import Predictor, Problem
 from bpd_prob.estimators.bayesian_pd.features import FeatureMap

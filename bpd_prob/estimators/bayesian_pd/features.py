@@ -8,8 +8,7 @@ import pandas as pd
 
 from bpd_models.embedding.landmarks import Landmarks
 from bpd_models.ridge import Ridge
-from bpd_prob.data import Schema
-from bpd_prob.data.hashing import hash_rows
+from bpd_prob.data import Schema, hash_rows
 from bpd_prob.embedding.encoder import Encoder
 from bpd_prob.embedding.sample import Sample
 

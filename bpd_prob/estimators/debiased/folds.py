@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, check_cv
 
-from bpd_prob.data.hashing import hash_rows, scramble
+from bpd_prob.data import hash_rows, scramble
 from bpd_prob.estimators.debiased.learners import Task, mean_prediction, take
 
 FEWEST_ROWS = 5

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import indexable
 
-from bpd_prob.data import Schema
-from bpd_prob.data.cells import is_numeric
+from bpd_prob.data import Schema, is_numeric
 from bpd_prob.estimators.territory import TableTerritory
 
 

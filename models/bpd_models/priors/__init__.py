@@ -1,5 +1,6 @@
 """Distributions of labels: what the training labels follow, or what predictions should assume."""
 
+from bpd_models.priors.batches import to_numpy
 from bpd_models.priors.binned import Binned
 from bpd_models.priors.categorical import Categorical
 from bpd_models.priors.empirical import Empirical
@@ -16,4 +17,5 @@ __all__ = [
     "Independent",
     "LabelPrior",
     "Uniform",
+    "to_numpy",
 ]
