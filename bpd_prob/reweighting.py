@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bpd_models.labels import LabelSummary
 from bpd_models.priors import Binned, LabelPrior, to_numpy
 from bpd_models.priors.interface import require_scalar
-from bpd_prob.labels import LabelSummary
 
 MAX_RATIO = 200.0
 """The greatest weight over a typical label's, so that a few rare labels cannot be the whole fit."""

@@ -7,8 +7,8 @@ import pandas as pd
 
 from bpd_models.likelihoods.reweighted import FLOOR
 from bpd_models.priors import LabelPrior, to_numpy
+from bpd_models.targets import label_noise
 from bpd_prob.adjustment.swap import OUTPUTS, Swap
-from bpd_prob.targets import label_noise
 
 
 def adjust(

@@ -7,19 +7,17 @@ import numpy as np
 import pandas as pd
 
 from bpd_models.backend import NUMPY
+from bpd_models.labels import LabelSummary
 from bpd_models.likelihoods.shifted import Shifted, with_density
 from bpd_models.predictive import Predictive
 from bpd_models.priors import LabelPrior
+from bpd_models.targets import Target
 from bpd_prob.adjustment.scalar import ScalarAdjustment
 from bpd_prob.adjustment.vector import VectorAdjustment, grid_size
-from bpd_prob.labels import LabelSummary
 from bpd_prob.metrics import balancing_weights
-from bpd_prob.targets import resolve_target
 
 OUTPUTS = ("mean", "median", "mode", "distribution")
 
-# A prior does not say how many labels it was fitted to, which sizes the target's wide component.
-_NOMINAL_COUNT = 10_000
 # Multiples of the root-mean-square validation error. The least all but leaves predictions alone.
 _NOISE_FACTORS = np.r_[1 / 16, 1 / 8, 2.0 ** np.arange(-2, 1.1, 0.2)]
 _CALIBRATION_ROWS = 2000
@@ -45,14 +43,11 @@ class Swap:
         if prior.dim > 1:
             grid_size(prior.dim)
         train = with_density(prior)
-        low, high = _range(train)
-        units = (low + high) / 2, (high - low) / 4
-        labels = LabelSummary(*units, low, high, np.empty(0), _NOMINAL_COUNT)
-        bounds = train.bounds if bounds is None and target == "balanced" else bounds
-        resolved = resolve_target(target, train, labels, bounds, label_scale).standardised(*units)
-        by_default = (low, high) if bounds is None and target == "balanced" else None
-        changed = None if target == "train" else resolved
-        return cls(labels, train.standardised(*units), changed, floor, by_default)
+        targets = Target.of(train, bounds=bounds, label_scale=label_scale)
+        labels = targets.labels
+        changed = None if target == "train" else targets.standardised(target)
+        train = train.standardised(labels.shift, labels.scale)
+        return cls(labels, train, changed, floor, targets.default_bounds(target))
 
     def distribution(self, pred: np.ndarray, noise: np.ndarray, index: pd.Index) -> Predictive:
         """For predictions [n] or [n, D] and a noise, both in the label's units."""
@@ -107,16 +102,6 @@ class Swap:
         assert self.target is not None
         kind = ScalarAdjustment if self.train.dim == 1 else VectorAdjustment
         return kind(self.target, self.train, np.asarray(noise), self.floor)
-
-
-def _range(prior: LabelPrior) -> np.ndarray:
-    """The range of the labels that the prior was fitted to, or else where nearly all of it is."""
-    if (extent := getattr(prior, "extent", None)) is not None:
-        return extent
-    if prior.dim == 1:
-        return prior.quantile([1e-3, 1 - 1e-3])
-    ends = prior.mean + np.outer([-3.1, 3.1], prior.std)
-    return ends if prior.bounds is None else np.clip(ends, *prior.bounds)
 
 
 def _weighted_rows(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bpd_prob.labels import LabelSummary
+from bpd_models.labels import LabelSummary
 
 
 def distance_from_mean(y: np.ndarray, reference: np.ndarray) -> np.ndarray:

@@ -5,12 +5,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from bpd_prob.labels import LabelSummary
+from bpd_models.labels import LabelSummary
+from bpd_models.targets import Target
 from bpd_prob.priors import Binned, Categorical, GaussianMixture, Uniform
-from bpd_prob.targets import describe_target, resolve_target
 
 Y = np.r_[np.linspace(1, 100, 998), 1e6]
 TRAIN, LABELS = Binned.fit(Y), LabelSummary.fit(Y)
+
+
+def resolve_target(spec, train, labels, bounds=None, label_scale="linear"):
+    return Target.of(train, labels, bounds=bounds, label_scale=label_scale).resolve(spec)
 
 
 def test_balanced_is_flat_over_the_range_without_the_typo_and_rules_nothing_out():
@@ -47,8 +51,8 @@ def test_vector_labels_get_a_flat_prior_in_each_dimension():
 
 def test_the_summary_suggests_the_log_scale_for_heavy_tails_only():
     heavy = LabelSummary.fit(np.random.default_rng(0).lognormal(0, 1.2, 5000))
-    assert "label_scale='log'" in describe_target("balanced", heavy)["heavy tail"]
-    assert "heavy tail" not in describe_target("balanced", LABELS)
+    assert "label_scale='log'" in Target.of(None, heavy).describe("balanced")["heavy tail"]
+    assert "heavy tail" not in Target.of(TRAIN, LABELS).describe("balanced")
 
 
 @pytest.mark.parametrize(
