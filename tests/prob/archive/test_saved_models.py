@@ -1,0 +1,86 @@
+"""Files that earlier versions saved open whole. If a test here fails, write a migration."""
+
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bpd_prob as bp
+
+SAVED = Path(__file__).parent / "saved"
+SCRIPT = runpy.run_path(str(Path(__file__).parents[3] / "scripts" / "make_saved_models.py"))
+read, answers = SCRIPT["read"], SCRIPT["answers"]
+
+DEFAULTS = sorted((SAVED / "format-1").glob("*.bpd"))
+RECORDS = {
+    path.with_name(f"{name}.bpd"): record
+    for path in sorted(SAVED.glob("*/answers.json"))
+    for name, record in json.loads(path.read_text()).items()
+}
+# In predictive standard deviations, and for log densities in nats.
+TOLERANCE = 1e-4
+
+
+def name_of(path):
+    return f"{path.parent.name}/{path.stem}"
+
+
+@pytest.mark.parametrize("path", DEFAULTS, ids=name_of)
+def test_a_default_model_predicts_summarises_and_refits_as_when_saved(path):
+    model, samples = bp.load(path), path.with_name("samples.csv")
+    if path.stem in ("BayesianPD", "DebiasedRegressor"):
+        X, y = bp.read_table(samples, label="y", drop=["bag"])
+    else:
+        X, y = bp.read_bags(samples, bag="bag", label="y")
+    saved = pd.read_csv(path.with_name("predictions.csv"), index_col=[0, 1]).loc[path.stem]
+    found = model.predict_dist(X[:5]).to_frame()[saved.columns]
+    errors = (found.to_numpy(float) - saved.to_numpy(float)) / saved[["std"]].to_numpy()
+    assert np.abs(errors).max() < TOLERANCE
+    assert "kind" in model.summary()
+    assert model.to_arviz(draws=4)["log_likelihood"]["y"].shape[-1] == len(y)
+    moved = model.refit("map").predict(X[:5]) - saved["mean"]
+    assert np.all(np.abs(moved) < 0.5 * saved["std"])
+
+
+@pytest.mark.parametrize("path", RECORDS, ids=name_of)
+def test_it_predicts_under_every_target_as_when_saved(path):
+    model, record = bp.load(path), RECORDS[path]
+    X, y = read(path.parent, record["data"])
+    assert type(model) is getattr(bp, record["estimator"])
+    for question, saved in record["answers"].items():
+        for name, found in answers(model, X, y, question).items():
+            unit = 1.0 if name == "log_prob" else np.array(saved["std"])
+            np.testing.assert_allclose(
+                found / unit, saved[name] / np.array(unit), 0, TOLERANCE, err_msg=question + name
+            )
+
+
+@pytest.mark.parametrize("path", RECORDS, ids=name_of)
+def test_it_summarises_converts_and_saves_again(path, tmp_path):
+    model = bp.load(path)
+    X, y = read(path.parent, RECORDS[path]["data"])
+    assert "Parameters" in model.summary()
+    log_likelihood = model.to_arviz(draws=4)["log_likelihood"]["y"]
+    assert log_likelihood.shape[-1] == len(y)
+    assert np.isfinite(log_likelihood).all()
+    model.save(tmp_path / "again.bpd")
+    again = bp.load(tmp_path / "again.bpd")
+    np.testing.assert_array_equal(again.predict(X[:3], True), model.predict(X[:3], True))
+    assert str(again.summary()) == str(model.summary())
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("rbf-exact", "blr-survey", "shrinkage-vector", "bag-survey", "bag-shares"),
+        *("pd-bmc", "pd-vector", "debiased-default", "debiased-frozen"),
+    ],
+)
+def test_it_refits(name):
+    path = SAVED / "format-1-options" / f"{name}.bpd"
+    model, (X, _) = bp.load(path), read(path.parent, RECORDS[path]["data"])
+    mean, std = model.predict(X[:6], return_std=True)
+    assert np.all(np.abs(model.refit("map").predict(X[:6]) - mean) < 0.5 * std)
