@@ -14,13 +14,12 @@ from harness import fastest
 from sklearn.metrics.pairwise import rbf_kernel
 
 import bpd_prob as bp
-from bpd_prob.embedding.means import embed
-from bpd_prob.embedding.sample import Sample
+from bpd_prob.embedding.pipeline import EncodedSample, embed
 
 
 def compare(rows, sizes, n_landmarks, repeats):
     bags = bp.Bags.from_rows(rows, sizes)
-    sample = Sample.draw(bags, seed=0)
+    sample = EncodedSample.draw(bags, seed=0)
     candidates = sample.landmarks(n_landmarks, "rbf", None, seed=0)
     landmarks = candidates[len(candidates) // 2]
     x, bag = sample.encoder.transform(pd.DataFrame(rows)), np.repeat(np.arange(len(sizes)), sizes)

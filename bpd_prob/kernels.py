@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from bpd_models.embedding.modules import kernel_matrix
+from bpd_models.features.modules import kernel_matrix
 from bpd_prob.data import Schema, Standardiser, as_bags
-from bpd_prob.embedding.exact import MOST_SAMPLES
+from bpd_prob.embedding.design import MOST_SAMPLES
 
 __all__ = ["BagKernel"]
 

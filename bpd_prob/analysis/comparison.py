@@ -8,11 +8,9 @@ import pandas as pd
 from bpd_prob.analysis import verdicts
 from bpd_prob.analysis.contenders import Contender, engine_name, families, fit_family, named_models
 from bpd_prob.analysis.distance import posterior_distance, prediction_distance
-from bpd_prob.analysis.draws import n_draws
 from bpd_prob.analysis.findings import Findings
-from bpd_prob.analysis.holdout import SCORING
+from bpd_prob.analysis.holdout import SCORING, named_folds
 from bpd_prob.analysis.leave_one_out import FEWEST_DRAWS, loo
-from bpd_prob.analysis.splits import Examples
 from bpd_prob.estimators.base import as_seed
 
 _METRICS = ("nll", "crps", "rmse", "balanced_mae", "coverage")
@@ -58,8 +56,8 @@ def compare(
         raise ValueError(f"level is a probability, such as 0.9, not {level}")
     seed = as_seed(random_state)
     named = named_models(models, engines, seed)
-    examples = Examples.of(next(iter(named.values())), X, y, groups)
-    folds, split = examples.folds(cv, seed)
+    examples = next(iter(named.values())).examples(X, y, groups)
+    folds, split = named_folds(examples, cv, seed)
     contenders: dict[Any, Contender] = {}
     distances: dict[Any, dict[str, float]] = {}
     for family in families(named):
@@ -110,7 +108,7 @@ def _leave_one_out(contenders: dict[Any, Contender]) -> dict[Any, dict[str, Any]
     found = {
         name: loo(each.model, draws=_LOO_DRAWS, max_rows=_LOO_ROWS)
         for name, each in contenders.items()
-        if n_draws(each.model) >= FEWEST_DRAWS
+        if each.model.fitted_.n_draws >= FEWEST_DRAWS
     }
     blank = dict.fromkeys(("loo_nll", "loo_nll_se", "pareto_k_high"), np.nan) | {"loo_given": ""}
     rows = dict.fromkeys(contenders, blank)
@@ -131,7 +129,7 @@ def _distances_from_nuts(family: dict[Any, Contender]) -> dict[Any, dict[str, fl
     samplers = [each for each in family.values() if engine_name(each.model.inference) == "nuts"]
     if not samplers:
         return {}
-    nuts, rows = max(samplers, key=lambda each: n_draws(each.model)), {}
+    nuts, rows = max(samplers, key=lambda each: each.model.fitted_.n_draws), {}
     for name, each in family.items():
         if each is not nuts:
             found = posterior_distance(each.model, nuts.model)

@@ -10,10 +10,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from bpd_inference import resolve_engine
-from bpd_prob.analysis.holdout import HeldOut
-from bpd_prob.analysis.splits import Examples, Fold, seeded
-from bpd_prob.estimators.base import BayesianRegressor
-from bpd_prob.estimators.closed_form import CLOSED_FORM
+from bpd_prob.analysis.holdout import HeldOut, fit_copy, seeded
+from bpd_prob.data.folds import Fold
+from bpd_prob.estimators.base import BayesianRegressor, Examples
+from bpd_prob.estimators.embedding_model import CLOSED_FORM
 
 Models = dict[Any, BayesianRegressor]
 
@@ -76,7 +76,8 @@ def fit_family(
     Each is charged for the work that they share, as if it had been fitted alone.
     """
     (first, leader), *rest = family.items()
-    runs = {first: [_timed(examples.fit, leader, at) for at in [*(t for t, _ in folds), None]]}
+    subsets = [*(train for train, _ in folds), None]
+    runs = {first: [_timed(fit_copy, leader, examples, at) for at in subsets]}
     for name, model in rest:
         runs[name] = [_timed(fitted.refit, model.inference) for fitted, _ in runs[first]]
     seconds = {name: float(np.median([s for _, s in each[:-1]])) for name, each in runs.items()}

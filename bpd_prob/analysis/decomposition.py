@@ -4,14 +4,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
-from bpd_prob.analysis.draws import moments_by_draw, n_draws
 from bpd_prob.analysis.findings import Findings
-from bpd_prob.analysis.leave_one_out import has_first_stage
-from bpd_prob.analysis.splits import require_estimator
+from bpd_prob.estimators.base import BagModel, fitted
 from bpd_prob.estimators.embedding_model import EmbeddingModel
-from bpd_prob.estimators.inputs import BagModel
 
 # Removing a smaller share of the variance narrows the intervals by under 5%.
 _WORTHWHILE = 0.1
@@ -33,8 +29,8 @@ def decompose(model: Any, X: Any) -> Findings:
     >>> decompose(bp.BLR(n_landmarks=5, random_state=0).fit(X, y), X).columns.tolist()
     ['label_noise', 'weights', 'bag_sampling', 'total']
     """
-    check_is_fitted(require_estimator(model))
-    table = model._variance_parts(X) if hasattr(model, "_variance_parts") else _two_parts(model, X)
+    fit = fitted(model)
+    table = fit.variance_parts(*model.inputs(X), model.target, model.device)
     parts = {name: table[name] for name in table.columns.unique(level=0)}
     total: Any = sum(parts.values())
     # Each label's variance is in its own units, so shares are taken label by label.
@@ -44,30 +40,15 @@ def decompose(model: Any, X: Any) -> Findings:
     return Findings.of(table, [*notes, verdict], shares=shares, verdict=verdict)
 
 
-def _two_parts(model: Any, X: Any) -> pd.DataFrame:
-    dist = model.predict_dist(X)
-    blocks = [(variance.mean(axis=0), mean.var(axis=0)) for mean, variance in moments_by_draw(dist)]
-    parts = zip(("label_noise", "weights"), np.concatenate(blocks, axis=1), strict=True)
-    return pd.concat(
-        {
-            name: pd.Series(part, dist.index)
-            if part.ndim == 1
-            else pd.DataFrame(part, dist.index, dist.names or None)
-            for name, part in parts
-        },
-        axis=1,
-    )
-
-
 def _remedies(model: Any) -> tuple[dict[str, str], list[str]]:
     """What would shrink each part that the model can see, and notes on what it cannot."""
     bags, linear = isinstance(model, BagModel), isinstance(model, EmbeddingModel)
     remedies, notes = {}, []
-    if n_draws(model) > 1:
+    if model.fitted_.n_draws > 1:
         remedies["weights"] = "more bags" if bags else "more rows"
     else:
         notes.append("A point estimate cannot say what more data would do: use refit('laplace').")
-    if linear and model.design_.shrinkage is None:
+    if bags and not model.fitted_.models_bag_sampling:
         notes.append(
             "This model takes embeddings as exact, so it counts bag sampling as label noise and "
             "cannot say what bigger bags would do: use BDR or BagRegressor."
@@ -76,7 +57,7 @@ def _remedies(model: Any) -> tuple[dict[str, str], list[str]]:
         remedies["bag_sampling"] = "bigger bags"
     if linear and model.bounds is not None:
         notes.append("The variances are those before the cut to bounds.")
-    if has_first_stage(model):
+    if model.fitted_.has_first_stage:
         notes.append("The first stage's errors count as label noise, but more data lessen them.")
     return remedies, notes
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from bpd_inference import summarise
 from bpd_models.predictive import Predictive
-from bpd_prob.estimators.base import reported
+from bpd_prob.estimators.base import fitted
+from bpd_prob.estimators.fitted import reported
 
 
 def posterior_distance(model: Any, reference: Any) -> pd.DataFrame:
@@ -17,8 +17,9 @@ def posterior_distance(model: Any, reference: Any) -> pd.DataFrame:
     The two must share their landmarks and first stage, as `reference = model.refit("nuts")` does.
     A point estimate has `sd_ratio` 0. Parameters that are held fixed are left out.
     """
-    check_is_fitted(model), check_is_fitted(reference)
-    rows, other_rows = model.problem_.rows, reference.problem_.rows
+    rows, other_rows = (
+        fitted(each).training_data("posterior_distance").rows for each in (model, reference)
+    )
     if rows.keys() != other_rows.keys() or not all(
         np.array_equal(values, other_rows[name]) for name, values in rows.items()
     ):

@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
-from bpd_prob.analysis.draws import moments_by_draw
-from bpd_prob.analysis.splits import require_estimator
 from bpd_prob.data import NUMERIC, Bags, Names, as_list, as_table, find_columns
+from bpd_prob.estimators.base import fitted
 
 _SAMPLE_ROWS, _BACKGROUND_ROWS = 2000, 40
 
@@ -26,12 +24,12 @@ def sample_function(
 
     Returns columns feature, value, mean, lower and upper, after `label` for vector labels.
     """
-    check_is_fitted(require_estimator(model))
+    fit = fitted(model)
     if not 0 < level < 1 or points < 2:
         raise ValueError(f"level must be in (0, 1) and points at least 2, not {level} and {points}")
-    if (schema := model.schema_) is None:
+    if (schema := fit.schema) is None:
         raise ValueError("the model's inputs have no columns to vary: fit it to a table")
-    frame = _fair_sample(model._accept(X)[0])
+    frame = _fair_sample(model.inputs(X)[0])
     if isinstance(frame.columns, pd.RangeIndex) and len(frame.columns) == len(schema.columns):
         frame = frame.set_axis(list(schema.columns), axis=1)
     typed, background = schema.select(frame), frame.iloc[:_BACKGROUND_ROWS]
@@ -82,10 +80,7 @@ def _levels(column: pd.Series, points: int) -> np.ndarray:
 
 def _draws(model: Any, frame: pd.DataFrame) -> np.ndarray:
     """f as [draws, rows, D]."""
-    if hasattr(model, "_sample_function"):
-        f = model._sample_function(frame)
-    else:
-        f = np.concatenate([mean for mean, _ in moments_by_draw(model.predict_dist(frame))], axis=1)
+    f = model.fitted_.sample_function(frame, model.target, model.device)
     return f.reshape(len(f), len(frame), -1)
 
 

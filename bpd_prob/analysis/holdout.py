@@ -3,20 +3,22 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from bpd_models.predictive import Predictive
 from bpd_prob import metrics
 from bpd_prob.analysis.findings import Findings
 from bpd_prob.analysis.reliability import calibration
-from bpd_prob.analysis.splits import Examples, seeded
 from bpd_prob.analysis.stitched import Stitched
 from bpd_prob.data import Bags, counted
-from bpd_prob.estimators.base import BayesianRegressor, as_seed
+from bpd_prob.data.folds import Fold, count_units, make_folds
+from bpd_prob.estimators.base import BayesianRegressor, Examples, as_seed, require_estimator
 from bpd_prob.metrics import Estimate
 
 ERRORS: dict[str, Callable[..., float]] = {
@@ -174,18 +176,50 @@ def cross_predict(
     Examples with equal `groups` are held out together, and resampled together for error bars.
     `random_state` seeds the folds, and the model if it has no seed of its own.
     """
-    seed, examples = as_seed(random_state), Examples.of(model, X, y, groups)
-    folds, split = examples.folds(cv, seed)
-    models = [examples.fit(seeded(model, seed), train) for train, _ in folds]
+    seed, examples = as_seed(random_state), require_estimator(model).examples(X, y, groups)
+    folds, split = named_folds(examples, cv, seed)
+    models = [fit_copy(seeded(model, seed), examples, train) for train, _ in folds]
     return HeldOut(examples, models, [test for _, test in folds], split)
 
 
 def held_out(model: Any, X: Any, y: Any, *, groups: Any = None) -> HeldOut:
     """A fitted model on a test set. It is up to the caller that the model has not seen it."""
-    examples = Examples.of(model, X, y, groups)
+    examples = require_estimator(model).examples(X, y, groups)
     check_is_fitted(model)
     split = f"a test set of {counted(len(examples.y), examples.noun)}"
     return HeldOut(examples, [model], [np.arange(len(examples.y))], split)
+
+
+def named_folds(examples: Examples, cv: Any, seed: int) -> tuple[list[Fold], str]:
+    """The folds of a number, a splitter or a list of splits, and a name for them."""
+    n, groups = len(examples.y), examples.groups
+    folds = make_folds(cv, examples.X, examples.y, groups, seed)
+    if isinstance(cv, Integral):
+        units = counted(count_units(n, groups), examples.noun if groups is None else "group")
+        name = f"{cv}-fold cross-validation over {units}, shuffled (seed {seed})"
+    else:
+        name = " ".join(repr(cv).split()) if hasattr(cv, "split") else "the given splits"
+    times = np.bincount(np.concatenate([test for _, test in folds]), minlength=n)
+    if times.max() > 1:
+        raise ValueError(
+            f"cv holds some {examples.noun}s out more than once, so they have no one prediction: "
+            "use a splitter whose test sets do not overlap, such as KFold"
+        )
+    return folds, name if times.all() else f"{name}, holding out {times.sum():,} of {n:,}"
+
+
+def fit_copy(model: Any, examples: Examples, at: np.ndarray | None = None) -> BayesianRegressor:
+    """A copy of the model fitted to the examples `at`, or to all of them."""
+    X, rows = (examples.X, slice(None)) if at is None else (examples.inputs(at), at)
+    if examples.groups is not None and has_fit_parameter(model, "groups"):
+        return clone(model).fit(X, examples.y[rows], groups=examples.groups[rows])
+    return clone(model).fit(X, examples.y[rows])
+
+
+def seeded(model: Any, seed: int) -> BayesianRegressor:
+    """An unfitted copy, which takes `seed` if it has no random_state of its own."""
+    model = clone(require_estimator(model))
+    return model.set_params(random_state=seed) if model.random_state is None else model
 
 
 def _debiasing_verdict(table: pd.DataFrame) -> str:

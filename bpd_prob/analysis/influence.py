@@ -2,17 +2,15 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from bpd_inference import Posterior
-from bpd_prob.analysis.splits import require_estimator
 from bpd_prob.data import Bags, Chunk, as_bags
-from bpd_prob.estimators.inputs import BagModel
+from bpd_prob.estimators.base import BagModel, fitted
 
 _BLOCK_SAMPLES, _SHORTLIST = 4096, 500
 
@@ -25,7 +23,7 @@ def influential_samples(model: Any, X: Any, position: int, *, top: int | None = 
     the index is the sample's row within the bag. The values are exact, and take linear time: in a
     large bag, a pass at the posterior mean first draws up a generous shortlist.
     """
-    check_is_fitted(require_estimator(model))
+    fitted(model)
     if not isinstance(model, BagModel):
         raise TypeError(f"{type(model).__name__} takes rows, not bags: see sample_function")
     bags = as_bags(X)
@@ -59,7 +57,7 @@ def _ranked(model: Any, whole: "_Whole", rows: np.ndarray) -> tuple[np.ndarray, 
 def _at_posterior_mean(model: Any) -> Any:
     point, posterior = copy.copy(model), model.posterior_
     centre = {name: v.mean(axis=(0, 1), keepdims=True) for name, v in posterior.draws.items()}
-    point.posterior_ = Posterior(centre, posterior.diagnostics)
+    point.fitted_ = replace(model.fitted_, posterior=Posterior(centre, posterior.diagnostics))
     return point
 
 

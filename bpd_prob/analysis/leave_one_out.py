@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import special
-from sklearn.utils.validation import check_is_fitted
 
 from bpd_prob.analysis.findings import Findings
-from bpd_prob.analysis.splits import require_estimator
+from bpd_prob.estimators.base import fitted
 
 FEWEST_DRAWS = 100
 
@@ -21,17 +20,17 @@ def loo(model: Any, *, draws: int = 1000, max_rows: int | None = None) -> Findin
     An estimate is unreliable where `pareto_k` exceeds `attrs["good_k"]`. Only the program's
     parameters forget the label: `attrs["given"]` names what was learned from it beforehand.
     """
-    check_is_fitted(require_estimator(model))
-    parameters, n = model.posterior_.thinned(draws), len(model.index_)
+    fit = fitted(model)
+    parameters, training = fit.posterior.thinned(draws), fit.training_data("LOO")
     if (count := len(next(iter(parameters.values())))) < FEWEST_DRAWS:
         raise ValueError(
             f"LOO reweights posterior draws and needs at least {FEWEST_DRAWS}, but has {count}: "
             "use model.refit('laplace'), or cross_predict"
         )
-    at = np.sort(np.random.default_rng(0).permutation(n)[:max_rows])
-    y = model.problem_.rows["y"][at]
+    at = np.sort(np.random.default_rng(0).permutation(len(training.index))[:max_rows])
+    y = training.rows["y"][at]
     log_density, k = _psis(
-        np.concatenate([each.log_prob(y) for each in model._likelihoods(parameters, at)])
+        np.concatenate([each.log_prob(y) for each in fit.likelihoods(parameters, "LOO", at)])
     )
     log_density -= np.sum(np.log(model.labels_.scale))
     good, given = min(1 - 1 / np.log10(count), 0.7), learned_beforehand(model)
@@ -40,29 +39,24 @@ def loo(model: Any, *, draws: int = 1000, max_rows: int | None = None) -> Findin
         f"LOO NLL is {-log_density.mean():.4g}. Pareto k is above {good:.2f}, and the estimate "
         f"unreliable, for {np.sum(k > good):,} of {len(k):,} examples.",
     ]
-    table = pd.DataFrame({"log_density": log_density, "pareto_k": k}, model.index_[at])
+    table = pd.DataFrame({"log_density": log_density, "pareto_k": k}, training.index[at])
     return Findings.of(table, notes, good_k=good, given=given)
-
-
-def has_first_stage(model: Any) -> bool:
-    """Whether the program reads scores that other learners made from the labels."""
-    return bool(model.problem_.rows.keys() & {"score", "score_0"})
 
 
 def learned_beforehand(model: Any) -> str:
     """What the program holds fixed although it was chosen with the training labels in view."""
-    if has_first_stage(model):
+    if model.fitted_.has_first_stage:
         return "first stage, label prior"
     options = model.get_params(deep=False)
     unset = {name for name, value in options.items() if value is None}
-    by_evidence = model.posterior_.diagnostics.engine == "closed form"
+    closed_form = model.posterior_.diagnostics.engine == "closed form"
     learned = {
         "kernel": options.get("learn")
         or ("length_scale" in unset and isinstance(model.kernel, str)),
         "shrinkage": unset & {"eta", "within_scale"},
         "noise and weight scale": "penalty" in options
-        or (by_evidence and unset & {"noise", "weight_scale"}),
-        "label prior": "label_prior" in model.problem_.constants,
+        or (closed_form and unset & {"noise", "weight_scale"}),
+        "label prior": "label_prior" in model.fitted_.constants,
     }
     return ", ".join(name for name, chosen in learned.items() if chosen) or "the labels' units"
 

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from bpd_inference import sample_prior
 from bpd_models.backend import Parameters
 from bpd_prob.analysis.findings import Findings
-from bpd_prob.analysis.splits import require_estimator
-from bpd_prob.estimators.base import as_seed
+from bpd_prob.estimators.base import as_seed, fitted
+from bpd_prob.estimators.fitted import FittedModel
 
 # The least p-value that 200 replicates can give is just under this.
 _SURPRISING = 0.01
+_PURPOSE = "a predictive check"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,18 +41,18 @@ def prior_predictive(model: Any, draws: int = 200, random_state: Any = 0) -> Pre
 
     The model must be fitted, because its landmarks, units and label prior come from the data.
     """
-    check_is_fitted(require_estimator(model))
+    fit = fitted(model)
     seed = as_seed(random_state)
-    parameters = sample_prior(model.program, model.problem_.data, _count(draws), seed)
-    return _check(model, parameters, seed, "prior")
+    parameters = sample_prior(model.program, fit.problem(_PURPOSE).data, _count(draws), seed)
+    return _check(fit, parameters, seed, "prior")
 
 
 def posterior_predictive(model: Any, draws: int = 200, random_state: Any = 0) -> PredictiveCheck:
     """Labels for the training inputs from the posterior. A point estimate is used repeatedly."""
-    check_is_fitted(require_estimator(model))
-    thinned = model.posterior_.thinned(_count(draws))
+    fit = fitted(model)
+    thinned = fit.posterior.thinned(_count(draws))
     parameters = {name: values[np.arange(draws) % len(values)] for name, values in thinned.items()}
-    return _check(model, parameters, as_seed(random_state), "posterior")
+    return _check(fit, parameters, as_seed(random_state), "posterior")
 
 
 def _count(draws: int) -> int:
@@ -61,11 +61,11 @@ def _count(draws: int) -> int:
     return draws
 
 
-def _check(model: Any, parameters: Parameters, seed: int, source: str) -> PredictiveCheck:
-    rng, labels = np.random.default_rng(seed), model.labels_
-    simulated = [likelihood.sample(rng) for likelihood in model._likelihoods(parameters)]
+def _check(fit: FittedModel, parameters: Parameters, seed: int, source: str) -> PredictiveCheck:
+    rng, labels = np.random.default_rng(seed), fit.labels
+    simulated = [likelihood.sample(rng) for likelihood in fit.likelihoods(parameters, _PURPOSE)]
     sets = labels.shift + labels.scale * np.concatenate(
-        [model.problem_.rows["y"][None], *simulated]
+        [fit.training_data(_PURPOSE).rows["y"][None], *simulated]
     )
     statistics = _statistics(sets)
     if sets.ndim == 3:

@@ -5,14 +5,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from bpd_inference import Engine, Posterior, resolve_engine
 from bpd_models.backend import Backend, Data, Parameters, Program
 from bpd_models.predictive import Predictive
 from bpd_prob.analysis.distance import posterior_distance, prediction_distance
 from bpd_prob.analysis.findings import Findings
-from bpd_prob.analysis.splits import require_estimator
+from bpd_prob.estimators.base import fitted
 
 _MOST_ROWS = 200
 # In predictive and in posterior standard deviations.
@@ -52,7 +51,7 @@ def prior_sensitivity(model: Any, *, factor: float = 2.0, inference: Any = "lapl
     inputs, in predictive sds. `parameter_shift` is the largest move of a posterior mean, in
     posterior sds, and `parameter` names it. For the label prior, use `predict_dist(target=)`.
     """
-    check_is_fitted(require_estimator(model))
+    fitted(model).training_data("prior_sensitivity")
     if not 1 < factor < np.inf:
         raise ValueError(f"factor must be a number above 1, such as 2, not {factor}")
     unchanged = _Rescaling(resolve_engine(inference))
@@ -86,9 +85,9 @@ def _widened(distribution: Any, width: float) -> Any:
 
 
 def _predictions(model: Any) -> Predictive:
-    at = np.random.default_rng(0).permutation(len(model.index_))[:_MOST_ROWS]
-    rows = {name: values[at] for name, values in model.problem_.rows.items() if name != "y"}
-    return model._predictive(rows, model.index_[at], model.target)
+    count = len(model.fitted_.training.index)
+    at = np.random.default_rng(0).permutation(count)[:_MOST_ROWS]
+    return model.fitted_.training_predictive(model.target, "prior_sensitivity", at)
 
 
 def _verdict(table: pd.DataFrame, factor: float) -> str:

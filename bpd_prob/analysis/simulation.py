@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from bpd_inference import NUTS, ConvergenceWarning, Init, resolve_engine, sample_prior
 from bpd_models.backend import NUMPY, Data, Likelihood, Ops, Parameters, Program
 from bpd_prob.analysis.findings import Findings
-from bpd_prob.analysis.splits import require_estimator
 from bpd_prob.analysis.uniformity import SIGNIFICANCE, uniformity
-from bpd_prob.estimators.base import as_seed, reported
+from bpd_prob.estimators.base import as_seed, fitted
+from bpd_prob.estimators.fitted import reported
 
 _SHORT_NUTS = NUTS(draws=300, warmup=200, chains=1)
 # Draws that a truth is ranked among: few enough that a chain's are nearly independent.
@@ -86,9 +85,9 @@ def _problem(model: Any, data: Data | None) -> tuple[Program, Data, Init]:
         raise ValueError("pass a fitted estimator alone, or a Program together with its data")
     if data is not None:
         return model, data, None
-    check_is_fitted(require_estimator(model))
-    data = {name: None if name in _SHORTCUTS else v for name, v in model.problem_.data.items()}
-    return model.program, data, model.problem_.init
+    problem = fitted(model).problem("simulation_calibration")
+    data = {name: None if name in _SHORTCUTS else v for name, v in problem.data.items()}
+    return model.program, data, problem.init
 
 
 def _entries(draws: Parameters) -> dict[str, np.ndarray]:

@@ -16,8 +16,6 @@ _model = partial(typer.Option, rich_help_panel="Model")
 _detail = partial(typer.Option, rich_help_panel="Model details (not every model has each)")
 _engine = partial(typer.Option, rich_help_panel="Engine details")
 
-DEFAULT_FOLDS = 5
-
 Names = list[str] | None
 Data = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or Excel file.")]
 ModelFile = Annotated[Path, typer.Argument(help="A file from bpd fit, or from model.save.")]
@@ -27,7 +25,7 @@ Seed = Annotated[int, _model("--seed", "--random-state", min=0, help="The random
 
 
 @dataclass(frozen=True)
-class ColumnFlags:
+class Columns:
     """What each column is for."""
 
     label: Annotated[Names, _column(help="What to predict. Several make a vector label.")] = None
@@ -44,7 +42,7 @@ class ColumnFlags:
 
 
 @dataclass(frozen=True)
-class ReadingFlags:
+class Reading:
     """How a file is read."""
 
     encoding: Annotated[str, _reading(help="That of text files, such as cp1252.")] = "utf-8"
@@ -60,7 +58,7 @@ class ReadingFlags:
 
 
 @dataclass(frozen=True)
-class LoadingFlags:
+class Loading:
     """How a model file is opened."""
 
     device: Annotated[str, _model(help="auto, cpu or cuda.")] = "auto"
@@ -70,7 +68,7 @@ class LoadingFlags:
 
 
 @dataclass(frozen=True)
-class ModelFlags:
+class Settings:
     """The estimators' arguments."""
 
     target: Annotated[
@@ -124,7 +122,7 @@ class ModelFlags:
 
 
 @dataclass(frozen=True)
-class EngineFlags:
+class Engine:
     """The engines' arguments."""
 
     draws: Annotated[int | None, _engine(help="Posterior draws (a chain, for NUTS).")] = None
@@ -139,7 +137,7 @@ class EngineFlags:
 
 
 @dataclass(frozen=True)
-class FoldFlags:
+class Split:
     """How rows are held out."""
 
     cv: Annotated[int | None, _model(min=2, help="The number of folds.")] = None

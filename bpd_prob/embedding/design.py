@@ -1,18 +1,20 @@
-"""A bag's row in the regression: its embedding, perhaps shrunk, and then its covariates."""
+"""The features of the poster's models, and the search that chooses their width and scales."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import cache, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from bpd_models.embedding.double_sum import DoubleSum
-from bpd_models.embedding.landmarks import Landmarks
+from bpd_models.backend import NUMPY
+from bpd_models.features.landmarks import DoubleSum, Landmarks
+from bpd_models.programs.shrinkage import sampling_variance
+from bpd_models.ridge import InitialFit
 from bpd_models.shrinkage.posterior import EmbeddingPosterior
-from bpd_prob.data import Bags
-from bpd_prob.embedding.covariates import Covariates
-from bpd_prob.embedding.encoder import Encoder
-from bpd_prob.embedding.means import embed
+from bpd_prob.data import Bags, offsets_of
+from bpd_prob.embedding.pipeline import Covariates, EncodedSample, Encoder, embed
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,3 +74,138 @@ class Design:
 
     def _whiten(self, embeddings: np.ndarray) -> np.ndarray:
         return embeddings if self.whitening is None else embeddings @ self.whitening
+
+
+# Multiples of a candidate's own η and Σ, and of the scale at which the covariates together vary
+# as much as the embedding does. Each search starts in the middle.
+_MULTIPLES = tuple(4.0**power for power in range(-6, 7))
+# More bags than this would only sharpen differences that no longer matter.
+_MOST_BAGS = 4000
+# A smaller gain in log score is a tie, and rounding must not settle it.
+_WORTH_A_STEP = 0.05
+
+
+class Candidate(NamedTuple):
+    """A design, and the training bags' empirical embeddings [n, L] under it."""
+
+    design: Design
+    embeddings: np.ndarray
+
+
+class Choice(NamedTuple):
+    """A design, the training bags' features [n, d] under it, and the initial fit to them."""
+
+    design: Design
+    features: np.ndarray
+    initial: InitialFit
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """The training bags' standardised labels, effective sizes and encoded covariates.
+
+    `scales` holds the `noise` and `weight_scale` that the user fixed.
+    """
+
+    y: np.ndarray
+    sizes: np.ndarray
+    covariates: Covariates
+    covariate_values: np.ndarray
+    scales: Mapping[str, float | None]
+
+    def best(
+        self,
+        candidates: Sequence[Callable[[], Candidate]],
+        free_eta: bool = False,
+        free_within: bool = False,
+    ) -> Choice:
+        """Climb to the best score of an initial fit. Candidates go from narrow to wide, built on demand."""
+        built = [cache(candidate) for candidate in candidates]
+        free = free_eta, free_within, bool(self.covariates.names)
+        grids = [_MULTIPLES if searched else (1.0,) for searched in free]
+        # Taken evenly through an order that the bags' own order has no part in.
+        order = np.argsort(built[len(built) // 2]().embeddings.sum(axis=1), kind="stable")
+        some = order[:: -(-len(order) // _MOST_BAGS)]
+
+        def choice(rows: np.ndarray | slice, place: tuple[int, ...]) -> Choice:
+            eta, within, spread = (grid[i] for grid, i in zip(grids, place[1:], strict=True))
+            design, embeddings = built[place[0]]()
+            return self._evaluate(design.scaled(eta, within), embeddings, spread, rows)
+
+        shape = len(built), *map(len, grids)
+        return choice(slice(None), _climb(lambda place: choice(some, place).initial.score, shape))
+
+    def _evaluate(
+        self, design: Design, embeddings: np.ndarray, spread: float, rows: np.ndarray | slice
+    ) -> Choice:
+        y, sizes = self.y[rows], self.sizes[rows]
+        embedded, covariates = design.embedded(embeddings[rows], sizes), self.covariate_values
+        variance = embedded.var(axis=0).sum()
+        scale = spread * np.sqrt(
+            (variance if variance > 1e-20 else 1.0) / (covariates.shape[1] or 1)
+        )
+        design = replace(design, covariate_scale=float(scale))
+        features = np.hstack([embedded, scale * covariates[rows]])
+        if design.shrinkage is None:
+            return Choice(design, features, InitialFit.linear(features, y, **self.scales))
+        data = design.uncertainty() | {"size": sizes, "outputs": outputs_of(y)}
+        variance_of = partial(sampling_variance, NUMPY, data=data)
+        return Choice(
+            design, features, InitialFit.reweighted(features, y, variance_of, **self.scales)
+        )
+
+
+def outputs_of(y: np.ndarray) -> int | None:
+    """A program's "outputs": None for labels [n], and D for labels [n, D]."""
+    return y.shape[1] if y.ndim == 2 else None
+
+
+def _climb(score: Callable[[tuple[int, ...]], float], shape: tuple[int, ...]) -> tuple[int, ...]:
+    """A local maximum on a grid, by steps along its axes from the middle."""
+    if max(shape) == 1:
+        return (0,) * len(shape)
+    score, place = cache(score), tuple(length // 2 for length in shape)
+    while True:
+        neighbours = [
+            (*place[:axis], place[axis] + step, *place[axis + 1 :])
+            for axis, length in enumerate(shape)
+            for step in (1, -1)
+            if 0 <= place[axis] + step < length
+        ]
+        best = max(neighbours, key=score)
+        if not score(best) > score(place) + _WORTH_A_STEP:
+            return place
+        place = best
+
+
+# Ten billion kernel values, and an eigendecomposition of about the same cost.
+MOST_SAMPLES, MOST_BAGS = 100_000, 3_000
+
+
+def check_exact_size(bags: Bags) -> None:
+    """Refuse, before any work, a double sum that would take hours or exhaust memory."""
+    samples = int(bags.sizes.sum())
+    if samples > MOST_SAMPLES or len(bags) > MOST_BAGS:
+        raise ValueError(
+            f"n_landmarks=None compares every pair of samples, and is limited to {MOST_SAMPLES:,} "
+            f"samples in {MOST_BAGS:,} bags, but there are {samples:,} in {len(bags):,}: use "
+            "landmarks, such as n_landmarks=500"
+        )
+
+
+def exact_candidate(bags: Bags, design: Design, landmarks: Landmarks, device: str) -> Candidate:
+    """Features whose inner products are the double sums K_ij under the kernel of `landmarks`.
+
+    Ridge regression on K^(−1/2) (⟨μ̂, μ̂_i⟩)_i is kernel ridge regression.
+    """
+    sample = EncodedSample.draw(bags, 0, int(bags.sizes.sum()), design.encoder)
+    order = np.argsort(sample.bag, kind="stable")
+    shares = sample.weights / bags.total_weights[sample.bag]
+    samples = replace(landmarks, points=sample.x[order])
+    double_sum = DoubleSum(samples, offsets_of(bags.sizes), shares[order])
+    (gram,) = embed(bags, design.encoder, [double_sum], device)
+    values, vectors = np.linalg.eigh((gram + gram.T) / 2)
+    kept = values > 1e-12 * values[-1]
+    whitening = vectors[:, kept] / np.sqrt(values[kept])
+    exact = replace(design, landmarks=double_sum, representers=double_sum, whitening=whitening)
+    return Candidate(exact, gram)

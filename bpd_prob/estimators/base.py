@@ -1,151 +1,141 @@
-"""What every estimator shares: the story of a fit, and all that follows from a posterior."""
+"""What every estimator shares: checking the examples, the steps of a fit, and the public methods."""
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import dataclass
 from os import PathLike
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from bpd_inference import Posterior, resolve_engine, summarise, to_datatree
-from bpd_models.backend import NUMPY, Array, Data, Likelihood, Parameters, Program, torch_device
-from bpd_models.predictive import Distribution, Predictive
-from bpd_prob.data import Schema, fingerprints
-from bpd_prob.estimators.territory import BagTerritory, TableTerritory
-from bpd_prob.labels import LabelSummary
-from bpd_prob.summary import Section, Summary
+from bpd_inference import Posterior, resolve_engine
+from bpd_models.backend import Program, torch_device
+from bpd_models.labels import LabelSummary
+from bpd_models.predictive import Predictive
+from bpd_models.priors import LabelPrior
+from bpd_prob.data import (
+    Bags,
+    Schema,
+    align_labels,
+    as_bags,
+    as_table,
+    fingerprints,
+    table_labels,
+)
+from bpd_prob.data.folds import group_codes, take
+from bpd_prob.estimators.fitted import FittedModel, Problem, Rows, TrainingData
+from bpd_prob.estimators.training_range import BagRange
+from bpd_prob.summary import Summary
 
-Predictor = Callable[[Parameters, Data], Distribution]
 
-# Pairs of a draw and a training label whose likelihood is held at once.
-_BLOCK = 2**12
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Checked inputs `X`, with their ids, labels and `groups` in one order.
 
-
-@dataclass(frozen=True)
-class Problem:
-    """A program's data: `rows` has an entry per example (labels under "y"), `constants` the rest.
-
-    `init` holds starting values of the sampled sites, and `coords` labels the program's dims.
+    `y` is [n] or [n, D] in its own units, and `names` are those of its columns.
     """
 
-    rows: dict[str, Array]
-    constants: dict[str, Any]
-    init: dict[str, Array] = field(default_factory=dict)
-    coords: dict[str, list[Any]] = field(default_factory=dict)
+    X: Any
+    y: np.ndarray
+    index: pd.Index
+    names: tuple[str, ...]
+    groups: np.ndarray | None = None
 
     @property
-    def data(self) -> Data:
-        return {**self.constants, **self.rows}
+    def noun(self) -> str:
+        return "bag" if isinstance(self.X, Bags) else "row"
+
+    def inputs(self, at: np.ndarray) -> Any:
+        return take(self.X, at)
+
+    def require(self, count: int) -> None:
+        if len(self.y) < count:
+            raise ValueError(
+                f"a fit needs at least {count} {self.noun}s, but got {len(self.y)} sample(s)"
+            )
+
+    def training_data(
+        self, rows: Rows, schema: Schema | None, at: Any = slice(None)
+    ) -> TrainingData:
+        """The record of a fit whose program has `rows` for the examples `at`."""
+        return TrainingData(self.index[at], rows, fingerprints(self.X, self.y, schema))
 
 
 class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
-    """The shared surface of the estimators.
+    """An estimator holds its arguments and, after `fit`, one immutable model in `fitted_`.
 
-    A subclass turns inputs into a `Problem` for its `program`, on standardised labels. Fitted
-    attributes: `labels_`, `problem_`, `posterior_`, `index_` (the training ids), `seed_`,
-    `fingerprints_`, and `territory_`, which knows the training inputs' columns and extent.
+    A subclass says how inputs are read, and prepares a `FittedModel` for an engine to complete.
     """
 
     inference: Any
     random_state: Any
     device: str
-    point: str = "mean"
-    target: Any = "train"
-
-    # Posterior draws that a prediction averages over.
-    _n_draws: ClassVar[int] = 200
-    # Parameters that are measured in the label's units, and are reported in them.
-    _locations: ClassVar[tuple[str, ...]] = ("intercept",)
-    _spreads: ClassVar[tuple[str, ...]] = ("noise", "weight_scale", "weights")
-
-    @property
-    @abstractmethod
-    def program(self) -> Program:
-        """The generative program, which runs on `problem_.data` under Pyro or NumPyro."""
+    point: str
+    target: Any
+    bounds: Any
+    label_scale: str
+    fitted_: FittedModel
 
     @abstractmethod
-    def _accept(self, X: Any) -> tuple[Any, pd.Index]:
-        """The inputs as `Bags` or a DataFrame, and their ids."""
+    def inputs(self, X: Any) -> tuple[Any, pd.Index]:
+        """The inputs in the form that this model reads, and their ids."""
 
     @abstractmethod
-    def _accept_labels(self, y: Any, X: Any) -> Array:
-        """Finite labels [n] or [n, D], in the order of the accepted inputs."""
+    def _prepare(self, examples: Examples, labels: LabelSummary, seed: int) -> FittedModel:
+        """Learn all that the program holds fixed."""
 
-    @abstractmethod
-    def _survey(self, X: Any) -> BagTerritory | TableTerritory | None:
-        """Describe the accepted inputs, unless they are of a kind that has no columns."""
+    def _check_inference(self, inference: Any) -> None:
+        """Refuse an engine that this estimator cannot run, before any work is done."""
+        resolve_engine(inference)
 
-    @abstractmethod
-    def _prepare(self, X: Any, y: Array) -> Problem:
-        """Learn all that the program holds fixed. `y` is in the label's own units."""
-
-    @abstractmethod
-    def _rows(self, X: Any) -> dict[str, Array]:
-        """`Problem.rows` for new inputs, without labels."""
-
-    @abstractmethod
-    def _predictor(self, target: Any) -> Predictor:
-        """The likelihood of standardised labels under a `target=` argument."""
-
-    @abstractmethod
-    def _describe(self) -> dict[str, Section]:
-        """The summary's sections on the model, its columns and its priors."""
-
-    @property
-    def schema_(self) -> Schema | None:
-        """The fitted columns, which the readers take as `schema=` to read new data alike."""
-        return self.territory_.schema if self.territory_ else None
-
-    def _fingerprints(self, X: Any, y: Array) -> np.ndarray:
-        """A hash of each example, by which a report recognises training data."""
-        return fingerprints(X, y, self.schema_ if hasattr(X, "shape") else None)
-
-    def _default_bounds(self, target: Any) -> tuple[Array, Array] | None:
-        """The range that `target` is flat over, if the user did not state it."""
-        by_default = isinstance(target, str) and getattr(self, "bounds", None) is None
-        return (self.labels_.low, self.labels_.high) if by_default and target != "train" else None
-
-    def _infer(self) -> Posterior:
-        return resolve_engine(self.inference).fit(
-            self.program,
-            self.problem_.data,
-            seed=self.seed_,
-            device=self.device,
-            init=self.problem_.init,
-        )
+    def examples(self, X: Any, y: Any, groups: Any = None) -> Examples:
+        """The data of a fit, checked and aligned."""
+        X, index = self.inputs(X)
+        if isinstance(X, Bags):
+            labels = align_labels(y, X)
+        else:
+            table = X if isinstance(X, pd.DataFrame) else pd.DataFrame(index=index)
+            vectors = self.__sklearn_tags__().target_tags.multi_output
+            labels = table_labels(y, table, multi_output=vectors)
+        columns = y.columns if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
+        names = tuple(str(name) for name in columns if name is not None)
+        return Examples(X, labels, index, names, group_codes(groups, index))
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to inputs and their labels. A failed fit leaves the estimator as it was."""
+        return self._fit(self.examples(X, y))
+
+    def _fit(self, examples: Examples) -> Self:
         if self.point not in ("mean", "median"):
             raise ValueError(f"point must be 'mean' or 'median', not {self.point!r}")
         torch_device(self.device, work=0)
-        fresh = type(self)(**self.get_params(deep=False))
-        X, fresh.index_ = fresh._accept(X)
-        labels = fresh._accept_labels(y, X)
-        fresh.seed_ = as_seed(self.random_state)
-        fresh.labels_ = LabelSummary.fit(labels, _label_names(y))
-        fresh.territory_ = fresh._survey(X)
-        fresh.fingerprints_ = fresh._fingerprints(X, labels)
-        fresh.problem_ = fresh._prepare(X, labels)
-        fresh.posterior_ = fresh._infer()
+        self._check_inference(self.inference)
+        labels = LabelSummary.fit(examples.y, examples.names)
+        model = self._prepare(examples, labels, as_seed(self.random_state))
+        model.predictor(self.target)  # A bad target should fail before the engine runs.
+        model = model.infer(self.inference, self.device)
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        self.__dict__.update(vars(fresh))
+        self.fitted_ = model
+        self._note_columns(examples.X)
         return self
+
+    def _note_columns(self, X: Any) -> None:
+        """Set the attributes by which scikit-learn describes a table."""
+        if getattr(X, "ndim", 0) == 2:
+            self.n_features_in_ = X.shape[1]
+        if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
+            self.feature_names_in_ = np.asarray(X.columns, dtype=object)
 
     def refit(self, inference: Any) -> Self:
         """A copy fitted by another engine, with the same landmarks, priors and first stage."""
-        check_is_fitted(self)
-        other = copy.copy(self)
-        other.inference = inference
-        other.posterior_ = other._infer()
+        model, other = fitted(self), copy.copy(self)
+        self._check_inference(inference)
+        other.inference, other.fitted_ = inference, model.infer(inference, self.device)
         return other
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -156,120 +146,112 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
 
     def predict_dist(self, X: Any, target: Any = None) -> Predictive:
         """Each row's predictive distribution. `target=` swaps the label prior without a refit."""
-        check_is_fitted(self)
-        X, index = self._accept(X)
-        # A predictive computes on demand, and must not follow a later fit of this estimator.
-        model = copy.copy(self)
-        dist = model._predictive(model._rows(X), index, self.target if target is None else target)
-        if not (territory := self.territory_):
-            return dist
-        return replace(dist, far=cache(lambda: territory.far(X) | (dist.far or bool)()))
-
-    def _predictive(self, rows: dict[str, Array], index: pd.Index, target: Any) -> Predictive:
-        dist = self._mixture(self._predictor(target), rows, index, self._n_draws)
-        return replace(dist, default_bounds=self._default_bounds(target))
-
-    def _mixture(
-        self, predictor: Predictor, rows: dict[str, Array], index: pd.Index, n_draws: int
-    ) -> Predictive:
-        draws = self.posterior_.thinned(n_draws)
-        constants, labels = self.problem_.constants, self.labels_
-
-        def likelihood(block: slice) -> Distribution:
-            return predictor(draws, constants | {name: rows[name][block] for name in rows})
-
-        return Predictive(likelihood, index, labels.shift, labels.scale, labels.names)
+        target = self.target if target is None else target
+        return fitted(self).predict(*self.inputs(X), target, self.device)
 
     def summary(self) -> Summary:
         """The data, model, priors, parameters and diagnostics, for printing or a notebook."""
-        check_is_fitted(self)
-        posterior, diagnostics = self._reported_posterior(), self.posterior_.diagnostics
-        named = reported(posterior.draws)
-        short = [name for name in named if posterior.draws[name][0, 0].size <= 6]
-        sections: dict[str, Section] = {
-            "Data": {"examples": f"{self.labels_.count:,}", **self.labels_.describe()},
-            **self._describe(),
-            "Parameters": summarise(posterior, short, 0.9),
-            "Inference": {**diagnostics.describe(), "seed": str(self.seed_)},
-        }
-        return Summary(type(self).__name__, sections)
+        return Summary(type(self).__name__, fitted(self).summary(self.target))
 
     def to_arviz(self, draws: int | None = None) -> Any:
         """An xarray DataTree in the label's units, for ArviZ's plots, diagnostics and LOO.
 
         `log_likelihood` and `posterior_predictive` are those of the training rows, under the
         training prior. Each holds a number for every draw and row: `draws` limits the draws.
+        A model that was saved without its training data gives the posterior alone.
         """
-        check_is_fitted(self)
-        model = copy.copy(self)
-        model.posterior_ = self.posterior_ if draws is None else _thinned(self.posterior_, draws)
-        labels, y, rng = self.labels_, self.problem_.rows["y"], np.random.default_rng(self.seed_)
-        shape = next(iter(model.posterior_.draws.values())).shape[:2]
-        pooled = model.posterior_.thinned(shape[0] * shape[1])
-        blocks = [(each.log_prob(y), each.sample(rng)) for each in self._likelihoods(pooled)]
-        log_likelihood, replicated = map(np.concatenate, zip(*blocks, strict=True))
-        return to_datatree(
-            model._reported_posterior(),
-            self.program.dims,
-            coords={**self.problem_.coords, "row": self.index_.to_flat_index().rename(None)},
-            observed=labels.shift + labels.scale * y,
-            log_likelihood=log_likelihood.reshape(*shape, -1) - np.sum(np.log(labels.scale)),
-            posterior_predictive=labels.shift + labels.scale * replicated.reshape(shape + y.shape),
-        )
+        return fitted(self).to_arviz(draws)
 
-    def _likelihoods(self, draws: Parameters, at: Any = slice(None)) -> Iterator[Likelihood]:
-        """The likelihood of the training rows `at`, for one block of `draws` after another."""
-        rows = {name: values[at] for name, values in self.problem_.rows.items()}
-        step = max(1, _BLOCK // rows["y"].size)
-        for start in range(0, len(next(iter(draws.values()))), step):
-            block = {name: values[start : start + step] for name, values in draws.items()}
-            yield self.program.likelihood(NUMPY, block, self.problem_.constants | rows)
+    def save(self, path: str | PathLike[str], training_data: bool = False) -> None:
+        """Write the fitted model to a file that `bp.load` opens.
 
-    def _reported_posterior(self) -> Posterior:
-        draws, labels = dict(self.posterior_.draws), self.labels_
-        for name in draws.keys() & {*self._locations, *self._spreads}:
-            # A scale shared by several labels has no one unit, and stays standardised.
-            if draws[name].ndim - 2 >= np.ndim(labels.scale):
-                shift = labels.shift if name in self._locations else 0.0
-                draws[name] = shift + labels.scale * draws[name]
-        return Posterior(draws, self.posterior_.diagnostics, self.posterior_.sample_stats)
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the fitted model to a file that `bp.load` opens."""
+        `training_data=True` also keeps each training example's id, label and features, which
+        `refit`, LOO and the predictive checks need.
+        """
         from bpd_prob.archive import save
 
         check_is_fitted(self)
-        save(self, path)
+        save(self, path, training_data)
+
+    @property
+    def program(self) -> Program:
+        """The generative program, which runs on `problem_.data` under Pyro or NumPyro."""
+        return fitted(self).program
+
+    @property
+    def problem_(self) -> Problem:
+        """The data that the program was fitted to, with standardised labels."""
+        return self.fitted_.problem()
+
+    @property
+    def posterior_(self) -> Posterior:
+        return self.fitted_.posterior
+
+    @property
+    def labels_(self) -> LabelSummary:
+        """The training labels' names, units and range."""
+        return self.fitted_.labels
+
+    @property
+    def train_prior_(self) -> LabelPrior | None:
+        """The distribution of the training labels."""
+        return self.fitted_.target.train
+
+    @property
+    def schema_(self) -> Schema | None:
+        """The fitted columns, which the readers take as `schema=` to read new data alike."""
+        return self.fitted_.schema
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "posterior_")
-
-    def _repr_html_inner(self) -> str:
-        if self.__sklearn_is_fitted__():
-            return self.summary()._repr_html_()
-        return super()._repr_html_inner()
+        return "fitted_" in vars(self)
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
-        return {"text/plain": repr(self), "text/html": self._repr_html_inner()}
+        bundle = super()._repr_mimebundle_(**kwargs)
+        if self.__sklearn_is_fitted__():
+            bundle["text/html"] = self.summary()._repr_html_()
+        return bundle
 
 
-def reported(names: Iterable[str]) -> list[str]:
-    """Without the raw sites, which are an engine's coordinates for parameters that are listed."""
-    return [name for name in names if "_raw" not in name]
+class BagModel(BayesianRegressor):
+    """An estimator whose example is a bag."""
+
+    @property
+    def covariate_schema_(self) -> Schema | None:
+        """The fitted bag-level columns, if any, which `read_bags` takes as `covariate_schema=`."""
+        known = self.fitted_.training_range
+        return known.covariates.schema if isinstance(known, BagRange) and known.covariates else None
+
+    def inputs(self, X: Any) -> tuple[Bags, pd.Index]:
+        bags = as_bags(X)
+        return bags, bags.ids
 
 
-def _thinned(posterior: Posterior, draws: int) -> Posterior:
-    """About `draws` in all, still in chains. Only Markov chains gain from spacing them out."""
-    if draws < 1:
-        raise ValueError(f"draws must be at least 1, not {draws}")
-    chains, length = next(iter(posterior.draws.values())).shape[:2]
-    kept = np.arange(min(-(-draws // chains), length))
-    kept = kept * length // len(kept) if posterior.sample_stats else kept
-    return replace(
-        posterior,
-        draws={name: values[:, kept] for name, values in posterior.draws.items()},
-        sample_stats={name: values[:, kept] for name, values in posterior.sample_stats.items()},
-    )
+class TableModel(BayesianRegressor):
+    """An estimator whose example is a row."""
+
+    def inputs(self, X: Any) -> tuple[Any, pd.Index]:
+        table = as_table(X)
+        return table, table.index
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def require_estimator(model: Any) -> BayesianRegressor:
+    if not isinstance(model, BayesianRegressor):
+        raise TypeError(
+            f"expected an estimator of bpd-prob, such as BagRegressor(), but got {model!r}; "
+            "wrap a scikit-learn regressor in DebiasedRegressor"
+        )
+    return model
+
+
+def fitted(model: Any) -> FittedModel:
+    """The fitted model of an estimator, or an error that says why there is none."""
+    check_is_fitted(require_estimator(model))
+    return model.fitted_
 
 
 def as_seed(random_state: Any) -> int:
@@ -279,8 +261,3 @@ def as_seed(random_state: Any) -> int:
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(2**31))
     return int(check_random_state(random_state).randint(2**31 - 1))
-
-
-def _label_names(y: Any) -> tuple[str, ...]:
-    names = y.columns if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
-    return tuple(str(name) for name in names if name is not None)

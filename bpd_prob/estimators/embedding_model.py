@@ -1,177 +1,210 @@
 """What `RBFNetwork`, `BLR`, `Shrinkage` and `BDR` share: a normal regression on embeddings."""
 
 from abc import abstractmethod
-from typing import Any, cast
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
 
+from bpd_inference import Posterior, summarise
 from bpd_models.backend import NUMPY, Array, Data, Parameters
+from bpd_models.features.landmarks import DoubleSum
+from bpd_models.labels import LabelSummary, show
 from bpd_models.likelihoods.normal import Normal
-from bpd_models.likelihoods.reweighted import Reweighted, condensed, density_ratio
+from bpd_models.likelihoods.reweighted import Reweighted, condensed
 from bpd_models.priors import Binned
 from bpd_models.programs.linear import each_row, linear_mean
+from bpd_models.ridge import InitialFit
+from bpd_models.targets import Target, label_bounds
 from bpd_prob.data import Bags
-from bpd_prob.embedding.covariates import Covariates
-from bpd_prob.embedding.description import covariate_effects, describe_design, size_contribution
-from bpd_prob.embedding.sample import Sample
-from bpd_prob.embedding.search import Choice, Search, outputs_of
-from bpd_prob.estimators.base import Predictor, Problem
-from bpd_prob.estimators.inputs import BagModel
+from bpd_prob.embedding.design import Choice, Design, Search, outputs_of
+from bpd_prob.embedding.pipeline import Covariates, EncodedSample
+from bpd_prob.estimators.base import BagModel, Examples
+from bpd_prob.estimators.fitted import FittedModel, Predictor, Rows
 from bpd_prob.estimators.linear_priors import describe_priors, fixed_scales, linear_priors
+from bpd_prob.estimators.training_range import BagRange
 from bpd_prob.summary import Section
-from bpd_prob.targets import describe_target, label_bounds, resolve_target
+
+CLOSED_FORM = "closed_form"
 
 _FEWEST_BAGS = 3
 _BLOCK_ROWS = 1024
-# Stands for an open end of the bounds, in standard deviations of the labels.
-_ENDLESS = 1e9
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FittedEmbeddingModel(FittedModel):
+    """A `design` that turns bags into features, and the closed-form fit that chose it.
+
+    `sizes` are the least, median and greatest effective size of the training bags. `facts` are the
+    estimator's own lines in the summary.
+    """
+
+    design: Design
+    initial: InitialFit
+    sizes: np.ndarray
+    facts: dict[str, str]
+
+    def rows(self, X: Bags, device: str) -> Rows:
+        features = self.design.features(X, device)
+        return {"features": features - self.initial.basis.centre, "size": X.effective_sizes}
+
+    def normal(self, parameters: Parameters, data: Data) -> Normal:
+        """The predictive under the training prior, for each draw."""
+        return cast(Normal, self.program.likelihood(NUMPY, parameters, data))
+
+    def predictor(self, target: Any) -> Predictor:
+        ratio = self.target.ratio(target, float(np.mean(self.initial.ridge.noise)))
+        return self.normal if ratio is None else partial(self._reweighted, ratio)
+
+    def _reweighted(self, ratio: Binned, parameters: Parameters, data: Data) -> Reweighted:
+        normal = self.normal(parameters, data)
+        return Reweighted(NUMPY, *condensed(normal.loc, normal.scale), ratio)
+
+    def variance_parts(self, X: Bags, index: pd.Index, target: Any, device: str) -> pd.DataFrame:
+        """The variance under the training prior, whatever the target."""
+        rows, draws = self.rows(X, device), self.posterior.thinned(self.predictive_draws)
+        blocks = []
+        for start in range(0, len(X), _BLOCK_ROWS):
+            block = {name: values[start : start + _BLOCK_ROWS] for name, values in rows.items()}
+            data = self.data(block)
+            loc, variance = self.normal(draws, data).moments()
+            noise = np.mean(each_row(draws["noise"], data) ** 2, axis=0) * np.ones(loc.shape[1:])
+            weights, rest = loc.var(axis=0), np.maximum(variance.mean(axis=0) - noise, 0.0)
+            # Without shrinkage the rest is the weights' variance, integrated in closed form.
+            sampling = rest * self.models_bag_sampling
+            blocks.append([noise, weights + rest - sampling, sampling])
+        parts = np.concatenate(blocks, axis=1) * self.labels.scale**2
+        names = "label_noise", "weights", "bag_sampling"
+        return self.parts_table(dict(zip(names, parts, strict=True)), index)
+
+    def sample_function(self, frame: pd.DataFrame, target: Any, device: str) -> Array:
+        """Draws of f, whose mean over an endless bag is that bag's expected label.
+
+        Covariates are held at their training means.
+        """
+        embedded = self.design.sample_features(frame, device)
+        centred = embedded - self.initial.basis.centre[: embedded.shape[1]]
+        features = np.pad(centred, ((0, 0), (0, len(self.design.covariates.names))))
+        draws = self.posterior.thinned(self.predictive_draws)
+        values = linear_mean(draws, self.constants | {"features": features})
+        return self.labels.shift + self.labels.scale * values
+
+    def describe(self, target: Any) -> dict[str, Section]:
+        design, posterior = self.design, self.reported_posterior()
+        least, median, greatest = self.sizes
+        model = _describe_kernel(design) | {
+            **self.target.describe(target),
+            "effective bag sizes": f"{least:.4g} to {greatest:.4g}, median {median:.4g}",
+            "bag size": _size_contribution(design, posterior, self.labels.scale),
+        }
+        closed_form = posterior.diagnostics.engine == "closed form"
+        return {
+            "Columns": design.encoder.schema.describe(),
+            "Model": model | self.facts,
+            "Covariates": _covariate_effects(design, posterior),
+            "Priors": describe_priors(self.constants["priors"], self.labels, closed_form),
+        }
 
 
 class EmbeddingModel(BagModel):
-    """A subclass chooses a `Design`, and this class makes it into a program's data.
-
-    Fitted attributes, beside the base's: `design_`; `pilot_`, the closed-form fit that chose it;
-    and `train_prior_`, the distribution of scalar training labels.
-    """
+    """A subclass chooses a `Design`, and this class makes it into a program's data."""
 
     kernel: Any
     length_scale: Any
     use_bag_size: bool
-    bounds: Any
-    label_scale: str
+    fitted_: FittedEmbeddingModel
+
+    _fitted_class: ClassVar[type[FittedEmbeddingModel]]
 
     @abstractmethod
-    def _choose(self, bags: Bags, sample: Sample, covariates: Covariates, search: Search) -> Choice:
+    def _choose(self, bags: Bags, sample: EncodedSample, search: Search, seed: int) -> Choice:
         """Embed the bags, and settle all that the program holds fixed."""
 
-    def _prepare(self, X: Bags, y: Array) -> Problem:
-        if len(X) < _FEWEST_BAGS:
-            raise ValueError(f"a fit needs at least {_FEWEST_BAGS} bags, but there are {len(X)}")
-        clipped = self.labels_.clip(y)
-        labels = self.labels_.standardise(clipped)
-        bounds = label_bounds(self.bounds, np.size(self.labels_.scale), y)
-        self.train_prior_ = Binned.fit(clipped, bounds=bounds) if y.ndim == 1 else None
-        scales = fixed_scales(self, self.labels_)
-        covariates = Covariates.fit(X, self.use_bag_size)
-        search = Search(labels, X.effective_sizes, covariates.transform(X), scales)
-        choice = self._choose(X, Sample.draw(X, self.seed_), covariates, search)
-        self.design_, features, self.pilot_ = choice
-        self._target_ratio(self.target)  # A bad target should fail before the engine runs.
+    def _fixed_scales(self, given: dict[str, Any], initial: InitialFit) -> dict[str, Any]:
+        """The scales that the program does not sample."""
+        return given
 
-        ridge, basis = self.pilot_.ridge, self.pilot_.basis
-        scales = self._fixed_scales(scales)
-        start = {"noise": self.pilot_.noise, "weight_scale": ridge.weight_scale}
-        names = [f"point {i}" for i in range(features.shape[1] - len(covariates.names))]
-        return Problem(
-            rows={"features": features - basis.centre, "size": X.effective_sizes, "y": labels},
+    def _facts(self, design: Design, initial: InitialFit) -> dict[str, str]:
+        """A subclass's own lines in the summary of the model."""
+        return {}
+
+    def _prepare(self, examples: Examples, labels: LabelSummary, seed: int) -> FittedModel:
+        examples.require(_FEWEST_BAGS)
+        bags, y, sizes = examples.X, examples.y, examples.X.effective_sizes
+        bounds, z = label_bounds(self.bounds, y[0].size, y), labels.standardise(labels.clip(y))
+        prior = Binned.fit(labels.clip(y), bounds=bounds) if y.ndim == 1 else None
+        scales, covariates = fixed_scales(self, labels), Covariates.fit(bags, self.use_bag_size)
+        search = Search(z, sizes, covariates, covariates.transform(bags), scales)
+        design, features, initial = self._choose(bags, EncodedSample.draw(bags, seed), search, seed)
+
+        ridge, basis, scales = initial.ridge, initial.basis, self._fixed_scales(scales, initial)
+        start = {"noise": initial.noise, "weight_scale": ridge.weight_scale}
+        points = [f"point {i}" for i in range(features.shape[1] - len(covariates.names))]
+        rows = {"features": features - basis.centre, "size": sizes, "y": z}
+        return self._fitted_class(
+            labels=labels,
+            target=Target.of(prior, labels, bounds=self.bounds, label_scale=self.label_scale),
+            training_range=BagRange.fit(bags),
+            seed=seed,
             constants={
                 "basis": basis,
-                "priors": linear_priors(self, self.labels_, features, scales),
+                "priors": linear_priors(self, labels, features, scales),
                 "outputs": outputs_of(y),
-                **self.design_.uncertainty(),
+                **design.uncertainty(),
             },
             init={
                 "intercept": ridge.intercept,
                 **{name: value for name, value in start.items() if scales[name] is None},
                 **basis.initial("weights", ridge.weights, ridge.weight_scale),
             },
-            coords={"feature": names + covariates.names},
+            coords={"feature": points + covariates.names},
+            training=examples.training_data(rows, None),
+            design=design,
+            initial=initial,
+            sizes=np.quantile(sizes, [0, 0.5, 1]),
+            facts=self._facts(design, initial),
         )
 
-    def _fixed_scales(self, given: dict[str, Any]) -> dict[str, Any]:
-        """The scales that the program does not sample, once the pilot is known."""
-        return given
 
-    def _rows(self, X: Bags) -> dict[str, Array]:
-        features = self.design_.features(X, self.device)
-        return {"features": features - self.pilot_.basis.centre, "size": X.effective_sizes}
+def _describe_kernel(design: Design) -> dict[str, str]:
+    """The kernel and its points."""
+    features = design.landmarks
+    exact = isinstance(features, DoubleSum)
+    landmarks = features.samples if isinstance(features, DoubleSum) else features
+    kernel, lengths = landmarks.kernel, landmarks.length_scale
+    lines = {
+        "kernel": kernel if isinstance(kernel, str) else f"GPyTorch {type(kernel).__name__}",
+        "length scale": f"{show(lengths if np.ptp(lengths) else lengths[0])} sd of each feature",
+        "landmarks": f"none: the double sum over {len(landmarks):,} samples"
+        if exact
+        else str(len(landmarks)),
+    }
+    if design.representers is not design.landmarks:
+        lines["representer points"] = str(len(design.representers))
+    return lines
 
-    def _normal(self, parameters: Parameters, data: Data) -> Normal:
-        """The predictive under the training prior, for each draw."""
-        return cast(Normal, self.program.likelihood(NUMPY, parameters, data))
 
-    def _predictor(self, target: Any) -> Predictor:
-        ratio = self._target_ratio(target)
-        if ratio is None:
-            return self._normal
+def _covariate_effects(design: Design, posterior: Posterior) -> pd.DataFrame:
+    """The change in the label for one standard deviation of each covariate, or for a category."""
+    names = design.covariates.names
+    if not names:
+        return pd.DataFrame()
+    effects = design.covariate_scale * posterior.draws["weights"][:, :, -len(names) :]
+    draws = {name: effects[:, :, i] for i, name in enumerate(names)}
+    return summarise(Posterior(draws, posterior.diagnostics, posterior.sample_stats))
 
-        def reweighted(parameters: Parameters, data: Data) -> Reweighted:
-            normal = self._normal(parameters, data)
-            return Reweighted(NUMPY, *condensed(normal.loc, normal.scale), ratio)
 
-        return reweighted
-
-    def _target_ratio(self, target: Any) -> Binned | None:
-        """target / train on standardised labels, or None where that is one everywhere."""
-        labels, train = self.labels_, self.train_prior_
-        bounds = label_bounds(self.bounds, np.size(labels.scale))
-        as_trained = isinstance(target, str) and target == "train"
-        if as_trained and bounds is None:
-            return None
-        if train is None:
-            raise ValueError(
-                f"{type(self).__name__} takes target= and bounds= only for scalar labels: use "
-                "BagRegressor"
-            )
-        if as_trained:
-            ends = labels.standardise(bounds)
-            return Binned(np.clip(ends, -_ENDLESS, _ENDLESS), np.zeros(1), ends)
-        wanted = resolve_target(target, train, labels, self.bounds, self.label_scale)
-        wanted, known = (p.standardised(labels.shift, labels.scale) for p in (wanted, train))
-        return density_ratio(wanted, known, float(self.pilot_.ridge.noise))
-
-    def _model_facts(self) -> dict[str, str]:
-        """A subclass's own lines in the summary of the model."""
-        return {}
-
-    def _describe(self) -> dict[str, Section]:
-        design, posterior = self.design_, self._reported_posterior()
-        sizes = self.problem_.rows["size"]
-        model = describe_design(design) | {
-            **describe_target(self.target, self.labels_, self.bounds, self.label_scale),
-            "effective bag sizes": f"{sizes.min():.4g} to {sizes.max():.4g}, "
-            f"median {np.median(sizes):.4g}",
-            "bag size": size_contribution(design, posterior, self.labels_.scale),
-        }
-        priors = self.problem_.constants["priors"]
-        by_evidence = self.posterior_.diagnostics.engine == "closed form"
-        return {
-            "Columns": design.encoder.schema.describe(),
-            "Model": model | self._model_facts(),
-            "Covariates": covariate_effects(design, posterior),
-            "Priors": describe_priors(priors, self.labels_, by_evidence),
-        }
-
-    def _variance_parts(self, X: Any) -> pd.DataFrame:
-        """The predictive variance under the training prior, by the law of total variance."""
-        bags, index = self._accept(X)
-        rows, draws = self._rows(bags), self.posterior_.thinned(self._n_draws)
-        blocks = []
-        for start in range(0, len(bags), _BLOCK_ROWS):
-            block = {name: values[start : start + _BLOCK_ROWS] for name, values in rows.items()}
-            data = self.problem_.constants | block
-            loc, variance = self._normal(draws, data).moments()
-            noise = np.mean(each_row(draws["noise"], data) ** 2, axis=0) * np.ones(loc.shape[1:])
-            weights, rest = loc.var(axis=0), np.maximum(variance.mean(axis=0) - noise, 0.0)
-            # Without shrinkage the rest is the weights' variance, integrated in closed form.
-            sampling = rest * (self.design_.shrinkage is not None)
-            blocks.append([noise, weights + rest - sampling, sampling])
-        parts = np.concatenate(blocks, axis=1) * self.labels_.scale**2
-        named = dict(zip(("label_noise", "weights", "bag_sampling"), parts, strict=True))
-        if parts.ndim == 2:
-            return pd.DataFrame(named, index)
-        columns = self.labels_.names or None
-        return pd.concat({k: pd.DataFrame(v, index, columns) for k, v in named.items()}, axis=1)
-
-    def _sample_function(self, frame: pd.DataFrame) -> Array:
-        """Draws [draws, rows] of f, whose mean over an endless bag is that bag's expected label.
-
-        Covariates are held at their training means.
-        """
-        embedded = self.design_.sample_features(frame, self.device)
-        centred = embedded - self.pilot_.basis.centre[: embedded.shape[1]]
-        features = np.pad(centred, ((0, 0), (0, len(self.design_.covariates.names))))
-        data = self.problem_.constants | {"features": features}
-        values = linear_mean(self.posterior_.thinned(self._n_draws), data)
-        return self.labels_.shift + self.labels_.scale * values
+def _size_contribution(design: Design, posterior: Posterior, label_std: np.ndarray) -> str:
+    """What `use_bag_size=True` contributes, from a posterior in the label's units."""
+    if design.covariates.log_size is None:
+        return "not a covariate (use_bag_size=False)"
+    _, spread = design.covariates.log_size
+    if np.isinf(spread):
+        return "contributes nothing: all training bags have one size"
+    effect = design.covariate_scale * posterior.draws["weights"][:, :, -1].mean(axis=(0, 1))
+    return (
+        f"doubling it adds {show(np.log(2) * effect / spread)} to the prediction; its term varies "
+        f"by {show(np.round(np.abs(effect) / label_std, 2))} sd of the labels"
+    )

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from bpd_models.labels import LabelSummary, show
 from bpd_models.programs.linear import WEIGHT_SCALE_SPREAD, LinearPriors
-from bpd_prob.labels import LabelSummary, show
 
 # In standard deviations of the labels. The features are centred, so this is wide.
 _INTERCEPT_STD = 5.0
@@ -67,7 +67,7 @@ def linear_priors(
 
 
 def describe_priors(
-    priors: LinearPriors, labels: LabelSummary, by_evidence: bool
+    priors: LinearPriors, labels: LabelSummary, closed_form: bool
 ) -> dict[str, str]:
     """The priors in the label's units. The closed form has none on the intercept or the scales."""
 
@@ -81,7 +81,7 @@ def describe_priors(
         "weight_scale": f"LogNormal(median {units(priors.weight_scale_median)}, "
         f"sd of the log {WEIGHT_SCALE_SPREAD})",
     }
-    if by_evidence:
+    if closed_form:
         lines = dict.fromkeys(lines, "none: chosen by the evidence") | {"intercept": "flat"}
     for name in ("noise", "weight_scale"):
         if (value := getattr(priors, name)) is not None:

@@ -1,25 +1,39 @@
 """Regression on embeddings that are themselves uncertain: `Shrinkage` and `BDR`."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
 
-from bpd_models.backend import Array, Program
+from bpd_models.backend import Data, Program
 from bpd_models.programs.shrinkage import SHRINKAGE
+from bpd_models.ridge import InitialFit
 from bpd_prob.data import Bags, as_table
-from bpd_prob.embedding.covariates import Covariates
-from bpd_prob.embedding.design import Design
-from bpd_prob.embedding.means import embed
-from bpd_prob.embedding.sample import Sample
-from bpd_prob.embedding.search import Choice, Search
-from bpd_prob.embedding.shrunk import EmbeddingPrior, all_points
-from bpd_prob.estimators.base import Problem
-from bpd_prob.estimators.embedding_model import EmbeddingModel
+from bpd_prob.embedding.design import Choice, Design, Search
+from bpd_prob.embedding.pipeline import EncodedSample, embed
+from bpd_prob.embedding.shrinkage import EmbeddingPrior, all_points, learn_design
+from bpd_prob.estimators.embedding_model import EmbeddingModel, FittedEmbeddingModel
+from bpd_prob.estimators.fitted import Rows
 from bpd_prob.estimators.linear_priors import positive
 
 _LEARNABLE = ("kernel", "landmarks", "representers")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FittedShrinkage(FittedEmbeddingModel):
+    """The shrinkage program, on embeddings that have been shrunk by their bags' sizes."""
+
+    models_bag_sampling = True
+
+    @property
+    def program(self) -> Program:
+        return SHRINKAGE
+
+    def data(self, rows: Rows) -> Data:
+        distinct, index = np.unique(rows["size"], return_inverse=True)
+        return self.constants | {"distinct_sizes": distinct} | rows | {"size_index": index}
 
 
 class BDR(EmbeddingModel):
@@ -63,6 +77,8 @@ class BDR(EmbeddingModel):
     inference, random_state, device
         The engine, by name or configured; the seed; and "auto", "cpu" or "cuda".
     """
+
+    _fitted_class = FittedShrinkage
 
     def __init__(
         self,
@@ -113,11 +129,7 @@ class BDR(EmbeddingModel):
         self.random_state = random_state
         self.device = device
 
-    @property
-    def program(self) -> Program:
-        return SHRINKAGE
-
-    def _choose(self, bags: Bags, sample: Sample, covariates: Covariates, search: Search) -> Choice:
+    def _choose(self, bags: Bags, sample: EncodedSample, search: Search, seed: int) -> Choice:
         scales = positive("eta", self.eta), positive("within_scale", self.within_scale)
         prior = EmbeddingPrior(self.prior_mean, self.prior_covariance, *scales)
         learned = self._learned()
@@ -130,21 +142,20 @@ class BDR(EmbeddingModel):
             candidates = [partial(prior.candidate, bags, sample, *part) for part in parts]
             return search.best(candidates, self.eta is None, self.within_scale is None)
 
-        z = self._representer_points(sample)
-        widths = sample.landmarks(self.n_landmarks, self.kernel, self.length_scale, self.seed_)
+        z = self._representer_points(sample, seed)
+        widths = sample.landmarks(self.n_landmarks, self.kernel, self.length_scale, seed)
         pairs = [(u, u if z is None else replace(u, points=z)) for u in widths]
-        choice = choose([Design(sample.encoder, covariates, *pair) for pair in pairs])
+        choice = choose([Design(sample.encoder, search.covariates, *pair) for pair in pairs])
         if not learned:
             return choice
-        from bpd_prob.embedding.learning import learn_design
 
-        return choose([learn_design(bags, choice, search, prior, learned, self.seed_, self.device)])
+        return choose([learn_design(bags, choice, search, prior, learned, seed, self.device)])
 
-    def _representer_points(self, sample: Sample) -> np.ndarray | None:
+    def _representer_points(self, sample: EncodedSample, seed: int) -> np.ndarray | None:
         if self.representers is None:
             return None
         if np.ndim(self.representers) == 0:
-            return sample.centres(self.representers, self.seed_ + 1, "representers")
+            return sample.centres(self.representers, seed + 1, "representers")
         return sample.encoder.transform(as_table(self.representers))
 
     def _learned(self) -> tuple[str, ...]:
@@ -155,17 +166,11 @@ class BDR(EmbeddingModel):
             raise ValueError(f"learn takes True or any of {_LEARNABLE}, not {self.learn!r}")
         return names
 
-    def _prepare(self, X: Bags, y: Array) -> Problem:
-        problem = super()._prepare(X, y)
-        distinct, index = np.unique(problem.rows["size"], return_inverse=True)
-        rows, constants = {"size_index": index}, {"distinct_sizes": distinct}
-        return replace(problem, rows=problem.rows | rows, constants=problem.constants | constants)
-
-    def _model_facts(self) -> dict[str, str]:
-        covariance = f"{self.design_.eta:.4g} × {self.prior_covariance} covariance"
+    def _facts(self, design: Design, initial: InitialFit) -> dict[str, str]:
+        covariance = f"{design.eta:.4g} × {self.prior_covariance} covariance"
         return {
             "prior on embeddings": f"GP({self.prior_mean} mean, {covariance})",
-            "within-bag covariance": f"{self.design_.within_scale:.4g} × pooled",
+            "within-bag covariance": f"{design.within_scale:.4g} × pooled",
             "learned by backpropagation": ", ".join(self._learned()) or "nothing",
         }
 
@@ -210,4 +215,4 @@ class Shrinkage(BDR):
     ) -> None:
         # scikit-learn reads the defaults from the signature, so it has to be written out again.
         arguments = locals()
-        super().__init__(**{name: arguments[name] for name in self._get_param_names()})
+        super().__init__(**{name: arguments[name] for name in signature(BDR).parameters})

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
+from bpd_models.labels import LabelSummary
 from bpd_models.priors import Binned
-from bpd_prob.labels import LabelSummary
+from bpd_models.targets import resolve_target
 from bpd_prob.metrics import absolute_errors
 from bpd_prob.metrics.inputs import as_rows
 from bpd_prob.metrics.regions import Regions, position
@@ -28,7 +29,6 @@ from bpd_prob.plot.canvas import (
     legend,
     legend_above,
 )
-from bpd_prob.targets import resolve_target
 
 _ERRORS = {"mae": "plain MAE", "balanced_mae": "balanced MAE"}
 

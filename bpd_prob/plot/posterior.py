@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from sklearn.utils.validation import check_is_fitted
 
-from bpd_prob.estimators.base import reported
+from bpd_prob.estimators.fitted import reported
 from bpd_prob.plot.canvas import BACKDROP, BLUE, RED, axes, legend_above, literal
 
 
@@ -27,7 +27,7 @@ def map_over_posterior(
     come first, then the leading entries of arrays, up to `max_rows`.
     """
     check_is_fitted(model)
-    draws = model._reported_posterior().draws
+    draws = model.fitted_.reported_posterior().draws
     names = [parameters] if isinstance(parameters, str) else parameters
     if names is None:
         names = sorted(reported(draws), key=lambda name: draws[name].size)
@@ -41,7 +41,7 @@ def map_over_posterior(
     ][:max_rows]
     if not entries:
         raise ValueError("these parameters do not vary in the fit: pass model.refit('nuts')")
-    modes = (model.refit("map") if point is None else point)._reported_posterior().draws
+    modes = (model.refit("map") if point is None else point).fitted_.reported_posterior().draws
     values = np.array([draws[name][:, :, *at].ravel() for name, at in entries])
     mode = np.array([modes[name][:, :, *at].mean() for name, at in entries])
     mean, sd, rows = values.mean(axis=1), values.std(axis=1), -np.arange(len(entries))

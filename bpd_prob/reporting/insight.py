@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from bpd_prob import analysis, plot
-from bpd_prob.analysis.splits import Examples
 from bpd_prob.data import Bags
+from bpd_prob.estimators.base import Examples
 from bpd_prob.reporting.page import Block, Picture
 from bpd_prob.reporting.performance import label_names
 
@@ -23,8 +23,8 @@ def some_inputs(examples: Examples) -> Any:
 def uncertainty(model: Any, X: Any) -> list[Block]:
     blocks: list[Block] = []
     sizes = X.sizes if isinstance(X, Bags) else None
-    # BagRegressor splits the variance of scalar labels only.
-    if not (hasattr(model, "heads_") and np.ndim(model.labels_.scale)):
+    # The split of a first stage's variance is drawn for scalar labels only.
+    if not (model.fitted_.has_first_stage and np.ndim(model.labels_.scale)):
         parts = analysis.decompose(model, X)
         blocks += reversed(parts.notes)
         for d, name in enumerate(label_names(model)):

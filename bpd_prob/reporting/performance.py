@@ -96,7 +96,7 @@ def debiasing(model: Any, held: HeldOut) -> tuple[str, list[Block]]:
             y,
             balanced,
             train,
-            _training_labels(model),
+            _training_labels(model, held),
         ),
     ]
     if held.y.ndim == 1:
@@ -104,7 +104,7 @@ def debiasing(model: Any, held: HeldOut) -> tuple[str, list[Block]]:
             Picture.of(
                 "The training labels, the predictions, and the target that the model has.",
                 plot.marginals,
-                pd.Series(_training_labels(model), name=y.name),
+                pd.Series(_training_labels(model, held), name=y.name),
                 points,
                 model.target,
                 bounds=model.bounds,
@@ -118,8 +118,12 @@ def _named_labels(model: Any, held: HeldOut) -> Any:
     return held.y if held.y.ndim > 1 else pd.Series(held.y, held.index, name=label_names(model)[0])
 
 
-def _training_labels(model: Any) -> np.ndarray:
-    return model.labels_.shift + model.labels_.scale * model.problem_.rows["y"]
+def _training_labels(model: Any, held: HeldOut) -> np.ndarray:
+    """The training labels or, if the model was saved without them, labels distributed alike."""
+    fit = held.models[0].fitted_ if model.fitted_.training is None else model.fitted_
+    if fit.training is not None:
+        return fit.training_labels("the report")
+    return fit.target.train.sample(fit.labels.count, 0) if fit.target.train else held.y
 
 
 def _with_errors(values: pd.Series, errors: pd.Series) -> pd.Series:

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from bpd_prob.analysis.leave_one_out import learned_beforehand
-from bpd_prob.analysis.splits import Examples
 from bpd_prob.archive import manifest
 from bpd_prob.data import Bags
+from bpd_prob.estimators.base import Examples
 from bpd_prob.reporting.page import Block, Titled
 from bpd_prob.reporting.performance import label_names
 from bpd_prob.summary import Summary
@@ -65,5 +65,9 @@ def convergence(model: Any, refits: list[Any]) -> str:
 def reproduction(model: Any) -> list[Block]:
     versions = ", ".join(map(" ".join, sorted(manifest.versions(_LIBRARIES).items())))
     return [
-        {"seed": str(model.seed_), "estimator": " ".join(repr(model).split()), "versions": versions}
+        {
+            "seed": str(model.fitted_.seed),
+            "estimator": " ".join(repr(model).split()),
+            "versions": versions,
+        }
     ]

@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 import torch
 
-from bpd_models.embedding.landmarks import Landmarks
-from bpd_models.embedding.placement import place_landmarks
+from bpd_models.features.landmarks import Landmarks, place_landmarks
 
 RNG = np.random.default_rng(0)
 POINTS, LENGTHS = RNG.normal(size=(60, 3)), np.array([0.8, 1.5, 3.0])

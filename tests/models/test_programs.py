@@ -20,7 +20,7 @@ from bpd_models.programs.product import merge, product
 from bpd_models.programs.score import BAG_SCORE, SCORE
 from bpd_models.programs.shifted import SHIFTED
 from bpd_models.programs.shrinkage import SHRINKAGE
-from bpd_prob.estimators.evidence import score_constants
+from bpd_prob.estimators.score.evidence import score_constants
 
 ROWS, FEATURES = 12, 4
 

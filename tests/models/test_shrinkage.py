@@ -3,15 +3,16 @@ import pytest
 import torch
 
 from bpd_models.backend import NUMPY, map_arrays
-from bpd_models.embedding.landmarks import Landmarks
+from bpd_models.features.landmarks import Landmarks
 from bpd_models.programs.shrinkage import SHRINKAGE
-from bpd_models.shrinkage.covariances import (
+from bpd_models.shrinkage.learning import LearningData, ShrinkageNetwork
+from bpd_models.shrinkage.posterior import (
+    EmbeddingPosterior,
     estimated_covariance,
     kernel_covariance,
     pooled_covariance,
+    remaining_variance,
 )
-from bpd_models.shrinkage.learning import Examples, ShrinkageNetwork
-from bpd_models.shrinkage.posterior import EmbeddingPosterior, remaining_variance
 
 L = 6
 
@@ -88,7 +89,9 @@ def test_the_differentiable_form_equals_the_diagonal_one(n_representers):
     rng, sizes = np.random.default_rng(0), np.tile([1.0, 4.0, 8.0], 10)
     bag = np.repeat(np.arange(30), sizes.astype(int))
     x, points = rng.normal(size=(len(bag), 2)), rng.normal(size=(L + n_representers, 2))
-    examples = Examples(x, bag, 1 / sizes[bag], sizes, np.empty((30, 0)), rng.normal(size=(30, 1)))
+    examples = LearningData(
+        x, bag, 1 / sizes[bag], sizes, np.empty((30, 0)), rng.normal(size=(30, 1))
+    )
     z = points[L:] if n_representers else None
     network = ShrinkageNetwork(
         Landmarks.at(points[:L], 1.5), z, "empirical", "rbf", (0.1, 0.5, 1.0, 1.0)

@@ -57,11 +57,11 @@ def test_a_target_swaps_the_label_prior(skewed):
 def test_a_higher_score_never_means_a_lower_label(skewed):
     model = skewed[2]
     rows = {
-        name: np.repeat(values[:1], 300, axis=0) for name, values in model.problem_.rows.items()
+        name: np.repeat(values[:1], 300, axis=0) for name, values in model.fitted_.training.rows.items()
     }
     rows["score"] = np.linspace(-30, 30, 300)
     for target in ("train", "balanced"):
-        dist = model._predictive(rows, pd.RangeIndex(300), target)
+        dist = model.fitted_.predictive(rows, pd.RangeIndex(300), target)
         below = np.array([dist.cdf(label) for label in (-5.0, 0.1, 1.0, 4.0, 20.0)])
         assert np.diff(below).max() < 1e-9
         assert below[2, 0] > 0.5 > below[2, -1]
@@ -69,7 +69,7 @@ def test_a_higher_score_never_means_a_lower_label(skewed):
 
 def test_variance_parts_add_up_and_sampling_fades_with_size(skewed):
     X = normal_bags([1.5] * 40, [3] * 20 + [3000] * 20, np.random.default_rng(2))
-    parts = skewed[2]._variance_parts(X)
+    parts = bp.analysis.decompose(skewed[2], X).drop(columns="total")
     assert parts.sum(axis=1).to_numpy() == pytest.approx(skewed[2].predict_dist(X).std() ** 2)
     share = parts["bag_sampling"] / parts.sum(axis=1)
     assert share[:20].mean() > 0.8 > 0.4 > share[20:].mean()

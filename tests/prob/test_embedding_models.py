@@ -12,8 +12,7 @@ from sklearn.model_selection import GridSearchCV
 import bpd_prob as bp
 from bpd_inference.mixing import bulk_ess
 from bpd_prob.datasets import gamma_optimal, make_gamma_bags
-from bpd_prob.embedding.means import embed
-from bpd_prob.embedding.sample import Sample
+from bpd_prob.embedding.pipeline import EncodedSample, embed
 
 X, Y = make_gamma_bags(300, random_state=0)
 X_NEW, Y_NEW = make_gamma_bags(400, random_state=1)
@@ -37,7 +36,7 @@ def shifted_bags(n, size, seed, **options):
 
 
 def test_embedding_equals_a_group_mean_of_kernel_values():
-    sample = Sample.draw(X, seed=0)
+    sample = EncodedSample.draw(X, seed=0)
     (landmarks,) = sample.landmarks(60, "rbf", 2.0, seed=0)
     values = [
         rbf_kernel(sample.encoder.transform(X[i]), landmarks.points, 1 / 8) for i in range(300)
@@ -49,7 +48,7 @@ def test_embedding_equals_a_group_mean_of_kernel_values():
 def test_the_exact_network_is_kernel_ridge_regression_on_the_double_sum():
     bags, y = shifted_bags(50, 15, seed=0)
     model = bp.RBFNetwork(n_landmarks=None, length_scale=2.0, penalty=0.01).fit(bags[:40], y[:40])
-    samples = [model.design_.encoder.transform(bags[i]) for i in range(50)]
+    samples = [model.fitted_.design.encoder.transform(bags[i]) for i in range(50)]
     gram = np.array([[rbf_kernel(a, b, 1 / 8).mean() for b in samples[:40]] for a in samples])
     system = np.block([[gram[:40] + 0.01 * np.eye(40), np.ones((40, 1))], [np.ones(40), 0.0]])
     *dual, intercept = np.linalg.solve(system, np.append(y[:40], 0.0))
@@ -63,11 +62,13 @@ def test_a_double_sum_that_is_too_large_is_refused():
 
 def test_nuts_recovers_the_closed_form_posterior():
     model = bp.BLR(n_landmarks=8, noise=0.7, weight_scale=20.0, random_state=0).fit(X, Y)
-    (embeddings,) = embed(X, model.design_.encoder, [model.design_.landmarks])
+    (embeddings,) = embed(X, model.fitted_.design.encoder, [model.fitted_.design.landmarks])
     centred = embeddings - embeddings.mean(axis=0)
     covariance = np.linalg.inv(centred.T @ centred / 0.7**2 + np.eye(8) / 20.0**2)
     mean, sd = covariance @ centred.T @ Y / 0.7**2, np.sqrt(np.diag(covariance))
-    np.testing.assert_allclose(model.pilot_.ridge.weights * model.labels_.scale, mean, rtol=1e-6)
+    np.testing.assert_allclose(
+        model.fitted_.initial.ridge.weights * model.labels_.scale, mean, rtol=1e-6
+    )
 
     sampled = model.refit("nuts")
     draws = sampled.to_arviz()["posterior"]["weights"].to_numpy()
@@ -97,14 +98,16 @@ def test_intervals_cover_at_every_bag_size(bdr):
 
 def test_variance_parts_add_up(bdr, blr):
     for model in (blr, bdr):
-        parts = model._variance_parts(X_NEW)
+        parts = bp.analysis.decompose(model, X_NEW).drop(columns="total")
         np.testing.assert_allclose(parts.sum(axis=1), model.predict_dist(X_NEW).std() ** 2)
     assert parts["bag_sampling"].groupby(X_NEW.sizes).mean().is_monotonic_decreasing
 
 
 def test_the_sample_function_averages_to_the_prediction():
     model = bp.RBFNetwork(n_landmarks=10, random_state=0).fit(X, Y)
-    assert model._sample_function(X[3]).mean() == pytest.approx(model.predict(X[[3]])[0])
+    assert model.fitted_.sample_function(X[3], "train", "cpu").mean() == pytest.approx(
+        model.predict(X[[3]])[0]
+    )
 
 
 def test_a_target_multiplies_the_predictive_by_target_over_train():
@@ -163,7 +166,7 @@ def test_learning_the_kernel_finds_the_feature_that_matters():
     y = np.array([np.cos(2 * x[:, 0]).mean() for x in samples])
     fixed = bp.Shrinkage(n_landmarks=6, representers=4, length_scale=1.0, random_state=0)
     learned = clone(fixed).set_params(learn=True).fit(samples[:150], y[:150])
-    lengths = learned.design_.landmarks.length_scale
+    lengths = learned.fitted_.design.landmarks.length_scale
     assert 2 * lengths[0] < lengths[1:].min()
     assert learned.score(samples[150:], y[150:]) > 0.85
     assert fixed.fit(samples[:150], y[:150]).score(samples[150:], y[150:]) < 0.7
@@ -173,7 +176,7 @@ def test_a_users_kernel_is_learned_on_a_copy():
     (bags, y), kernel = shifted_bags(40, 10, seed=0), gpytorch.kernels.RQKernel()
     model = bp.Shrinkage(n_landmarks=6, kernel=kernel, prior_covariance="rbf", learn="kernel")
     assert model.set_params(random_state=0).fit(bags, y).score(bags, y) > 0.7
-    assert model.design_.landmarks.state["raw_lengthscale"] > 0
+    assert model.fitted_.design.landmarks.state["raw_lengthscale"] > 0
     assert kernel.raw_lengthscale == 0
 
 

@@ -1,33 +1,71 @@
 """`BayesianPD`: fit with the training prior, predict with the one that you care about."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from bpd_inference import Posterior
-from bpd_models.backend import NUMPY, Array, Data, Parameters, Program
-from bpd_models.likelihoods.shifted import Shifted
-from bpd_models.likelihoods.shifted_shortcuts import knots_suffice
-from bpd_models.priors import Empirical, LabelPrior, to_numpy
-from bpd_models.programs.shifted import SHIFTED, evidence
-from bpd_prob.estimators.base import Predictor, Problem
-from bpd_prob.estimators.bayesian_pd.features import FeatureMap
-from bpd_prob.estimators.bayesian_pd.methods import METHODS, normaliser_data, training_prior
-from bpd_prob.estimators.bayesian_pd.parameters import describe_parameters, parameter_priors
-from bpd_prob.estimators.bayesian_pd.start import Start
-from bpd_prob.estimators.inputs import TableModel
-from bpd_prob.summary import Section
-from bpd_prob.targets import describe_target, label_bounds, resolve_target
+from bpd_models.basis import Basis
+from bpd_models.labels import LabelSummary
+from bpd_models.priors import to_numpy
+from bpd_models.programs.linear import LinearPriors
+from bpd_models.ridge import Ridge
+from bpd_models.targets import Target, label_bounds, label_noise
+from bpd_prob.estimators.base import Examples, TableModel
+from bpd_prob.estimators.bayesian_pd.fitted import FeatureMap, FittedBayesianPD
+from bpd_prob.estimators.bayesian_pd.methods import normaliser_data, training_prior
+from bpd_prob.estimators.linear_priors import linear_priors, positive
+from bpd_prob.estimators.training_range import TableRange
 
 if TYPE_CHECKING:
     import torch
 
-# In standard deviations of the labels: as good as infinite, while cells keep their precision.
-_ENDLESS, _FLAT_EVIDENCE = 1e6, 1e3
+# Pure noise gains this much log evidence over a constant in about one fit in a hundred.
+_SIGNAL_NATS = 2.0
+_MOST_UNEXPLAINED = 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class RidgeStart:
+    """Ridge regression of standardised labels, un-shrunk as if they were normal.
+
+    Normal labels with unit variance and residual variance s² have evidence with σ² = s²/(1 − s²).
+    `has_signal` says, for each label dimension, whether the features beat a constant.
+    """
+
+    ridge: Ridge
+    noise: np.ndarray
+    has_signal: np.ndarray
+
+    @classmethod
+    def fit(cls, features: np.ndarray, y: np.ndarray, fixed_noise: np.ndarray | None) -> Self:
+        ridge = Ridge.fit(features, y)
+        constant = Ridge.fit(np.zeros((len(y), 1)), y)
+        unexplained = np.minimum(ridge.noise**2, _MOST_UNEXPLAINED)
+        noise = np.sqrt(unexplained / (1 - unexplained)) if fixed_noise is None else fixed_noise
+        gain = ridge.log_evidence - constant.log_evidence
+        return cls(ridge, np.asarray(noise), np.asarray(gain > _SIGNAL_NATS))
+
+    @property
+    def basis(self) -> Basis:
+        """The ridge's basis, with rows weighted by the inverse of the residual variance."""
+        precision = np.exp(np.mean(np.log1p(self.noise**-2.0)))
+        return replace(self.ridge.basis, values=precision * self.ridge.basis.values)
+
+    def init(self, priors: LinearPriors, noise_units: np.ndarray | None) -> dict[str, np.ndarray]:
+        """Starting values of the sites that the program samples."""
+        sites = {"train_intercept": self.ridge.intercept}
+        scale = priors.weight_scale
+        if scale is None:
+            median = priors.weight_scale_median
+            scale = sites["weight_scale"] = np.maximum(self.ridge.weight_scale, median / 100)
+        if priors.noise is None and noise_units is None:
+            sites["noise"] = self.noise
+        elif priors.noise is None:
+            sites["shared_noise"] = np.asarray(np.median(self.noise / noise_units))
+        return sites | self.basis.initial("train_weights", self.ridge.weights, scale)
 
 
 class BayesianPD(TableModel):
@@ -65,11 +103,7 @@ class BayesianPD(TableModel):
     array([1., 9.])
     """
 
-    problem_: Problem
-
-    _n_draws: ClassVar[int] = 100
-    _locations = (*TableModel._locations, "train_intercept")
-    _spreads = (*TableModel._spreads, "train_weights")
+    fitted_: FittedBayesianPD
 
     def __init__(
         self,
@@ -113,97 +147,54 @@ class BayesianPD(TableModel):
         self.device = device
 
     @property
-    def program(self) -> Program:
-        return SHIFTED
+    def has_signal_(self) -> np.ndarray:
+        return self.fitted_.has_signal
 
-    def _prepare(self, X: pd.DataFrame, y: Array) -> Problem:
-        labels, outputs = self.labels_, y.shape[1] if y.ndim == 2 else None
-        y, bounds = labels.clip(y), label_bounds(self.bounds, outputs or 1, y)
-        self.train_prior_ = training_prior(self.method, y, bounds, self.n_components)
-        y = labels.standardise(y)
-        self.features_ = FeatureMap.linear(X)
+    def _prepare(self, examples: Examples, labels: LabelSummary, seed: int) -> FittedBayesianPD:
+        table, y = examples.X, examples.y
+        outputs = y.shape[1] if y.ndim == 2 else None
+        bounds = label_bounds(self.bounds, outputs or 1, y)
+        train_prior = training_prior(self.method, labels.clip(y), bounds, self.n_components)
+        z, feature_map = labels.standardise(labels.clip(y)), FeatureMap.linear(table)
         if self.kernel is not None:
-            options = self.kernel, self.n_landmarks, self.length_scale, self.seed_
-            self.features_ = self.features_.with_kernel(X, y, *options)
-        features = self.features_.transform(X)
-        priors, noise_units = parameter_priors(self, labels, features)
-        start = Start.fit(features, y, priors.noise)
-        self.has_signal_ = start.has_signal
-        self._target_prior(self.target)  # A bad target should not cost the user a fit.
-        prior = self.train_prior_.standardised(labels.shift, labels.scale)
+            kernel = self.kernel, self.n_landmarks, self.length_scale, seed
+            feature_map = feature_map.with_kernel(table, z, *kernel)
+        features, schema = feature_map.transform(table), feature_map.encoder.schema
+        priors, noise_units = self._parameter_priors(labels, features)
+        start = RidgeStart.fit(features, z, priors.noise)
+
+        prior = train_prior.standardised(labels.shift, labels.scale)
         constants = {"basis": start.basis, "priors": priors, "outputs": outputs}
         constants |= {"noise_units": noise_units}
-        return Problem(
-            rows={"features": features - start.basis.centre, "y": y},
-            constants=constants | normaliser_data(self.method, prior, y, start.noise),
+        options = {"bounds": self.bounds, "label_scale": self.label_scale}
+        rows = {"features": features - start.basis.centre, "y": z}
+        return FittedBayesianPD(
+            labels=labels,
+            target=Target.of(train_prior, labels, extrapolates=start.has_signal, **options),
+            training_range=TableRange.fit(schema, table),
+            seed=seed,
+            constants=constants | normaliser_data(self.method, prior, z, start.noise),
             init=start.init(priors, noise_units),
-            coords={"feature": self.features_.names}
+            coords={"feature": feature_map.names}
             | ({"output": list(labels.names)} if outputs and labels.names else {}),
+            training=examples.training_data(rows, schema),
+            features=feature_map,
+            method=self.method,
+            has_signal=start.has_signal,
         )
 
-    def _infer(self) -> Posterior:
-        posterior, constants = super()._infer(), self.problem_.constants
-        noise = float(np.median(posterior.draws["noise"]))
-        if constants["knots"] is None or knots_suffice(constants["knots"], noise):
-            return posterior
-        self.problem_ = replace(self.problem_, constants=constants | {"knots": None})
-        return super()._infer()
-
-    def _rows(self, X: pd.DataFrame) -> dict[str, Array]:
-        return {"features": self.features_.transform(X) - self.problem_.constants["basis"].centre}
-
-    def _is_endless(self, target: Any) -> Array:
-        """For each label dimension, whether `target` is flat wherever no bound is stated."""
-        balanced = isinstance(target, str) and target == "balanced"
-        return self.has_signal_ & (balanced and self.label_scale == "linear")
-
-    def _target_prior(self, target: Any) -> LabelPrior | None:
-        """The prior of standardised labels, or None if it is flat everywhere."""
-        labels, endless = self.labels_, self._is_endless(target)
-        bounds = label_bounds(self.bounds, self.train_prior_.dim)
-        if bounds is None and endless.all():
-            return None
-        if endless.any():
-            far = labels.shift + np.multiply.outer([-_ENDLESS, _ENDLESS], labels.scale)
-            stated = np.inf * np.sign(far - labels.shift) if bounds is None else bounds
-            bounds = np.where(np.isinf(stated) & endless, far, stated)
-        prior = resolve_target(target, self.train_prior_, labels, bounds, self.label_scale)
-        return prior.standardised(labels.shift, labels.scale)
-
-    def _predictor(self, target: Any) -> Predictor:
-        prior, has_signal = self._target_prior(target), self.has_signal_
-
-        def predictor(parameters: Parameters, data: Data) -> Shifted:
-            loc, scale = evidence(parameters, data)
-            return Shifted(
-                NUMPY, loc * has_signal, np.where(has_signal, scale, _FLAT_EVIDENCE), prior
-            )
-
-        return predictor
-
-    def _default_bounds(self, target: Any) -> tuple[Array, Array] | None:
-        return None if self._is_endless(target).all() else super()._default_bounds(target)
-
-    def _describe(self) -> dict[str, Section]:
-        model = {"evidence": self.features_.describe(), "method": METHODS[self.method]}
-        if self.method == "bmc" and not isinstance(self.problem_.data["label_prior"], Empirical):
-            model["method"] += ", smoothed because they lie far apart for so little noise"
-        model["training prior"] = repr(self.train_prior_)
-        model |= describe_target(self.target, self.labels_, self.bounds, self.label_scale)
-        if self.bounds is None and self._is_endless(self.target).all():
-            model["target"] = "balanced: flat everywhere"
-        if not self.has_signal_.all():
-            silent = np.flatnonzero(~self.has_signal_).tolist()
-            model["no signal"] = (
-                "the features predict the label no better than a constant does"
-                + (f" in dimensions {silent}" if self.has_signal_.ndim else "")
-                + ", so predictions are the target prior, over the training range if it is open"
-            )
-        return {
-            "Model": model,
-            "Columns": self.features_.encoder.schema.describe(),
-            "Priors": describe_parameters(self.problem_.constants["priors"], self.labels_),
-        }
+    def _parameter_priors(
+        self, labels: LabelSummary, features: np.ndarray
+    ) -> tuple[LinearPriors, np.ndarray | None]:
+        """The priors for standardised labels, and the program's "noise_units"."""
+        noise = None if self.noise is None else label_noise(self.noise, np.size(labels.scale))
+        given = {"noise": noise, "weight_scale": positive("weight_scale", self.weight_scale)}
+        # Constant labels would drive both scales to zero. Their unit is then itself minute.
+        unset = 1.0 if np.all(labels.low == labels.high) else None
+        fixed = {name: unset if v is None else v / labels.scale for name, v in given.items()}
+        priors = linear_priors(self, labels, features, fixed)
+        shared = self.shared_noise and np.ndim(labels.scale)
+        return priors, np.mean(labels.scale) / labels.scale if shared else None
 
     def to_torch(self) -> "torch.nn.Linear":
         """The posterior mean as a layer from raw features [B, p] to labels [B, D] in their units.
@@ -216,14 +207,7 @@ class BayesianPD(TableModel):
                 "only the flat target gives predictions that are linear in the features: fit with "
                 "target='balanced' and label_scale='linear', or call predict"
             )
-        draws, centre = (
-            self.posterior_.thinned(self._n_draws),
-            self.problem_.constants["basis"].centre,
-        )
-        labels, weights = self.labels_, draws["weights"].mean(axis=0) * self.has_signal_
-        at_zero = labels.shift + labels.scale * (draws["intercept"].mean(axis=0) - centre @ weights)
-        at_zero = np.where(self.has_signal_, at_zero, (labels.low + labels.high) / 2)
-        return self.features_.linear_layer(labels.scale * weights, at_zero)
+        return self.fitted_.linear_layer()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

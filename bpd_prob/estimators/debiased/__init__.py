@@ -1,5 +1,3 @@
-"""Debiasing any scikit-learn regressor."""
+"""Moved."""
 
-from bpd_prob.estimators.debiased.estimator import DebiasedRegressor
-
-__all__ = ["DebiasedRegressor"]
+from bpd_prob.estimators.score.debiased import DebiasedRegressor  # noqa: F401

@@ -30,7 +30,7 @@ class LinearPriors:
 
 
 def linear_prior(backend: Backend, data: Data) -> Parameters:
-    """Sample b, σ, ρ and w, the weights in the coordinates of `Basis`."""
+    """EncodedSample b, σ, ρ and w, the weights in the coordinates of `Basis`."""
     priors, dist, xp = data["priors"], backend.dist, backend.ops.xp
     event = 0 if data["outputs"] is None else 1
 

@@ -25,7 +25,7 @@ LEAST_NOISE = 1e-6
 
 
 def shifted_prior(backend: Backend, data: Data) -> Parameters:
-    """Sample b′, σ, ρ and w′ ~ Normal(0, ρ²), and derive the evidence's b and w."""
+    """EncodedSample b′, σ, ρ and w′ ~ Normal(0, ρ²), and derive the evidence's b and w."""
     priors, dist, xp = data["priors"], backend.dist, backend.ops.xp
 
     def site(name: str, distribution: Any) -> Array:

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from bpd_models.backend import torch_ops
-from bpd_models.embedding.landmarks import Landmarks
-from bpd_models.embedding.modules import kernel_matrix, module_state
+from bpd_models.features.landmarks import Landmarks
+from bpd_models.features.modules import kernel_matrix, module_state
 from bpd_models.likelihoods.normal import Normal
-from bpd_models.shrinkage.covariances import kernel_covariance, pooled_covariance
+from bpd_models.shrinkage.posterior import kernel_covariance, pooled_covariance
 
 _STEPS, _PATIENCE, _RATE = 150, 25, 0.03
 # Points move in units of this share of a length scale.
@@ -27,7 +27,7 @@ _HOLD_OUT_EVERY = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class LearningData:
     """Samples `x` [m, p] in random order with their `bag` and `shares` of its weight, and the bags'
     `sizes` [n] (of few distinct values), `covariates` [n, c] and standardised labels `y` [n, D].
     """
@@ -64,7 +64,7 @@ class ShrinkageNetwork(torch.nn.Module):
         z = np.empty((0, len(self.unit))) if representers is None else representers
         self.z = torch.nn.Parameter(torch.tensor(z) / self.unit)
 
-    def shrink(self, examples: Examples) -> tuple[Tensor, Tensor, Tensor]:
+    def shrink(self, examples: LearningData) -> tuple[Tensor, Tensor, Tensor]:
         """E[μ(z)] [n, S], its covariance [G, S, S] for each distinct size, and each bag's G [n]."""
         xp, length = torch_ops().xp, self.log_length.exp()
         eta, within_scale, _, _ = self.log_scales.exp()
@@ -94,7 +94,7 @@ class ShrinkageNetwork(torch.nn.Module):
             shrunk[group == index] = deviations[group == index, u] @ gain
         return mean[z] + shrunk, prior[z, z] - prior[z, u] @ gains, group
 
-    def forward(self, examples: Examples, train: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, examples: LearningData, train: Tensor) -> tuple[Tensor, Tensor]:
         """Each bag's negative log likelihood [n], and the evidence's penalty for the weights.
 
         The weights solve a weighted ridge regression on the `train` bags, so the optimiser never
@@ -129,7 +129,7 @@ class ShrinkageNetwork(torch.nn.Module):
 
 
 def learn_points(
-    network: ShrinkageNetwork, examples: Examples, learn: tuple[str, ...]
+    network: ShrinkageNetwork, examples: LearningData, learn: tuple[str, ...]
 ) -> tuple[Landmarks, Landmarks]:
     """Maximise the evidence by Adam, and keep the step at which held-out bags were fitted best.
 

@@ -21,9 +21,9 @@ def test_bdr_agrees_with_monte_carlo_over_weights_embeddings_and_labels(fitted):
     rng, draws, posterior = (
         np.random.default_rng(0),
         model.posterior_.thinned(200),
-        model.design_.shrinkage,
+        model.fitted_.design.shrinkage,
     )
-    rows, found = model._rows(X[:3]), analysis.decompose(model, X[:3])
+    rows, found = model.fitted_.rows(X[:3], "cpu"), analysis.decompose(model, X[:3])
     for i, size in enumerate(rows["size"]):
         covariance = posterior.loadings / (1 + size * posterior.spectrum) @ posterior.loadings.T
         embeddings = rng.multivariate_normal(rows["features"][i], covariance, (200, 4000))
@@ -58,7 +58,10 @@ def test_weights_agree_with_labels_simulated_from_each_draw(fitted, name):
 def test_bag_regressor_agrees_with_simulating_endless_bags_and_then_small_ones(fitted):
     model, X, _ = fitted("BagRegressor")
     model, rng = model.refit("map"), np.random.default_rng(0)
-    draws, data = model.posterior_.thinned(1), model.problem_.constants | model._rows(X[:6])
+    draws, data = (
+        model.posterior_.thinned(1),
+        model.fitted_.constants | model.fitted_.rows(X[:6], "cpu"),
+    )
     seen = model.program.likelihood(NUMPY, draws, data)
     endless = model.program.likelihood(NUMPY, draws, data | {"inverse_size": np.zeros(6)})
     noise, both = (each.scale[0] ** 2 * each.evidence.family.variance for each in (endless, seen))

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import bpd_prob as bp
-from bpd_prob.estimators.territory import BagTerritory, Fences
+from bpd_prob.estimators.training_range import BagRange, FeatureRange
 
 DISTRIBUTIONS = {
     "normal": lambda rng, shape: rng.normal(size=shape),
@@ -19,7 +19,9 @@ DISTRIBUTIONS = {
 @pytest.mark.parametrize(("n", "p", "most"), [(60, 3, 0.04), (1000, 10, 0.01), (1000, 200, 0.03)])
 def test_few_false_alarms(name, n, p, most):
     rng, draw = np.random.default_rng(0), DISTRIBUTIONS[name]
-    rates = [Fences.fit(draw(rng, (n, p))).outside(draw(rng, (1000, p))).mean() for _ in range(5)]
+    rates = [
+        FeatureRange.fit(draw(rng, (n, p))).outside(draw(rng, (1000, p))).mean() for _ in range(5)
+    ]
     assert np.mean(rates) < most
 
 
@@ -27,19 +29,19 @@ def test_an_unusual_combination_is_far_and_a_typo_does_not_hide_it():
     rng = np.random.default_rng(0)
     points = rng.normal(size=(1000, 1)) + 0.1 * rng.normal(size=(1000, 2))
     points[0, 0] = 1e6
-    found = Fences.fit(points).outside(np.array([[2.0, 2.0], [2.0, -2.0], [12.0, 12.0]]))
+    found = FeatureRange.fit(points).outside(np.array([[2.0, 2.0], [2.0, -2.0], [12.0, 12.0]]))
     assert found.tolist() == [False, True, True]
 
 
 def test_blank_and_constant_columns():
-    fences = Fences.fit(np.tile([np.nan, 0.1], (50, 1)))
+    fences = FeatureRange.fit(np.tile([np.nan, 0.1], (50, 1)))
     assert fences.outside(np.array([[np.nan, 0.3 - 0.2], [np.nan, 0.2]])).tolist() == [False, True]
 
 
 def test_bags_are_far_by_their_mean_spread_or_covariates_but_not_their_size():
     rng = np.random.default_rng(0)
     ages = pd.DataFrame({"age": rng.normal(size=200)})
-    territory = BagTerritory.fit(bp.Bags(rng.normal(size=(200, 300, 2)), covariates=ages))
+    territory = BagRange.fit(bp.Bags(rng.normal(size=(200, 300, 2)), covariates=ages))
     small = bp.Bags([rng.normal(size=(1 + i % 5, 2)) for i in range(200)], covariates=ages)
     assert territory.far(small).mean() < 0.02
     usual = rng.normal(size=(300, 2))

@@ -27,7 +27,7 @@ def assert_loo_is(model, brute_force):
 def test_loo_of_the_closed_form_agrees_with_the_dense_formula(make_bags):
     X, y = make_bags(40, 0, sizes=20)
     model = bp.BLR(n_landmarks=4, length_scale=2.0, noise=0.5, weight_scale=3.0, random_state=0)
-    features = model.fit(X, 100 + y).problem_.rows["features"]
+    features = model.fit(X, 100 + y).fitted_.training.rows["features"]
     covariance = 1e6 + 3.0**2 * features @ features.T + 0.5**2 * np.eye(40)
     exact = []
     for i, rest in enumerate(~np.eye(40, dtype=bool)):
@@ -42,10 +42,11 @@ def test_loo_of_the_closed_form_agrees_with_the_dense_formula(make_bags):
 def test_loo_of_bdr_under_nuts_agrees_with_refitting(make_bags):
     X, y = make_bags(30, 1)
     model = bp.BDR(n_landmarks=3, length_scale=2.0, eta=1.0, within_scale=1.0, random_state=0)
-    problem, refitted = model.fit(X, y).problem_, []
+    training, refitted = model.fit(X, y).fitted_.training, []
     for i, rest in enumerate(~np.eye(30, dtype=bool)):
         other = copy.copy(model)
-        other.problem_ = replace(problem, rows={k: v[rest] for k, v in problem.rows.items()})
+        fewer = replace(training, rows={k: v[rest] for k, v in training.rows.items()})
+        other.fitted_ = replace(model.fitted_, training=fewer)
         other = other.refit(bp.NUTS(draws=600, warmup=200, chains=1))
         refitted.append(other.predict_dist(X[[i]]).log_prob(y[[i]])[0])
     assert_loo_is(model, np.array(refitted))

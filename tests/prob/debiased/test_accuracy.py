@@ -6,8 +6,8 @@ from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 import bpd_prob as bp
-from bpd_prob.estimators.debiased.choice import expected_best
-from bpd_prob.estimators.debiased.guard import fit_guard
+from bpd_prob.estimators.score.choice import expected_best
+from bpd_prob.estimators.score.guard import fit_guard
 
 
 def test_training_target_is_the_conjugate_posterior(model):
@@ -86,15 +86,17 @@ def test_one_wild_label_moves_little(model, data):
 
 
 def test_guard_falls_back_on_the_learner_when_correcting_harms(model):
-    rows = model.problem_.rows
+    rows = model.fitted_.training.rows
     centre = {name: draws.mean(axis=(0, 1)) for name, draws in model.posterior_.draws.items()}
     predictor, estimate = (
-        model._predictor(bp.priors.Uniform(-1, 11)),
-        model.stage_.estimate(rows["score"]),
+        model.fitted_.predictor(bp.priors.Uniform(-1, 11)),
+        model.fitted_.stage.estimate(rows["score"]),
     )
     # With these labels the learner is exact, so any correction is harm.
     exact, weights = rows | {"y": estimate}, np.full(len(estimate), 1 / len(estimate))
-    guard = fit_guard(lambda each: predictor(centre, each), model.stage_, exact, weights, weights)
+    guard = fit_guard(
+        lambda each: predictor(centre, each), model.fitted_.stage, exact, weights, weights
+    )
     median = predictor(centre, guard(rows)).quantile(np.full(len(estimate), 0.5))
     assert guard.strength == 0
     inner = np.abs(estimate) < 3

@@ -7,8 +7,8 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from bpd_prob.estimators.debiased.folds import Folds
-from bpd_prob.estimators.debiased.learners import Task
+from bpd_prob.estimators.score.cross_fitting import Folds
+from bpd_prob.estimators.score.learners import Task
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(60, 2)), RNG.normal(size=60)

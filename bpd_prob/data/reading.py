@@ -1,0 +1,193 @@
+"""`read_bags` and `read_table`: from a file or a DataFrame to what the estimators take."""
+
+from functools import partial, reduce
+from typing import Any
+
+import pandas as pd
+
+from bpd_prob.data.bags import Bags
+from bpd_prob.data.conversion import (
+    Conversion,
+    decimal_marks,
+    feature_columns,
+    numeric_columns,
+)
+from bpd_prob.data.label_file import join_labels
+from bpd_prob.data.names import Names, as_list, find_columns
+from bpd_prob.data.notices import counted, listing, notify
+from bpd_prob.data.partitions import first_rows, partitions_of
+from bpd_prob.data.roles import Roles
+from bpd_prob.data.schema import Schema
+from bpd_prob.data.sources import InMemory, Partitioned, Source
+from bpd_prob.data.survey import Survey, survey, to_piece
+from bpd_prob.data.tables import Loaded, open_table
+
+STREAM_ABOVE_BYTES = 2**28
+
+
+def read_bags(
+    source: Any,
+    bag: Names,
+    label: Names | None = None,
+    *,
+    features: Names | None = None,
+    drop: Names | None = None,
+    categorical: Names | None = None,
+    weight: str | None = None,
+    covariates: Names | None = None,
+    labels: Any = None,
+    labels_key: Names | None = None,
+    encoding: str = "utf-8",
+    decimal: str | None = None,
+    stream: bool | None = None,
+    schema: Schema | None = None,
+    covariate_schema: Schema | None = None,
+) -> tuple[Bags, Any]:
+    """Bags from a long table with a row for each sample, and their labels indexed by bag id.
+
+    Bags keep the order of first appearance. `y` is a Series, a DataFrame for several labels, or
+    None without `label`. Whatever is left out is reported by a `DataNotice` warning.
+
+    Args:
+        source: a DataFrame, a Dask DataFrame, or a CSV, TSV, Parquet or Excel file.
+        bag: the column, or columns, that say which bag a row belongs to.
+        label: the column, or columns, to predict. They are constant within a bag.
+        features: the columns to use. By default, all but row counters, free text and dates.
+        drop: columns not to use.
+        categorical: columns whose numbers are codes.
+        weight: a column of survey weights.
+        covariates: columns that describe the whole bag, here or in `labels`.
+        labels: a second table that holds `label`, with a row for each bag.
+        labels_key: its key columns, if they are not named as in `bag`.
+        encoding: that of text files.
+        decimal: "." or ",", for numbers such as 1,234 that do not show which is meant.
+        stream: whether to read the source again for each pass rather than hold its samples.
+            By default Dask DataFrames are streamed, and files of over about 250 MB.
+        schema: a fitted model's features, to read new data with the same types.
+        covariate_schema: the same for its covariates.
+
+    >>> table = pd.DataFrame({"school": ["b", "a", "b"], "age": [9, 11, 10], "score": [5, 7, 5]})
+    >>> X, y = read_bags(table, bag="school", label="score")
+    >>> X.sizes, y.to_dict()
+    (array([2, 1]), {'b': 5.0, 'a': 7.0})
+    """
+    table = open_table(_with_keys_as_columns(source, bag), encoding)
+    if stream is None:
+        stream = table.memory > STREAM_ABOVE_BYTES
+    stream = stream and not isinstance(table, Loaded)
+    frame = _not_empty(first_rows(table) if stream else table.read())
+    key = bag if labels_key is None else labels_key
+    if labels is not None:
+        labels = open_table(_with_keys_as_columns(labels, key), encoding).read()
+    elif labels_key is not None:
+        raise ValueError("labels_key= names the key of a second table; pass that table as labels=")
+
+    roles = Roles.find(frame, labels, bag, label, weight, covariates, categorical, covariate_schema)
+    columns = feature_columns(
+        frame,
+        reserved=roles.reserved,
+        features=features,
+        drop=drop,
+        categorical=roles.categorical,
+        schema=schema,
+        leave_out=stream or label is not None or labels is not None,
+    )
+    marks = decimal_marks(frame, [*columns, *roles.facts, *roles.weight], decimal)
+    long, convert = roles.long_table(marks), Conversion(columns, marks)
+
+    if stream:
+        found = reduce(Survey.merge, partitions_of(table, long.sources).map(long.survey))
+    else:
+        rows = long.rows(frame)
+        found = survey(rows)
+    _report(found.left_out, len(found.facts))
+    if labels is not None:
+        joined = Conversion(roles.joined, decimal_marks(labels, roles.joined, decimal))
+        key_columns = find_columns(as_list(key), labels.columns, "labels' key")
+        found = join_labels(found, labels, key_columns, joined, as_list(label))
+
+    ids = found.facts.index
+    group = partial(to_piece, ids, convert)
+    samples: Source
+    if stream:
+        parts = partitions_of(table, [*long.sources, *convert.sources])
+        samples = Partitioned(parts, convert(frame.head(0)), (long.rows, group), len(ids))
+    else:
+        samples = InMemory(group(rows), len(ids))
+    X = Bags(samples, ids=ids, covariates=found.facts[roles.covariates])
+    X.totals = found.totals
+    return X, _as_labels(found.facts[as_list(label)])
+
+
+def read_table(
+    source: Any,
+    label: Names | None = None,
+    *,
+    features: Names | None = None,
+    drop: Names | None = None,
+    categorical: Names | None = None,
+    encoding: str = "utf-8",
+    decimal: str | None = None,
+    schema: Schema | None = None,
+) -> tuple[pd.DataFrame, Any]:
+    """Features as floats and categoricals, and their labels. The arguments are `read_bags`'s.
+
+    Rows keep a DataFrame's index. Those of a file are numbered from 0, as in `read_frame`.
+
+    >>> X, y = read_table(pd.DataFrame({"Area": ["50", "72,5"], "Price": [1, 2]}), label="price")
+    >>> X["Area"].tolist(), y.name
+    ([50.0, 72.5], 'price')
+    """
+    frame = _not_empty(open_table(source, encoding).read())
+    targets = numeric_columns(label, frame.columns, "label")
+    columns = feature_columns(
+        frame,
+        reserved={column.source: "label" for column in targets},
+        features=features,
+        drop=drop,
+        categorical=find_columns(as_list(categorical), frame.columns, "categorical"),
+        schema=schema,
+        leave_out=label is not None,
+    )
+    marks = decimal_marks(frame, [*columns, *targets], decimal)
+    y = Conversion(targets, marks)(frame)
+    keep = y.notna().all(axis=1).to_numpy()
+    _report({"without a label": int((~keep).sum())}, int(keep.sum()))
+    index = frame.index if isinstance(source, pd.DataFrame) else y.index
+    if not keep.all():
+        frame, y, index = frame[keep], y[keep], index[keep]
+    return Conversion(columns, marks)(frame).set_axis(index), _as_labels(y.set_axis(index))
+
+
+def read_frame(source: Any, *, encoding: str = "utf-8") -> pd.DataFrame:
+    """Every column unconverted, with the rows numbered from 0. Text files give text."""
+    return open_table(source, encoding).read().reset_index(drop=True)
+
+
+def _with_keys_as_columns(source: Any, keys: Names) -> Any:
+    """A DataFrame may hold its key in the index, and a Series of labels always does."""
+    if not isinstance(source, pd.DataFrame | pd.Series):
+        return source
+    frame = pd.DataFrame(source)
+    levels = [key for key in as_list(keys) if key in frame.index.names and key not in frame]
+    return frame.reset_index(levels) if levels else frame
+
+
+def _not_empty(frame: pd.DataFrame) -> pd.DataFrame:
+    if not len(frame):
+        raise ValueError(f"the table has no rows below its header ({listing(frame.columns)})")
+    return frame
+
+
+def _report(left_out: dict[str, int], n_kept: int) -> None:
+    reasons = [f"{counted(count, 'row')} {why}" for why, count in left_out.items() if count]
+    if not n_kept:
+        raise ValueError(f"no row can be used: there are {' and '.join(reasons)}")
+    if reasons:
+        notify(f"left out {' and '.join(reasons)}")
+
+
+def _as_labels(labels: pd.DataFrame) -> pd.Series | pd.DataFrame | None:
+    if labels.shape[1] == 0:
+        return None
+    return labels.iloc[:, 0] if labels.shape[1] == 1 else labels

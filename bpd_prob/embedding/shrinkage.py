@@ -1,0 +1,127 @@
+"""The design of the shrinkage model: its prior on embeddings, and learning its kernel and points."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from bpd_models.backend import map_arrays, torch_device
+from bpd_models.features.landmarks import Landmarks
+from bpd_models.shrinkage.posterior import (
+    PRIOR_COVARIANCES,
+    EmbeddingPosterior,
+    estimated_covariance,
+    kernel_covariance,
+    pooled_covariance,
+)
+from bpd_prob.data import Bags
+from bpd_prob.embedding.design import Candidate, Choice, Design, Search
+from bpd_prob.embedding.pipeline import EncodedSample
+
+
+@dataclass(frozen=True)
+class EmbeddingPrior:
+    """GP(m0, η R): `mean` is "empirical" or "zero". A scale that is None is left to the search."""
+
+    mean: str
+    covariance: str
+    eta: float | None
+    within_scale: float | None
+
+    def __post_init__(self) -> None:
+        if self.mean not in ("empirical", "zero"):
+            raise ValueError(f"prior_mean must be 'empirical' or 'zero', not {self.mean!r}")
+        if self.covariance not in PRIOR_COVARIANCES:
+            raise ValueError(
+                f"prior_covariance must be one of {PRIOR_COVARIANCES}, not {self.covariance!r}"
+            )
+
+    def candidate(
+        self,
+        bags: Bags,
+        sample: EncodedSample,
+        design: Design,
+        points: Landmarks,
+        embeddings: np.ndarray,
+    ) -> Candidate:
+        """Add shrinkage to a design, from the embeddings at all its `points`: u, and then any z."""
+        sizes, u = bags.effective_sizes, slice(len(design.landmarks))
+        shares = sample.weights / bags.total_weights[sample.bag]
+        features = points.features(sample.x)
+        within = pooled_covariance(np, features, embeddings, sample.bag, shares, sizes)
+        mean = embeddings.mean(axis=0) * (self.mean == "empirical")
+        if self.covariance == "estimated":
+            covariance, eta = estimated_covariance(embeddings - mean, sizes, within), 1.0
+        else:
+            covariance = kernel_covariance(np, self.covariance, points.points / points.length_scale)
+            eta = max(float(np.mean((embeddings - mean) ** 2)), 1e-16)
+        shrinkage = EmbeddingPosterior.fit(mean, covariance, within[u, u])
+        design = replace(design, shrinkage=shrinkage).scaled(
+            self.eta or eta, self.within_scale or 1.0
+        )
+        return Candidate(design, embeddings[:, u])
+
+
+def all_points(design: Design) -> Landmarks:
+    """The landmarks u, followed by the representer points z if they differ."""
+    u, z = cast(Landmarks, design.landmarks), cast(Landmarks, design.representers)
+    return u if z is u else replace(u, points=np.vstack([u.points, z.points]))
+
+
+# Values of the samples that are drawn, and the rows kept of them by thinning the largest bags.
+_DRAWN_VALUES, _KEPT_ROWS = 2**23, 40_000
+
+
+def learn_design(
+    bags: Bags,
+    start: Choice,
+    search: Search,
+    prior: EmbeddingPrior,
+    learn: tuple[str, ...],
+    seed: int,
+    device: str,
+) -> Design:
+    """Move what `learn` names, from the design that the search chose."""
+    import torch
+
+    from bpd_models.shrinkage.learning import LearningData, ShrinkageNetwork, learn_points
+
+    design = start.design
+    u, z = cast(Landmarks, design.landmarks), cast(Landmarks, design.representers)
+    rows = max(_DRAWN_VALUES // u.points.shape[1], 2000)
+    sample = EncodedSample.draw(bags, seed, rows, design.encoder)
+    covariates = design.covariate_scale * search.covariate_values
+    examples = LearningData(*_thinned(sample, search.y, covariates))
+
+    noise, scale = (
+        float(np.mean(s)) for s in (start.initial.noise, start.initial.ridge.weight_scale)
+    )
+    separate = z is not u or "representers" in learn
+    network = ShrinkageNetwork(
+        u,
+        z.points if separate else None,
+        prior.mean,
+        prior.covariance,
+        (design.eta, design.within_scale, noise, scale),
+    )
+    device = torch_device(device, work=10 * examples.x.size * len(u))
+    on_device = map_arrays(partial(torch.tensor, device=device), examples)
+    u, z = learn_points(network.to(device), on_device, learn)
+    return replace(design, landmarks=u, representers=z, shrinkage=None, eta=1.0, within_scale=1.0)
+
+
+def _thinned(
+    sample: EncodedSample, y: np.ndarray, covariates: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """The fields of `LearningData`, with the largest bags thinned."""
+    rank = pd.Series(sample.bag).groupby(sample.bag).cumcount().to_numpy()
+    kept = np.sort(np.argsort(rank, kind="stable")[:_KEPT_ROWS])
+    # Numbering bags as they turn up in the subsample leaves no trace of their original order.
+    bag, positions = pd.factorize(sample.bag[kept])
+    shares = sample.weights[kept] / np.bincount(bag, sample.weights[kept])[bag]
+    # Sizes are rounded to powers of √2, because each distinct one costs a Cholesky factor.
+    sizes = 2.0 ** (np.round(-2.0 * np.log2(np.bincount(bag, shares**2))) / 2.0)
+    labels = y[positions].reshape(len(positions), -1)
+    return sample.x[kept], bag, shares, sizes, covariates[positions], labels

@@ -1,0 +1,166 @@
+"""A fitted `BayesianPD`: the features that it is linear in, and its predictions."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bpd_models.backend import NUMPY, Data, Parameters, Program
+from bpd_models.features.landmarks import Landmarks
+from bpd_models.likelihoods.shifted import Shifted
+from bpd_models.likelihoods.shifted_shortcuts import knots_suffice
+from bpd_models.priors import Empirical, LabelPrior
+from bpd_models.programs.shifted import SHIFTED, evidence
+from bpd_models.ridge import Ridge
+from bpd_prob.data import Schema, hash_rows
+from bpd_prob.embedding.pipeline import EncodedSample, Encoder
+from bpd_prob.estimators.bayesian_pd.methods import METHODS
+from bpd_prob.estimators.fitted import FittedModel, Predictor, Rows
+from bpd_prob.estimators.linear_priors import describe_priors
+from bpd_prob.summary import Section
+
+if TYPE_CHECKING:
+    import torch
+
+_SAMPLE_ROWS = 5000
+# The scale of evidence that says nothing, in standard deviations of the labels.
+_FLAT_EVIDENCE = 1e3
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMap:
+    """x, followed by k(x, u_l) times `kernel_scale` if there are landmarks.
+
+    Keeping x lets the fit continue its trend among the rare labels, where the kernels fade out.
+    """
+
+    encoder: Encoder
+    landmarks: Landmarks | None = None
+    kernel_scale: float = 1.0
+
+    @classmethod
+    def linear(cls, table: pd.DataFrame) -> Self:
+        return cls(Encoder.fit(Schema.fit(table), table))
+
+    def with_kernel(
+        self, table: pd.DataFrame, y: np.ndarray, kernel: Any, count: Any, length: Any, seed: int
+    ) -> Self:
+        """Add `count` landmarks. Unless `length` is given, the evidence chooses the width."""
+        rows = np.lexsort([*np.atleast_2d(y.T), hash_rows(self.encoder.schema.select(table))])
+        rows = rows[:: -(-len(rows) // _SAMPLE_ROWS)]
+        x = self.encoder.transform(table.iloc[rows])
+        sample = EncodedSample(self.encoder, x, np.arange(len(x)), np.ones(len(x)))
+        candidates = []
+        for landmarks in sample.landmarks(count, kernel, length, seed):
+            # Both parts share one prior scale, so they are made to vary equally.
+            variance = landmarks.features(x).var(axis=0).sum()
+            scale = np.sqrt(x.var(axis=0).sum() / variance) if variance > 1e-20 else 1.0
+            candidates.append(type(self)(self.encoder, landmarks, float(scale)))
+        return max(candidates, key=lambda c: Ridge.fit(c._extend(x), y[rows]).log_evidence.sum())
+
+    @property
+    def names(self) -> list[str]:
+        return self.encoder.names + [f"landmark {i}" for i in range(len(self.landmarks or ()))]
+
+    def transform(self, table: pd.DataFrame) -> np.ndarray:
+        """float64 [rows, len(names)]."""
+        return self._extend(self.encoder.transform(table))
+
+    def describe(self) -> str:
+        if self.landmarks is None:
+            return f"linear in {len(self.names):,} standardised features"
+        kernel, lengths = self.landmarks.kernel, self.landmarks.length_scale
+        name = kernel if isinstance(kernel, str) else type(kernel).__name__
+        return (
+            f"linear, plus the {name} kernel at {len(self.landmarks)} landmarks "
+            f"(length scale {np.median(lengths):.3g} sd)"
+        )
+
+    def linear_layer(self, weights: np.ndarray, intercept: np.ndarray) -> "torch.nn.Linear":
+        """intercept + transform(x) @ weights, with weights [p] or [p, D], as a layer on raw x."""
+        import torch
+
+        schema, standardiser = self.encoder.schema, self.encoder.standardiser
+        if self.landmarks is not None or schema.is_indicator.any() or len(standardiser.had_blanks):
+            raise ValueError(
+                "this model is not linear in its raw columns, because it has a kernel, categories "
+                "or blanks: fit it to complete numeric features with kernel=None, or call predict"
+            )
+        raw = np.atleast_2d(weights.T) * standardiser.factor
+        # The ordinary constructor would draw from torch's global random state.
+        layer = torch.nn.utils.skip_init(torch.nn.Linear, *raw.T.shape)
+        bias = intercept - raw @ standardiser.centre
+        layer.load_state_dict({"weight": torch.tensor(raw), "bias": torch.tensor(bias)})
+        return layer
+
+    def _extend(self, x: np.ndarray) -> np.ndarray:
+        if self.landmarks is None:
+            return x
+        return np.hstack([x, self.kernel_scale * self.landmarks.features(x)])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FittedBayesianPD(FittedModel):
+    """`has_signal` says, for each label dimension, whether the `features` beat a constant."""
+
+    features: FeatureMap
+    method: str
+    has_signal: np.ndarray
+
+    predictive_draws = 100
+    locations = (*FittedModel.locations, "train_intercept")
+    spreads = (*FittedModel.spreads, "train_weights")
+
+    @property
+    def program(self) -> Program:
+        return SHIFTED
+
+    def infer(self, inference: Any, device: str) -> Self:
+        model, knots = super().infer(inference, device), self.constants["knots"]
+        if knots is None or knots_suffice(knots, float(np.median(model.posterior.draws["noise"]))):
+            return model
+        return replace(self, constants=self.constants | {"knots": None}).infer(inference, device)
+
+    def rows(self, X: pd.DataFrame, device: str) -> Rows:
+        return {"features": self.features.transform(X) - self.constants["basis"].centre}
+
+    def predictor(self, target: Any) -> Predictor:
+        return partial(self._shifted, self.target.standardised(target))
+
+    def _shifted(self, prior: LabelPrior | None, parameters: Parameters, data: Data) -> Shifted:
+        loc, scale = evidence(parameters, data)
+        scale = np.where(self.has_signal, scale, _FLAT_EVIDENCE)
+        return Shifted(NUMPY, loc * self.has_signal, scale, prior)
+
+    def linear_layer(self) -> "torch.nn.Linear":
+        """The evidence's location at the posterior mean, from raw features to the label's units."""
+        draws, labels = self.posterior.thinned(self.predictive_draws), self.labels
+        weights = draws["weights"].mean(axis=0) * self.has_signal
+        intercept = draws["intercept"].mean(axis=0) - self.constants["basis"].centre @ weights
+        middle = (labels.low + labels.high) / 2
+        at_zero = np.where(self.has_signal, labels.shift + labels.scale * intercept, middle)
+        return self.features.linear_layer(labels.scale * weights, at_zero)
+
+    def describe(self, target: Any) -> dict[str, Section]:
+        model = {"evidence": self.features.describe(), "method": METHODS[self.method]}
+        if self.method == "bmc" and not isinstance(self.constants["label_prior"], Empirical):
+            model["method"] += ", smoothed because they lie far apart for so little noise"
+        model |= {"training prior": repr(self.target.train), **self.target.describe(target)}
+        if not self.has_signal.all():
+            silent = np.flatnonzero(~self.has_signal).tolist()
+            model["no signal"] = (
+                "the features predict the label no better than a constant does"
+                + (f" in dimensions {silent}" if self.has_signal.ndim else "")
+                + ", so predictions are the target prior, over the training range if it is open"
+            )
+        sites = {"intercept": "train_intercept", "weights": "train_weights"}
+        lines = describe_priors(self.constants["priors"], self.labels, closed_form=False)
+        priors = {sites.get(name, name): line for name, line in lines.items()}
+        priors["intercept, weights"] = "the train_ ones times 1 + noise² / variance of the labels"
+        return {
+            "Model": model,
+            "Columns": self.features.encoder.schema.describe(),
+            "Priors": priors,
+        }

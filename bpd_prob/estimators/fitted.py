@@ -1,0 +1,266 @@
+"""The immutable result of a fit, which predicts, and which analysis, plots and files read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from bpd_inference import Diagnostics, Posterior, resolve_engine, summarise, to_datatree
+from bpd_models.backend import NUMPY, Array, Data, Likelihood, Parameters, Program
+from bpd_models.labels import LabelSummary
+from bpd_models.predictive import Distribution, Predictive
+from bpd_models.targets import Target
+from bpd_prob.data import Schema
+from bpd_prob.estimators.training_range import BagRange, TableRange
+from bpd_prob.summary import Section
+
+Rows = dict[str, Array]
+"""Named arrays with an entry for each example."""
+
+Predictor = Callable[[Parameters, Data], Distribution]
+"""The distribution of standardised labels, for each posterior draw and row. It can be pickled."""
+
+# Pairs of a draw and a training label whose likelihood is held at once.
+_BLOCK = 2**12
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """All that a model holds about single training examples. Model files omit it by default.
+
+    `rows` are the program's, with the standardised labels under "y", and `index` has their ids.
+    `fingerprints` are hashes by which a report recognises the examples.
+    """
+
+    index: pd.Index
+    rows: Rows
+    fingerprints: np.ndarray
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The `data` that a program was fitted to, and the starting values `init` of its sites."""
+
+    data: Data
+    init: dict[str, Array]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FittedModel(ABC):
+    """A program on standardised labels, all that it holds fixed, and its posterior.
+
+    `constants` is the part of the program's data that has no entry for each example, and `coords`
+    labels the axes of its parameters. `training_range` is None for inputs without columns. The
+    posterior has no draws until `infer` has run.
+    """
+
+    labels: LabelSummary
+    target: Target
+    training_range: BagRange | TableRange | None
+    seed: int
+    constants: dict[str, Any]
+    init: dict[str, Array]
+    coords: dict[str, list[Any]]
+    training: TrainingData | None
+    posterior: Posterior = field(default_factory=lambda: Posterior({}, Diagnostics("none")))
+
+    # The posterior draws that a prediction averages over.
+    predictive_draws: ClassVar[int] = 200
+    # Parameters that are measured in the label's units, and are reported in them.
+    locations: ClassVar[tuple[str, ...]] = ("intercept",)
+    spreads: ClassVar[tuple[str, ...]] = ("noise", "weight_scale", "weights")
+    # Whether the program reads scores that other learners made from the labels.
+    has_first_stage: ClassVar[bool] = False
+    # Whether the variance that comes from a bag's finite size is told apart from label noise.
+    models_bag_sampling: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def program(self) -> Program:
+        """The generative program, which runs on `problem.data` under Pyro or NumPyro."""
+
+    @abstractmethod
+    def rows(self, X: Any, device: str) -> Rows:
+        """The program's rows for new inputs, without labels."""
+
+    @abstractmethod
+    def predictor(self, target: Any) -> Predictor:
+        """The likelihood under a `target=` argument."""
+
+    @abstractmethod
+    def describe(self, target: Any) -> dict[str, Section]:
+        """The summary's sections on the model, its columns and its priors."""
+
+    @property
+    def schema(self) -> Schema | None:
+        return self.training_range.schema if self.training_range else None
+
+    @property
+    def n_draws(self) -> int:
+        """The number of posterior draws, which is one for a point estimate."""
+        chains, length = next(iter(self.posterior.draws.values())).shape[:2]
+        return chains * length
+
+    def data(self, rows: Rows) -> Data:
+        """The program's data for some rows."""
+        return self.constants | rows
+
+    def training_data(self, purpose: str) -> TrainingData:
+        """The training data, or an error that names the `purpose` they were needed for."""
+        if self.training is None:
+            raise ValueError(
+                f"{purpose} needs the training data, and this model was saved without them: save "
+                "it with training_data=True (--training-data on the command line), or fit it again"
+            )
+        return self.training
+
+    def without_training_data(self) -> Self:
+        return replace(self, training=None)
+
+    def problem(self, purpose: str = "problem_") -> Problem:
+        return Problem(self.data(self.training_data(purpose).rows), self.init)
+
+    def infer(self, inference: Any, device: str) -> Self:
+        """The same model with the posterior that an engine finds."""
+        engine, data = resolve_engine(inference), self.problem("refit").data
+        posterior = engine.fit(self.program, data, seed=self.seed, device=device, init=self.init)
+        return replace(self, posterior=posterior)
+
+    def predict(self, X: Any, index: pd.Index, target: Any, device: str) -> Predictive:
+        """The predictive distributions of inputs with the ids `index`."""
+        dist = self.predictive(self.rows(X, device), index, target)
+        if self.training_range is None:
+            return dist
+        return replace(dist, far=partial(_is_far, self.training_range, X, dist.far))
+
+    def predictive(self, rows: Rows, index: pd.Index, target: Any) -> Predictive:
+        """The predictive distributions of the program's rows."""
+        predictor = self.without_training_data().predictor(target)
+        dist = self.mixture(predictor, self.posterior.thinned(self.predictive_draws), rows, index)
+        return replace(dist, default_bounds=self.target.default_bounds(target))
+
+    def mixture(
+        self, predictor: Predictor, draws: Parameters, rows: Rows, index: pd.Index
+    ) -> Predictive:
+        """The average of a predictor over some draws, computed a block of rows at a time."""
+        # A predictive can be pickled and shared, so it must not hold the training data.
+        block = partial(_predict_block, predictor, draws, self.without_training_data().data, rows)
+        return Predictive(block, index, self.labels.shift, self.labels.scale, self.labels.names)
+
+    def training_predictive(self, target: Any, purpose: str, at: Any = slice(None)) -> Predictive:
+        """The predictive distributions of the training examples at some positions."""
+        training = self.training_data(purpose)
+        rows = {name: values[at] for name, values in training.rows.items() if name != "y"}
+        return self.predictive(rows, training.index[at], target)
+
+    def training_labels(self, purpose: str) -> np.ndarray:
+        """The labels that were fitted, in their own units."""
+        return self.labels.shift + self.labels.scale * self.training_data(purpose).rows["y"]
+
+    def likelihoods(
+        self, draws: Parameters, purpose: str, at: Any = slice(None)
+    ) -> Iterator[Likelihood]:
+        """The likelihood of the training rows `at`, for one block of `draws` after another."""
+        rows = {name: values[at] for name, values in self.training_data(purpose).rows.items()}
+        data, step = self.data(rows), max(1, _BLOCK // rows["y"].size)
+        for start in range(0, len(next(iter(draws.values()))), step):
+            block = {name: values[start : start + step] for name, values in draws.items()}
+            yield self.program.likelihood(NUMPY, block, data)
+
+    def variance_parts(self, X: Any, index: pd.Index, target: Any, device: str) -> pd.DataFrame:
+        """The predictive variance in columns by its source, with a second level for vectors."""
+        means, variances = _moments_by_draw(self.predict(X, index, target, device))
+        parts = {"label_noise": variances.mean(axis=0), "weights": means.var(axis=0)}
+        return self.parts_table(parts, index)
+
+    def parts_table(self, parts: dict[str, np.ndarray], index: pd.Index) -> pd.DataFrame:
+        """Named arrays [n] or [n, D] as the columns of `variance_parts`."""
+        if np.ndim(self.labels.scale) == 0:
+            return pd.DataFrame(parts, index)
+        names = self.labels.names or None
+        return pd.concat({k: pd.DataFrame(v, index, names) for k, v in parts.items()}, axis=1)
+
+    def sample_function(self, frame: pd.DataFrame, target: Any, device: str) -> Array:
+        """Draws [draws, rows, ...] of the learned function of one sample, in the label's units.
+
+        For a table model that is the predictive mean of a row.
+        """
+        return _moments_by_draw(self.predict(frame, frame.index, target, device))[0]
+
+    def reported_posterior(self) -> Posterior:
+        """The posterior, with the parameters that have the label's units converted to them."""
+        draws, labels = dict(self.posterior.draws), self.labels
+        for name in draws.keys() & {*self.locations, *self.spreads}:
+            # A scale shared by several labels has no one unit, and stays standardised.
+            if draws[name].ndim - 2 >= np.ndim(labels.scale):
+                shift = labels.shift if name in self.locations else 0.0
+                draws[name] = shift + labels.scale * draws[name]
+        return replace(self.posterior, draws=draws)
+
+    def summary(self, target: Any) -> dict[str, Section]:
+        posterior = self.reported_posterior()
+        short = [n for n in reported(posterior.draws) if posterior.draws[n][0, 0].size <= 6]
+        return {
+            "Data": {"examples": f"{self.labels.count:,}", **self.labels.describe()},
+            **self.describe(target),
+            "Parameters": summarise(posterior, short, 0.9),
+            "Inference": {**posterior.diagnostics.describe(), "seed": str(self.seed)},
+        }
+
+    def to_arviz(self, draws: int | None) -> Any:
+        """The posterior and, if the training data are here, the groups that describe them."""
+        model = self if draws is None else replace(self, posterior=_thinned(self.posterior, draws))
+        if self.training is None:
+            return to_datatree(model.reported_posterior(), self.program.dims, coords=self.coords)
+        labels, y, rng = self.labels, self.training.rows["y"], np.random.default_rng(self.seed)
+        shape = next(iter(model.posterior.draws.values())).shape[:2]
+        likelihoods = self.likelihoods(model.posterior.thinned(model.n_draws), "to_arviz")
+        blocks = [(each.log_prob(y), each.sample(rng)) for each in likelihoods]
+        log_likelihood, replicated = map(np.concatenate, zip(*blocks, strict=True))
+        return to_datatree(
+            model.reported_posterior(),
+            self.program.dims,
+            coords={**self.coords, "row": self.training.index.to_flat_index().rename(None)},
+            observed=self.training_labels("to_arviz"),
+            log_likelihood=log_likelihood.reshape(*shape, -1) - np.sum(np.log(labels.scale)),
+            posterior_predictive=labels.shift + labels.scale * replicated.reshape(shape + y.shape),
+        )
+
+
+def reported(names: Iterable[str]) -> list[str]:
+    """Without the raw sites, which are an engine's coordinates for parameters that are listed."""
+    return [name for name in names if "_raw" not in name]
+
+
+def _predict_block(
+    predictor: Predictor, draws: Parameters, data: Callable[[Rows], Data], rows: Rows, block: slice
+) -> Distribution:
+    return predictor(draws, data({name: values[block] for name, values in rows.items()}))
+
+
+def _is_far(inputs: BagRange | TableRange, X: Any, also: Callable[[], Array] | None) -> Array:
+    return inputs.far(X) | (also() if also else False)
+
+
+def _moments_by_draw(dist: Predictive) -> tuple[np.ndarray, np.ndarray]:
+    """Means and variances [draws, rows, ...] in the label's units."""
+    means, variances = np.concatenate([block.moments() for _, block in dist._blocks()], axis=2)
+    return dist.shift + dist.scale * means, dist.scale**2 * variances
+
+
+def _thinned(posterior: Posterior, draws: int) -> Posterior:
+    """About `draws` in all, still in chains. Only Markov chains gain from spacing them out."""
+    if draws < 1:
+        raise ValueError(f"draws must be at least 1, not {draws}")
+    chains, length = next(iter(posterior.draws.values())).shape[:2]
+    kept = np.arange(min(-(-draws // chains), length))
+    kept = kept * length // len(kept) if posterior.sample_stats else kept
+    return replace(
+        posterior,
+        draws={name: values[:, kept] for name, values in posterior.draws.items()},
+        sample_stats={name: values[:, kept] for name, values in posterior.sample_stats.items()},
+    )

@@ -1,0 +1,87 @@
+"""Extremely randomised trees over bag embeddings, kept as plain arrays."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bpd_models.features.sums import thread_count
+
+# Rows × features × trees to spend on growing a forest, and the limits on its number of trees.
+_WORK, _FEWEST, _MOST = 8e6, 48, 300
+_ROWS_PER_TREE = 20_000
+_SHARE = 0.75
+_BLOCK = 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """All trees' nodes in one table. A leaf's two `children` are itself."""
+
+    roots: np.ndarray
+    columns: np.ndarray
+    cuts: np.ndarray
+    children: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, x: np.ndarray, y: np.ndarray, min_leaf: int, rng: np.random.Generator
+    ) -> tuple[Self, np.ndarray, np.ndarray, np.ndarray]:
+        """The forest, each row's `predict` by the trees that did not see it, and importances."""
+        from joblib import Parallel, delayed
+        from sklearn.tree import ExtraTreeRegressor
+
+        # In single precision, rounding in the sums behind x and y cannot change a split.
+        x, y = x.astype(np.float32), np.round(y * 2**16) / 2**16
+        tried = min(max(1, round(0.6 * x.shape[1])), 64)
+        n_seen = min(int(_SHARE * len(y)), _ROWS_PER_TREE)
+        n_trees = int(np.clip(_WORK / (n_seen * tried), _FEWEST, _MOST))
+        seen = np.array([rng.permutation(len(y)) < n_seen for _ in range(n_trees)])
+
+        def grow(rows: np.ndarray, seed: int) -> ExtraTreeRegressor:
+            tree = ExtraTreeRegressor(
+                min_samples_leaf=min_leaf, max_features=tried, random_state=seed
+            )
+            return tree.fit(x[rows], y[rows], check_input=False)
+
+        jobs = map(delayed(grow), seen, rng.integers(2**31, size=n_trees))
+        trees = Parallel(n_jobs=thread_count(), prefer="threads")(jobs)
+        votes = np.array([tree.predict(x, check_input=False) for tree in trees])
+        importances = np.mean([tree.feature_importances_ for tree in trees], axis=0)
+        mean = np.sum(votes, axis=0, where=~seen) / np.maximum(np.sum(~seen, axis=0), 1)
+        square = np.sum((votes - mean) ** 2, axis=0, where=~seen)
+        spread = np.sqrt(square / np.maximum(np.sum(~seen, axis=0) - 1, 1))
+        return cls._gather([tree.tree_ for tree in trees]), mean, spread, importances
+
+    @classmethod
+    def _gather(cls, trees: list) -> Self:
+        roots = np.cumsum([0] + [tree.node_count for tree in trees[:-1]])
+        children = []
+        for root, tree in zip(roots, trees, strict=True):
+            pairs = np.column_stack([tree.children_left, tree.children_right])
+            children.append(root + np.where(pairs < 0, np.arange(len(pairs))[:, None], pairs))
+        return cls(
+            roots,
+            np.concatenate([np.maximum(tree.feature, 0) for tree in trees], dtype=np.int32),
+            np.concatenate([tree.threshold for tree in trees]),
+            np.concatenate(children, dtype=np.int32),
+            np.concatenate([tree.value.ravel() for tree in trees], dtype=np.float32),
+        )
+
+    def predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the standard deviation of the trees' votes, each [n]."""
+        blocks = np.array_split(x.astype(np.float32), -(-len(x) * len(self.roots) // _BLOCK))
+        mean, spread = np.concatenate([self._vote(block) for block in blocks], axis=1)
+        return mean, spread
+
+    def _vote(self, x: np.ndarray) -> np.ndarray:
+        node, row = np.repeat(self.roots, len(x)), np.tile(np.arange(len(x)), len(self.roots))
+        moving = np.arange(len(node))
+        while len(moving):
+            at = node[moving]
+            right = x[row[moving], self.columns[at]] > self.cuts[at]
+            node[moving] = child = self.children[at, right.view(np.uint8)]
+            moving = moving[child != at]
+        votes = self.values[node].reshape(len(self.roots), -1).astype(float)
+        return np.stack([votes.mean(axis=0), votes.std(axis=0, ddof=1)])

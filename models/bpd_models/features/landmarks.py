@@ -1,0 +1,245 @@
+"""The landmark approximation: a sample's features are its kernel with a few fixed points.
+
+The default kernels, RBF and Matérn, are one matrix product and an in-place exponential in NumPy,
+because importing torch takes longer than embedding ten million samples. The tests hold them equal
+to GPyTorch's own.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.lib.introspect import opt_func_info
+
+from bpd_models.backend import torch_device
+from bpd_models.features.sums import BLOCK_BYTES, bag_sums
+
+# Single precision is used only where its speed is felt, and where the cancellation in
+# |x|² − 2x·u + |u|² leaves a kernel value right to about 1e-6.
+_SINGLE_FROM_VALUES = 1_500_000
+_SINGLE_UP_TO_SQUARED_NORM = 100.0
+
+
+@dataclass(frozen=True, eq=False)
+class Landmarks:
+    """The features φ_l(x) = k(x / ℓ, u_l / ℓ), whose mean over a bag is its embedding μ̂(u_l).
+
+    `points` u are [L, p] and `length_scale` ℓ is [p]. `kernel` is "rbf", "matern" (ν = 5/2) or a
+    GPyTorch kernel, which is never changed: its parameters are those in `state`.
+
+    >>> landmarks = Landmarks.at(np.array([[0.0], [2.0]]), length_scale=2.0)
+    >>> landmarks.features(np.array([[0.0]])).round(3)
+    array([[1.   , 0.607]])
+    """
+
+    points: np.ndarray
+    length_scale: np.ndarray
+    kernel: Any = "rbf"
+    state: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def at(cls, points: np.ndarray, length_scale: np.ndarray | float, kernel: Any = "rbf") -> Self:
+        """Landmarks at given points, with one length scale or one for each feature."""
+        lengths = np.broadcast_to(length_scale, points.shape[1:]).astype(float)
+        if not np.all(np.isfinite(lengths) & (lengths > 0)):
+            raise ValueError(f"length_scale must be positive and finite, not {length_scale}")
+        if not isinstance(kernel, str):
+            from bpd_models.features.modules import module_state
+
+            return cls(points, lengths, kernel, module_state(kernel))
+        if kernel not in PROFILES:
+            raise ValueError(f"kernel must be 'rbf', 'matern' or a GPyTorch kernel, not {kernel!r}")
+        return cls(points, lengths, kernel)
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def widened(self, factor: float) -> Self:
+        """The same landmarks with every length scale multiplied by `factor`."""
+        return replace(self, length_scale=factor * self.length_scale)
+
+    def module(self) -> Any:
+        """The kernel as a new GPyTorch module, to be applied to inputs divided by ℓ."""
+        from bpd_models.features.modules import build_module
+
+        return build_module(self.kernel, self.state)
+
+    def features(self, x: np.ndarray) -> np.ndarray:
+        """φ(x) for samples [n, p], as float64 [n, L]."""
+        if isinstance(self.kernel, str):
+            return stock_kernel(self.kernel, x, self.points, self.length_scale, float)(slice(None))
+        return self.sums(x, np.arange(len(x) + 1), None, "cpu")
+
+    def sums(
+        self, x: np.ndarray, offsets: np.ndarray, weights: np.ndarray | None, device: str = "auto"
+    ) -> np.ndarray:
+        """Σ_j w_j φ(x_j) over rows `offsets[i]:offsets[i + 1]` of x, as float64 [bags, L]."""
+        values = len(x) * len(self.points)
+        stock = isinstance(self.kernel, str)
+        # The NumPy path finishes a billion operations before torch has been imported.
+        device = torch_device(device, values * (x.shape[1] + 2) / (100 if stock else 1))
+        if not stock or device != "cpu":
+            from bpd_models.features.modules import module_sums
+
+            points = self.points / self.length_scale
+            return module_sums(
+                self.module(), x / self.length_scale, points, offsets, weights, device
+            )
+
+        reach = np.sum(((self.points - self.points.mean(axis=0)) / self.length_scale) ** 2, axis=1)
+        single = values >= _SINGLE_FROM_VALUES and reach.max() <= _SINGLE_UP_TO_SQUARED_NORM
+        dtype = np.float32 if single else np.float64
+        rows = max(BLOCK_BYTES // (np.dtype(dtype).itemsize * len(self.points)), 64)
+        features = stock_kernel(self.kernel, x, self.points, self.length_scale, dtype)
+        return bag_sums(features, offsets, weights, rows)
+
+
+_POINTS_AT_ONCE = 512
+
+
+@dataclass(frozen=True, eq=False)
+class DoubleSum:
+    """The features φ_i(x) = μ̂_i(x), one for each stored bag, so that a bag's mean of them is
+
+        ⟨μ̂, μ̂_i⟩ = Σ_j Σ_j' w_j w_ij' k(x_j, x_ij').
+
+    `samples.points` holds every stored sample, bag i in rows `offsets[i]:offsets[i + 1]`, and
+    `shares` their weights, which sum to one within a bag.
+    """
+
+    samples: Landmarks
+    offsets: np.ndarray
+    shares: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def sums(
+        self, x: np.ndarray, offsets: np.ndarray, weights: np.ndarray | None, device: str = "auto"
+    ) -> np.ndarray:
+        """Σ_j w_j φ(x_j) over rows `offsets[i]:offsets[i + 1]` of x, [bags, stored bags]."""
+
+        def inner_sums(stored: slice) -> np.ndarray:
+            part = replace(self.samples, points=self.samples.points[stored])
+            return part.sums(x, offsets, weights, device).T
+
+        return bag_sums(inner_sums, self.offsets, self.shares, _POINTS_AT_ONCE).T
+
+
+_KMEANS_STEPS = 15
+_POINTS_PER_LANDMARK = 40
+_DISTANCE_POINTS = 500
+
+
+def place_landmarks(
+    x: np.ndarray, n_landmarks: int, seed: int, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """k-means centres [L, p] of samples x [n, p] in random order, or all distinct samples if fewer.
+
+    >>> place_landmarks(np.array([[1.0], [0.0], [1.0]]), n_landmarks=5, seed=0)
+    array([[0.],
+           [1.]])
+    """
+    from sklearn.cluster import KMeans
+
+    used = slice(max(_POINTS_PER_LANDMARK * n_landmarks, 2000))
+    points, inverse = _distinct(x[used])
+    if len(points) <= n_landmarks:
+        # The first rows may be dominated by a few values, so look at the others too.
+        used = slice(None)
+        points, inverse = _distinct(x)
+    if len(points) <= n_landmarks:
+        return points
+    mass = np.bincount(inverse, None if weights is None else weights[used] / weights[used].mean())
+    means = KMeans(n_landmarks, n_init=1, max_iter=_KMEANS_STEPS, random_state=seed % 2**32)
+    return means.fit(points, sample_weight=mass).cluster_centers_
+
+
+def median_distance(x: np.ndarray) -> float:
+    """The median heuristic: the median distance between unequal samples [n, p] in random order.
+
+    >>> median_distance(np.array([[0.0], [0.0], [0.0], [3.0]]))
+    3.0
+    """
+    from scipy.spatial.distance import pdist
+
+    distances = pdist(x[:_DISTANCE_POINTS])
+    unequal = distances[distances > 0]
+    return float(np.median(unequal)) if len(unequal) else 1.0
+
+
+def _distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that differ by more than rounding, and each row's place among them."""
+    # One random projection tells rows apart without sorting thousands of columns.
+    direction = np.random.default_rng(0).uniform(1.0, 2.0, x.shape[1])
+    keys = np.round(np.sum(x * direction, axis=1), 6)
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return x[first], inverse
+
+
+# Far enough for any kernel to vanish, and near enough for a square to fit in single precision.
+_FARTHEST = 1e12
+# OpenBLAS starts its own threads for a product of more multiplications than this.
+_SERIAL_PRODUCT = 2**18
+# exp2 is the quicker where NumPy has a vectorised one, and the slower elsewhere.
+_HAS_EXP2 = "baseline" not in opt_func_info("^exp2$")["exp2"]["ff"]["current"]
+_POWER, _LOG_E = (np.exp2, np.log2(np.e)) if _HAS_EXP2 else (np.exp, 1.0)
+
+
+def _rbf(block: np.ndarray) -> np.ndarray:
+    """exp(−r²/2), from its logarithm to the base of `_POWER`."""
+    return _POWER(block, out=block)
+
+
+def _matern(block: np.ndarray) -> np.ndarray:
+    """(1 + √5 r + 5r²/3) exp(−√5 r), from 5r²."""
+    root = np.sqrt(np.maximum(block, 0.0, out=block))
+    block /= 3.0
+    block += root
+    block += 1.0
+    block *= np.exp(np.negative(root, out=root), out=root)
+    return block
+
+
+# Each kernel as a function of a multiple of the squared distance.
+PROFILES = {"rbf": (-0.5 * _LOG_E, _rbf), "matern": (5.0, _matern)}
+
+
+def stock_kernel(
+    name: str, x: np.ndarray, points: np.ndarray, length_scale: np.ndarray, dtype: type
+) -> Callable[[slice], np.ndarray]:
+    """A function from a slice of the rows of x [n, p] to their kernel with points [L, p].
+
+    |x − u|² = (x, |x|², 1) · (−2u, 1, |u|²), so one product gives every squared distance.
+    """
+    multiple, profile = PROFILES[name]
+    centre = points.mean(axis=0)
+    scaled = (points - centre) / length_scale
+    left = np.column_stack([-2.0 * scaled, np.ones(len(points)), np.sum(scaled**2, axis=1)])
+    left = np.ascontiguousarray(multiple * left.T, dtype=dtype)
+
+    # Samples run along the rows, so that every step works on long contiguous vectors.
+    right: np.ndarray = np.empty((x.shape[1] + 2, len(x)), dtype=dtype)
+    samples, right[-1] = right[:-2], 1.0
+    with np.errstate(over="ignore"):
+        np.subtract(x.T, centre[:, None], out=samples)
+        samples *= (1.0 / length_scale[:, None]).astype(dtype)
+    np.clip(samples, -_FARTHEST, _FARTHEST, out=samples)
+    np.einsum("pn,pn->n", samples, samples, out=right[-2])
+    return lambda rows: profile(_product(right[:, rows].T, left))
+
+
+def _product(tall: np.ndarray, small: np.ndarray) -> np.ndarray:
+    """tall @ small, in pieces that BLAS keeps on the calling thread.
+
+    Blocks of samples already run in threads, and BLAS's own limit belongs to the whole process.
+    """
+    step = _SERIAL_PRODUCT // small.size
+    if step < 64:
+        return tall @ small
+    result, whole = np.empty((len(tall), small.shape[1]), small.dtype), len(tall) // step * step
+    pieces = tall[:whole].reshape(-1, step, tall.shape[1])
+    np.matmul(pieces, small, out=result[:whole].reshape(-1, step, small.shape[1]))
+    np.matmul(tall[whole:], small, out=result[whole:])
+    return result
