@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from bpd_models.likelihoods.families import GAUSSIAN, LAPLACE, Family
 from bpd_models.likelihoods.normalisers import log_batch_integral
 from bpd_models.priors import Empirical
+from bpd_prob.losses.fused.scalars import in_blocks, point_slopes
+from bpd_prob.losses.fused.table import windowed_slopes
+from bpd_prob.losses.fused.vectors import point_vector_slopes
 from bpd_prob.losses.layout import Reduction
-from bpd_prob.losses.many_labels import log_laplace_sum, windowed_slopes
-from bpd_prob.losses.memory import LabelMemory
-from bpd_prob.losses.noise import initial_noise
 from bpd_prob.losses.shifted import OPS, FamilyName, ShiftedLoss
-from bpd_prob.losses.slopes import in_blocks, point_slopes
-from bpd_prob.losses.vector_slopes import point_vector_slopes
+from bpd_prob.losses.state import PreciseModule, initial_noise
 
 # Up to this many pairs of a prediction and a label, summing them all is quicker than sorting.
 _ALL_PAIRS = 2**18
@@ -132,3 +132,72 @@ class _Candidates:
             return windowed_slopes(loc, scale, labels)
         slopes = partial(point_slopes, scale=scale, labels=labels, weight=1 / len(labels))
         return partial(in_blocks, slopes, width=len(labels))
+
+
+def log_laplace_sum(loc: Tensor, scale: Tensor, labels: Tensor, log_weights: Tensor) -> Tensor:
+    """log Σ_j w_j exp(−|y_j − μ| / b) / 2b, exactly, for `loc` [n], `labels` [B] and one scale.
+
+    On either side of μ the terms factor into exp(∓μ/b) times a running sum over the sorted labels.
+    """
+    labels, order = labels.sort()
+    centre = labels[len(labels) // 2]
+    y, x, log_weights = (labels - centre) / scale, (loc - centre) / scale, log_weights[order]
+    nothing = y.new_full((1,), -torch.inf)
+    below = torch.cat([nothing, (log_weights + y).logcumsumexp(0)])
+    above = torch.cat([(log_weights - y).flip(0).logcumsumexp(0).flip(0), nothing])
+    split = torch.searchsorted(labels, loc.detach().contiguous())
+    return torch.stack([below[split] - x, above[split] + x]).logsumexp(0) - torch.log(2 * scale)
+
+
+class LabelMemory(PreciseModule):
+    """`recent` is [size, D], newest first. Its shape is fixed, so a compiled graph is reused.
+
+    Slots that are still empty hold infinity.
+    """
+
+    recent: Tensor
+
+    def __init__(self, size: int, distributed: bool) -> None:
+        super().__init__()
+        if size < 0:
+            raise ValueError(f"memory is a number of labels, 0 or more, not {size}")
+        self.size, self.distributed = size, distributed
+        self.register_buffer("recent", torch.empty(size, 0, dtype=torch.float64))
+
+    def candidates(self, batch: Tensor) -> Tensor:
+        """At least `size` rows, among them all of `batch` [n, D]. Training remembers them."""
+        recent = self.recent
+        if recent.shape[1] == 0:
+            recent = batch.new_full((self.size, batch.shape[1]), torch.inf, dtype=torch.float64)
+            self.recent = recent if self.training else self.recent
+        elif recent.shape[1] != batch.shape[1]:
+            raise ValueError(
+                f"this loss has seen labels of size {recent.shape[1]}, and now of size "
+                f"{batch.shape[1]}: use a separate BMCLoss for each output"
+            )
+        # Validation often runs on one rank alone, where a collective would wait for ever.
+        if self.training and self.distributed and dist.is_available() and dist.is_initialized():
+            batch = _from_all_ranks(batch)
+        n = len(batch)
+        labels = batch if n >= self.size else torch.cat([batch, recent[: self.size - n]])
+        if self.training and self.size:
+            # Even steps through a large batch: its first pixels are all of one corner.
+            stride = len(labels) // self.size
+            recent.copy_(labels[: stride * self.size : stride])
+        return labels
+
+    def labels(self) -> Tensor:
+        """The labels [≤ size, D] that are remembered."""
+        return self.recent[self.recent.isfinite().any(dim=1)]
+
+
+def _from_all_ranks(batch: Tensor) -> Tensor:
+    """Every rank's rows, in rank order. Masks and last batches make their sizes vary."""
+    size = torch.tensor([len(batch)], device=batch.device)
+    sizes = [torch.empty_like(size) for _ in range(dist.get_world_size())]
+    dist.all_gather(sizes, size)
+    counts = torch.cat(sizes).tolist()
+    padded = torch.nn.functional.pad(batch, (0, 0, 0, max(*counts, 1) - len(batch))).contiguous()
+    parts = [torch.empty_like(padded) for _ in counts]
+    dist.all_gather(parts, padded)
+    return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])

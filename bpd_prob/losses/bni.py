@@ -11,12 +11,11 @@ from torch import Tensor
 from bpd_models.likelihoods.cells import log_cell_integral
 from bpd_models.likelihoods.families import Family
 from bpd_models.priors import Binned
+from bpd_prob.losses.fused.scalars import Slopes, Steps, autograd_slopes, fill_gaps, in_blocks
+from bpd_prob.losses.fused.table import tabulated
 from bpd_prob.losses.layout import Reduction
-from bpd_prob.losses.noise import initial_noise, typical_spread
 from bpd_prob.losses.shifted import OPS, FamilyName, ShiftedLoss
-from bpd_prob.losses.slopes import Slopes, Steps, autograd_slopes, fill_gaps, in_blocks
-from bpd_prob.losses.state import PriorBuffers
-from bpd_prob.losses.table import tabulated
+from bpd_prob.losses.state import PriorBuffers, initial_noise, typical_spread
 
 
 class BNILoss(ShiftedLoss):

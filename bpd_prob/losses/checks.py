@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bpd_prob.losses.noise import typical_spread
+from bpd_prob.losses.state import typical_spread
 
 
 class LossWarning(UserWarning):
     """A loss is probably set up wrongly."""
 
 
-class OptimiserWatch:
+class OptimiserCheck:
     """Warns when the network is being trained and the noise parameter is not.
 
     Steps are counted by the in-place updates of one of the network's weights, so gradient
@@ -75,7 +75,7 @@ def _some_weight(pred: Tensor) -> Tensor | None:
     return pred if pred.is_leaf else None
 
 
-class ScaleWatch:
+class ScaleCheck:
     """Warns when the first targets cannot be draws from the prior, as when one was normalised."""
 
     _LABELS, _CALLS = 64, 16

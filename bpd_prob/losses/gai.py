@@ -11,13 +11,12 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from bpd_models.priors import GaussianMixture
+from bpd_prob.losses.fused.scalars import autograd_slopes, in_blocks, mixture_slopes
+from bpd_prob.losses.fused.table import tabulated
+from bpd_prob.losses.fused.vectors import mixture_vector_slopes
 from bpd_prob.losses.layout import Reduction
-from bpd_prob.losses.noise import initial_noise, typical_spread
 from bpd_prob.losses.shifted import OPS, ShiftedLoss
-from bpd_prob.losses.slopes import autograd_slopes, in_blocks, mixture_slopes
-from bpd_prob.losses.state import PriorBuffers
-from bpd_prob.losses.table import tabulated
-from bpd_prob.losses.vector_slopes import mixture_vector_slopes
+from bpd_prob.losses.state import PriorBuffers, initial_noise, typical_spread
 
 
 class GAILoss(ShiftedLoss):

@@ -1,21 +1,19 @@
 """From a trained loss's evidence to a `Predictive` under any label prior (Eq. 2.5)."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bpd_models.backend import NUMPY
+from bpd_models.labels import LabelSummary
 from bpd_models.likelihoods.cells import Cells
 from bpd_models.likelihoods.families import GAUSSIAN, Family
 from bpd_models.likelihoods.shifted import Shifted
 from bpd_models.predictive import Distribution, Predictive
-from bpd_models.priors import LabelPrior, Uniform
-from bpd_prob.labels import LabelSummary
-from bpd_prob.targets import label_bounds, resolve_target
-
-# Evidence has no mass this many scales from its centre, so a flat prior can end there.
-_FAR = 100.0
+from bpd_models.priors import LabelPrior
+from bpd_models.targets import Target
 
 
 def predictive(
@@ -36,17 +34,27 @@ def predictive(
         )
     # One unit for all dimensions keeps isotropic noise isotropic.
     shift, unit = np.median(loc, axis=0), float(np.median(scale))
-    prior = _target_prior(target, bounds, loc, scale).standardised(shift, unit)
-    loc, scale = (loc - shift) / unit, scale / unit
-    cells = None if family == GAUSSIAN else prior.to_binned()
-
-    def likelihood(rows: slice) -> Distribution:
-        evidence = loc[None, rows], scale[None, rows] if per_row else scale
-        if cells is None:
-            return Shifted(NUMPY, *evidence, prior)
-        return Cells(NUMPY, *evidence, cells.edges, cells.log_density, family)
-
+    labels = LabelSummary.fit(np.concatenate([loc - unit, loc + unit]))
+    targets = Target.of(None, labels, bounds=bounds, extrapolates=True)
+    prior = (targets.resolve(target) or targets.flat).standardised(shift, unit)
+    evidence = (loc - shift) / unit, scale / unit
+    likelihood = partial(_likelihood, *evidence, per_row, family, prior)
     return Predictive(likelihood, pd.RangeIndex(len(loc)), shift, unit)
+
+
+def _likelihood(
+    loc: np.ndarray,
+    scale: np.ndarray,
+    per_row: bool,
+    family: Family,
+    prior: LabelPrior,
+    rows: slice,
+) -> Distribution:
+    evidence = loc[None, rows], scale[None, rows] if per_row else scale
+    if family == GAUSSIAN:
+        return Shifted(NUMPY, *evidence, prior)
+    cells = prior.to_binned()
+    return Cells(NUMPY, *evidence, cells.edges, cells.log_density, family)
 
 
 def _as_rows(
@@ -64,16 +72,3 @@ def _as_rows(
         raise ValueError("pred must be finite and noise positive: check that training converged")
     scale = scale.reshape(len(loc), -1) if per_row else scale.reshape(-1)
     return (loc.ravel(), scale.ravel()) if size == 1 else (loc, scale)
-
-
-def _target_prior(target: Any, bounds: Any, loc: np.ndarray, scale: np.ndarray) -> LabelPrior:
-    reach = _FAR * scale.max()
-    ends = np.array([loc.min(axis=0) - reach, loc.max(axis=0) + reach])
-    stated = label_bounds(bounds, loc[0].size)
-    if stated is not None:
-        ends = np.array([np.fmin(ends[0], stated[1] - reach), np.fmax(ends[1], stated[0] + reach)])
-        ends = np.where(np.isfinite(stated), stated, ends)
-    flat = Uniform(*ends)
-    if isinstance(target, str) and target == "balanced":
-        return flat
-    return resolve_target(target, flat, LabelSummary.fit(loc), bounds)

@@ -14,11 +14,11 @@ from bpd_models.backend import torch_ops
 from bpd_models.likelihoods.families import GAUSSIAN, LAPLACE
 from bpd_models.predictive import Predictive
 from bpd_models.priors import LabelPrior, to_numpy
-from bpd_prob.losses.checks import OptimiserWatch, ScaleWatch
-from bpd_prob.losses.fused import Evidence, Fused, Linearised
+from bpd_prob.losses.checks import OptimiserCheck, ScaleCheck
+from bpd_prob.losses.fused.node import EvidenceTerm, Fused, Linearised
 from bpd_prob.losses.layout import Layout, Reduction, check_reduction, reduce, working_dtype
-from bpd_prob.losses.noise import NoiseScale
 from bpd_prob.losses.prediction import predictive
+from bpd_prob.losses.state import NoiseScale
 
 OPS = torch_ops()
 FamilyName = Literal["gaussian", "laplace"]
@@ -73,7 +73,7 @@ class ShiftedLoss(nn.Module):
         self.family, self._scale_per_sd = _FAMILIES[family]
         self.reduction = check_reduction(reduction)
         self.noise_scale = NoiseScale(noise, learn_noise)
-        self._optimiser_watch, self._scale_watch = OptimiserWatch(), ScaleWatch()
+        self._optimiser_check, self._scale_check = OptimiserCheck(), ScaleCheck()
 
     @property
     def noise(self) -> Tensor:
@@ -96,7 +96,7 @@ class ShiftedLoss(nn.Module):
         # Neither a compiler nor torch.func lets the values of a tensor be read.
         transformed = not compiling and torch._C._are_functorch_transforms_active()
         if rows and not (compiling or transformed):
-            self._watch(pred, target, noise, layout.dim)
+            self._check(pred, target, noise, layout.dim)
         normaliser = self._normaliser(target, layout.dim)
         if rows:
             scale_shape = (self.noise_scale.log_factor if noise is None else noise).shape
@@ -137,13 +137,13 @@ class ShiftedLoss(nn.Module):
     def _current_noise(self) -> Tensor:
         return self.noise_scale()
 
-    def _watch(self, pred: Tensor, target: Tensor, noise: Tensor | None, dim: int) -> None:
-        if not self._scale_watch.done:
+    def _check(self, pred: Tensor, target: Tensor, noise: Tensor | None, dim: int) -> None:
+        if not self._scale_check.done:
             if noise is not None and not (noise > 0).all():
                 raise ValueError("noise must be positive: pass the network's output through exp")
-            self._scale_watch.observe(target.reshape(-1, dim), self._stated_prior())
-        if not self._optimiser_watch.done and self.training and noise is None:
-            self._optimiser_watch.observe(pred, self.noise_scale.log_factor)
+            self._scale_check.observe(target.reshape(-1, dim), self._stated_prior())
+        if not self._optimiser_check.done and self.training and noise is None:
+            self._optimiser_check.observe(pred, self.noise_scale.log_factor)
 
     def _factor(self, scale: Any, dim: int) -> Any:
         """What gives the evidence term the gradient of `MSELoss`, or of `L1Loss`."""
@@ -169,7 +169,7 @@ class ShiftedLoss(nn.Module):
         noise_scale = self.noise_scale
         scale = noise_scale.item(normaliser.labels) * self._scale_per_sd
         factor = self._factor(scale, dim) if self.mse_scale else 1.0
-        evidence = Evidence(self.family, scale, self.reduction, factor)
+        evidence = EvidenceTerm(self.family, scale, self.reduction, factor)
         if dim > 1:
             found = evidence.on_vectors(normaliser.slopes(pred, scale), pred, target)
         else:

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from bpd_prob.losses import BMCLoss, BNILoss, GAILoss
-from bpd_prob.losses.slopes import mixture_slopes, point_slopes
-from bpd_prob.losses.table import tabulated
+from bpd_prob.losses.fused.scalars import mixture_slopes, point_slopes
+from bpd_prob.losses.fused.table import tabulated
 from bpd_prob.priors import Binned, GaussianMixture
 
 

@@ -1,5 +1,7 @@
 """`predict_dist` against evidence × target on a grid."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -50,3 +52,8 @@ def test_bmc_predicts_under_the_labels_that_it_remembers():
     y = torch.tensor(stats.norm.ppf((np.arange(256) + 0.5) / 256))
     loss(y, y)
     assert loss.predict_dist([1.0], target="train").mean() == pytest.approx(0.5, abs=0.05)
+
+
+def test_predictions_can_be_pickled(make_loss):
+    dist = make_loss(noise=0.8).predict_dist(PRED, target=STEPS)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(dist)).mean(), dist.mean())

@@ -170,3 +170,15 @@ def test_cuda_agrees_with_the_cpu(make_loss, n):
     values = make_loss()(pred, target), make_loss().to("cuda")(pred.cuda(), target.cuda()).cpu()
     results = [(value, torch.autograd.grad(value, pred)) for value in values]
     torch.testing.assert_close(*results, rtol=1e-3, atol=1e-5)
+
+
+def test_the_private_parts_of_torch_that_the_losses_read():
+    """No public call says whether torch.func is transforming, or whether a tensor was updated."""
+    active, seen = torch._C._are_functorch_transforms_active, []
+    for transform in (torch.func.grad, torch.func.vmap):
+        transform(lambda x: seen.append(active()) or x.sum())(torch.ones(2))
+    assert [*seen, active()] == [True, True, False]
+    weight = nn.Parameter(torch.ones(1))
+    weight.grad, before = torch.ones(1), weight._version
+    torch.optim.SGD([weight]).step()
+    assert weight._version > before

@@ -1,4 +1,4 @@
-"""The normaliser of vector labels with its derivatives, as defined in `slopes`, by matrix products.
+"""The normaliser of vector labels and its derivatives (see `scalars`), by matrix products.
 
 Each function returns value [n], slope [n, D] and spread [n]. No graph is kept and rows are taken
 in blocks, so memory is linear in the batch.
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bpd_prob.losses.slopes import LOG_ROOT_2PI, NEGLIGIBLE
+from bpd_prob.losses.fused.scalars import LOG_ROOT_2PI, NEGLIGIBLE
 
 VectorSlopes = tuple[Tensor, Tensor, Tensor]
 

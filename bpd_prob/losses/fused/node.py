@@ -10,8 +10,8 @@ from torch import Tensor
 
 from bpd_models.backend import NUMPY, Array
 from bpd_models.likelihoods.families import GAUSSIAN, Family
+from bpd_prob.losses.fused.scalars import Slopes
 from bpd_prob.losses.layout import Reduction
-from bpd_prob.losses.slopes import Slopes
 
 _ROWS = 2**15
 
@@ -25,7 +25,7 @@ class Linearised(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class EvidenceTerm:
     """Adds −log f((target − pred) / scale) to a normaliser's slopes, and reduces the sum.
 
     `factor` multiplies the loss, but not its derivative in log σ.

@@ -7,13 +7,17 @@ exactly. In float32 the value is within about 2e-6, and the slope within 1e-4, o
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from bpd_prob.losses.slopes import Slopes, fill_gaps
+from bpd_prob.losses.fused.scalars import Slopes, fill_gaps, in_blocks, mixture_slopes, point_slopes
 
 # Under this many terms in all, a table saves nothing.
 _WORTHWHILE = 2**17
+# Predictions that share one window of labels.
+_ROWS = 64
 
 
 def cell_width(dtype: np.dtype) -> float:
@@ -74,3 +78,52 @@ def _look_up(table: np.ndarray, u: np.ndarray, h: float) -> np.ndarray:
     g1 += np.multiply(g2, u, out=g2)
     g0 += np.multiply(g1, u, out=g1)
     return found[:3]
+
+
+def windowed_slopes(loc: np.ndarray, scale: float, labels: np.ndarray) -> Slopes:
+    """`point_slopes` of the sorted `labels`, for predictions like `loc`, in about linear time.
+
+    Labels within σ/30 of each other merge into a normal of the same mean and variance, which leaves
+    an error in the third cumulant, under 10⁻⁶ z³ for a prediction z noise scales away. The sum over
+    them is tabulated, and takes only the labels near enough to count.
+    """
+    labels = labels.astype(float)
+    cells = np.floor((labels - labels[len(labels) // 2]) / (cell_width(loc.dtype) * scale / 3))
+    starts = np.flatnonzero(np.diff(cells, prepend=-np.inf))
+    if 2 * len(starts) > len(labels):
+        centres = labels
+
+        def near(window: slice, rows: np.ndarray) -> np.ndarray:
+            return point_slopes(rows, scale, labels[window].astype(rows.dtype), 1 / len(labels))
+    else:
+        counts = np.diff(starts, append=len(labels))
+        centres = np.add.reduceat(labels, starts) / counts
+        variances = np.add.reduceat((labels - centres.repeat(counts)) ** 2, starts) / counts
+        weights = counts / len(labels)
+
+        def near(window: slice, rows: np.ndarray) -> np.ndarray:
+            components = weights[window], centres[window], variances[window]
+            return mixture_slopes(rows.astype(float), scale, *components)
+
+    # All the labels beyond this reach together weigh under e⁻²⁵ of the nearest one.
+    reach = scale * math.sqrt(2 * (25 + math.log(len(labels))))
+    return tabulated(partial(_in_windows, near, centres, reach), loc, scale, len(centres))
+
+
+def _in_windows(
+    near: Callable[[slice, np.ndarray], np.ndarray],
+    centres: np.ndarray,
+    reach: float,
+    loc: np.ndarray,
+) -> np.ndarray:
+    """Visit the predictions in order, each few with the sorted `centres` that are within reach."""
+    order = loc.argsort()
+    found = np.empty((3, len(loc)), loc.dtype)
+    padded = np.concatenate([centres[:1], centres, centres[-1:]])
+    for start in range(0, len(loc), _ROWS):
+        index = order[start : start + _ROWS]
+        rows = loc[index]
+        first, last = centres.searchsorted(rows[[0, -1]])
+        low, high = centres.searchsorted([padded[first] - reach, padded[last + 1] + reach])
+        found[:, index] = in_blocks(partial(near, slice(low, high + 1)), rows, high + 1 - low)
+    return found
