@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from bpd_models.labels import LabelSummary
 from bpd_models.priors import Binned
-from bpd_models.targets import resolve_target
+from bpd_models.targets import Target
 from bpd_prob.metrics import absolute_errors
 from bpd_prob.metrics.inputs import as_rows
 from bpd_prob.metrics.regions import Regions, position
@@ -119,7 +119,8 @@ def marginals(
         ax.stairs(density(sample), edges, color=colour, linewidth=1.5, label=entry(name))
     if target is not None:
         seen = Binned.fit(labels.clip(train), bounds=bounds)
-        prior = resolve_target(target, seen, labels, bounds, label_scale)
+        prior = Target.of(seen, labels, bounds=bounds, label_scale=label_scale).resolve(target)
+        assert prior is not None
         ax.stairs(np.diff(prior.cdf(edges)) / np.diff(edges), edges, label="target", **GUIDE)
     if hasattr(target, "to_frame"):
         band = target.to_frame()
