@@ -19,7 +19,7 @@ import numpy as np
 from harness import in_new_process
 
 import bpd_prob as bp
-from bpd_inference.mixing import bulk_ess, r_hat
+from bpd_inference.diagnostics import bulk_ess, r_hat
 from bpd_models.programs.linear import WEIGHT_SCALE_SPREAD
 from bpd_models.shrinkage.posterior import remaining_variance
 

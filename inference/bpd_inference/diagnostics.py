@@ -2,6 +2,9 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 
 class ConvergenceWarning(UserWarning):
@@ -14,7 +17,8 @@ class Diagnostics:
 
     Each of `problems` names a failure and its remedy; `notes` are facts that need no action.
     `r_hat` is the largest over the sampled sites, and `ess` (bulk) and `ess_tail` the least.
-    `log_evidence` is Laplace's approximation, given the chosen scales and with their prior density.
+    `log_evidence` is Laplace's approximation of the log marginal likelihood, given the chosen
+    scales and with their prior density.
 
     >>> Diagnostics("nuts", r_hat=1.002, ess=3120.4, divergences=0).describe()["least ESS"]
     '3,120'
@@ -45,7 +49,7 @@ class Diagnostics:
             ("least ESS", self.ess, ",.0f"),
             ("least tail ESS", self.ess_tail, ",.0f"),
             ("divergences", self.divergences, ","),
-            ("log evidence", self.log_evidence, ",.1f"),
+            ("log marginal likelihood", self.log_evidence, ",.1f"),
             ("ELBO", self.elbo, ",.1f"),
             ("iterations", self.iterations, ","),
             ("problems", " ".join(self.problems) or None, ""),
@@ -58,3 +62,35 @@ class Diagnostics:
         if self.problems:
             message = f"The {self.engine} fit has not converged. {' '.join(self.problems)}"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def r_hat(draws: np.ndarray) -> np.ndarray:
+    """The rank-normalised split R-hat [k] of draws [chain, draw, k] (Vehtari et al., 2021)."""
+    # ArviZ compares at least two chains. One chain's halves serve, where they can be split again.
+    if len(draws) == 1:
+        draws = draws[0, : draws.shape[1] // 2 * 2].reshape(2, -1, draws.shape[2])
+    return _from_arviz("rhat", draws)
+
+
+def bulk_ess(draws: np.ndarray) -> np.ndarray:
+    """The bulk effective sample size [k] of draws [chain, draw, k]."""
+    return _from_arviz("ess", draws, method="bulk")
+
+
+def tail_ess(draws: np.ndarray) -> np.ndarray:
+    """The lesser effective sample size [k] of the 5% and 95% quantiles."""
+    return _from_arviz("ess", draws, method="tail", prob=(0.05, 0.95))
+
+
+def _from_arviz(statistic: str, draws: np.ndarray, **options: Any) -> np.ndarray:
+    """One of ArviZ's statistics for each column of draws, and NaN for a column that is constant."""
+    from arviz_stats.base import array_stats
+
+    values, varies = np.full(draws.shape[2], np.nan), np.ptp(draws, axis=(0, 1)) > 0
+    if varies.any():
+        # Chains that are stuck at different points have no variance within them.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            values[varies] = getattr(array_stats, statistic)(
+                draws[..., varies], chain_axis=0, draw_axis=1, **options
+            )
+    return values

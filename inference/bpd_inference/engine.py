@@ -1,14 +1,30 @@
-"""What every engine offers, and the names by which users ask for one."""
+"""What all engines share: their interface, their starting point and their progress bar."""
 
-from typing import ClassVar, Protocol, runtime_checkable
+import math
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Integral
+from typing import ClassVar, Protocol, TypeAlias, runtime_checkable
 
-from bpd_inference.laplace import Laplace
-from bpd_inference.layout import Init
-from bpd_inference.map import MAP
-from bpd_inference.nuts import NUTS
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import linalg
+
 from bpd_inference.posterior import Posterior
-from bpd_inference.svi import SVI
-from bpd_models.backend import Data, Program
+from bpd_models.backend import Array, Data, Program, Quadratic, flatten
+
+Init: TypeAlias = Mapping[str, ArrayLike] | None
+"""Starting values by site, in the sites' own (constrained) space."""
+
+Advance: TypeAlias = Callable[[int], None]
+"""Moves a progress bar on by some steps."""
+
+BAD_START = (
+    "the log density or its gradient is not finite at the starting point: check the data for "
+    "non-finite values, and that `init` and the labels lie inside their supports"
+)
 
 
 @runtime_checkable
@@ -26,20 +42,123 @@ class Engine(Protocol):
         """
 
 
-_ENGINES: dict[str, Engine] = {engine.name: engine for engine in (MAP(), Laplace(), SVI(), NUTS())}
+def require_counts(engine: object, **minimums: int) -> None:
+    """Refuse an engine unless each named option is a whole number of at least its minimum."""
+    for option, minimum in minimums.items():
+        value = getattr(engine, option)
+        if not isinstance(value, Integral) or int(value) < minimum:
+            raise ValueError(
+                f"{type(engine).__name__}({option}={value!r}): {option} must be a whole number of "
+                f"at least {minimum}"
+            )
 
 
-def resolve_engine(inference: str | Engine) -> Engine:
-    """The engine that an `inference=` argument stands for.
+@dataclass(frozen=True)
+class Layout:
+    """Where each site sits in the one unconstrained vector that engines work on.
 
-    >>> resolve_engine("nuts").chains
-    4
+    >>> Layout({"weights": (2,), "noise": ()}).split(np.arange(3))
+    {'weights': array([0, 1]), 'noise': array(2)}
     """
-    if isinstance(inference, str) and inference.lower() in _ENGINES:
-        return _ENGINES[inference.lower()]
-    if isinstance(inference, Engine) and not isinstance(inference, type):
-        return inference
-    raise ValueError(
-        f"inference must be one of {', '.join(map(repr, _ENGINES))} or a configured engine such "
-        f"as NUTS(draws=2000), not {inference!r}"
-    )
+
+    shapes: dict[str, tuple[int, ...]]
+
+    def size(self, names: Iterable[str]) -> int:
+        """How many numbers the named sites hold."""
+        return sum(math.prod(self.shapes[name]) for name in names)
+
+    def split(self, vector: Array) -> dict[str, Array]:
+        """Each site's part of vectors [..., size]."""
+        parts, start = {}, 0
+        for name, shape in self.shapes.items():
+            stop = start + math.prod(shape)
+            parts[name] = vector[..., start:stop].reshape((*vector.shape[:-1], *shape))
+            start = stop
+        return parts
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    """The normal distribution that a program's own `quadratic` defines.
+
+    `lower` is the Cholesky factor of its precision.
+    """
+
+    quadratic: Quadratic
+    lower: np.ndarray
+
+    @classmethod
+    def of(cls, program: Program, data: Data, init: Init) -> "Gaussian | None":
+        """None if the program has no quadratic. There is one mode, so `init` is only checked."""
+        if program.quadratic is None:
+            return None
+        quadratic = Quadratic(*program.quadratic(data))
+        require_sites(init or (), quadratic.mode)
+        if not all(np.isfinite(a).all() for a in (*quadratic.mode.values(), quadratic.precision)):
+            raise ValueError(BAD_START)
+        return cls(quadratic, np.linalg.cholesky(quadratic.precision))
+
+    @property
+    def mode(self) -> dict[str, np.ndarray]:
+        return self.quadratic.mode
+
+    @property
+    def layout(self) -> Layout:
+        return Layout({name: np.shape(value) for name, value in self.mode.items()})
+
+    @property
+    def half_log_det(self) -> float:
+        """Half the log determinant of the precision."""
+        return float(np.log(self.lower.diagonal()).sum())
+
+    def root(self, sites: Collection[str]) -> np.ndarray:
+        """A matrix R such that Rᵀ R is the covariance of the `sites`, in the order given."""
+        if set(sites) != set(self.mode):
+            raise ValueError(
+                f"the program samples {list(sites)}, but its quadratic has {list(self.mode)}"
+            )
+        size = len(self.lower)
+        columns = self.layout.split(np.arange(size))
+        root = linalg.solve_triangular(self.lower, np.eye(size), lower=True)
+        return root[:, np.concatenate([columns[name].ravel() for name in sites])]
+
+
+def require_sites(names: Iterable[str], sites: Collection[str]) -> None:
+    """Refuse starting values for anything that the program does not sample."""
+    if unknown := [name for name in names if name not in sites]:
+        raise ValueError(f"init names {unknown}, but the program samples only {list(sites)}")
+
+
+def in_double(array: ArrayLike) -> np.ndarray:
+    """A contiguous, writable array, in float64 if it holds floats. Copies only where needed."""
+    array = np.asarray(array)
+    return np.require(array, np.float64 if array.dtype.kind == "f" else None, ["C", "W"])
+
+
+def data_size(data: Data) -> int:
+    """How many numbers the data hold: a rough measure of what one gradient costs."""
+    return sum(leaf.size for leaf in flatten(data)[0])
+
+
+@contextmanager
+def progress(label: str, total: int | None = None) -> Iterator[Advance]:
+    """Show a bar that vanishes at the end, and yield the function that advances it."""
+    if sys.stderr is None or not sys.stderr.isatty():
+        yield lambda steps: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    with bars.Progress(
+        bars.TextColumn(label),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        # Redirection would replace sys.stdout for every thread.
+        redirect_stdout=False,
+        redirect_stderr=False,
+    ) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda steps: bar.advance(task, steps)

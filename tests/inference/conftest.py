@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
-from bpd_models.backend import Program
+from bpd_models.backend import Program, Quadratic
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,54 @@ def _counts_prior(backend, data):
 
 def _counts(ops, parameters, data):
     return Poisson(ops, ops.xp.log(parameters["rate"][..., None] * data["exposure"]))
+
+
+@dataclass(frozen=True)
+class Choice:
+    ops: Any
+    logits: Any
+    row_fields: ClassVar = ("logits",)
+
+    def log_prob(self, y):
+        return self.ops.xp.sum(self.logits * y, axis=-1) - self.ops.logsumexp(self.logits, -1)
+
+
+def _choice_prior(backend, data):
+    normal = backend.dist.Normal(0.0, 1.0)
+    return {
+        "first": backend.sample("first", normal),
+        "rest": backend.sample("rest", normal.expand([data["x"].shape[-1] - 1]).to_event(1)),
+    }
+
+
+def _choice(ops, parameters, data):
+    theta = ops.xp.concat([parameters["first"][None], parameters["rest"]])
+    return Choice(ops, data["x"] @ theta)
+
+
+def _choice_quadratic(data):
+    """By Newton's method, with the sites in another order than the prior's."""
+    x, y = np.roll(data["x"], -1, axis=-1), data["y"]
+    theta = np.zeros(x.shape[-1])
+    for _ in range(10):
+        log_p = special.log_softmax(x @ theta, axis=-1)
+        centred = x - np.einsum("nc,nck->nk", np.exp(log_p), x)[:, None]
+        precision = np.tensordot(centred.T * np.exp(log_p.T), centred, ([2, 1], [0, 1]))
+        precision += np.eye(len(theta))
+        theta = theta + np.linalg.solve(precision, np.einsum("nc,nck->k", y, centred) - theta)
+    log_joint = np.sum(y * log_p) + stats.norm.logpdf(theta).sum()
+    return Quadratic({"rest": theta[:-1], "first": theta[-1]}, precision, log_joint, 10)
+
+
+@pytest.fixture(scope="session")
+def logit():
+    """A conditional logit on features of very different scales, which gives its own quadratic."""
+    rng = np.random.default_rng(0)
+    units = np.array([1.0, 1e3, 30.0])
+    x = (rng.normal(size=(300, 4, 3)) + rng.normal(size=(300, 4, 1))) * units
+    chosen = (x @ (0.3 / units) + rng.gumbel(size=(300, 4))).argmax(axis=1)
+    program = Program(_choice_prior, _choice, quadratic=_choice_quadratic)
+    return SimpleNamespace(program=program, data={"x": x, "y": np.eye(4)[chosen]})
 
 
 def _regression(n, d, weight_scale, seed):

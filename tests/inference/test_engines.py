@@ -10,8 +10,8 @@ import pyro
 import pytest
 import torch
 
-from bpd_inference import MAP, NUTS, SVI, Laplace, resolve_engine, sample_prior
-from bpd_inference.progress import progress
+from bpd_inference import MAP, NUTS, SVI, Laplace, resolve_engine
+from bpd_inference.engine import progress
 
 PYRO_ENGINES = pytest.mark.parametrize("name", ["map", "laplace", "svi"])
 ALL_ENGINES = pytest.mark.parametrize("name", ["map", "laplace", "svi", "nuts"])
@@ -46,10 +46,13 @@ def test_an_unknown_site_in_init_is_named(name, counts):
 
 
 @ALL_ENGINES
-@pytest.mark.parametrize(("device", "message"), [("cuda", "CUDA"), ("tpu", "device must be")])
+@pytest.mark.parametrize(
+    ("device", "message"),
+    [("cuda:99", "CUDA"), ("tpu", "must be"), ("cuda:x", "must be"), (0, "must be")],
+)
 def test_a_device_that_is_not_there_is_refused(name, device, message, counts):
-    if device == "cuda" and torch.cuda.is_available():
-        pytest.skip("there is a GPU")
+    with pytest.raises(ValueError, match=message):
+        resolve_engine(name).check_device(device)
     with pytest.raises(ValueError, match=message):
         resolve_engine(name).fit(counts.program, counts.data, seed=0, device=device)
 
@@ -80,20 +83,10 @@ def test_fits_touch_no_shared_state_and_run_in_two_threads(name, counts):
     assert torch.get_default_dtype() == torch.float32
 
 
-def test_prior_draws_are_seeded_and_follow_the_prior(conjugate):
-    state = torch.get_rng_state()
-    draws = sample_prior(conjugate.program, conjugate.data, 1000, seed=0)
-    assert torch.equal(torch.get_rng_state(), state)
-    assert draws["weights"].shape == (1000, 5)
-    assert draws["total"].var() == pytest.approx(5, rel=4 * np.sqrt(2 / 1000))
-    again = sample_prior(conjugate.program, conjugate.data, 3, seed=0)
-    np.testing.assert_array_equal(again["weights"], draws["weights"][:3])
-
-
 def test_nuts_needs_no_torch_and_the_package_neither_stack():
     code = (
         "import sys, bpd_inference; assert not {'torch', 'jax', 'xarray'} & set(sys.modules);"
-        "import bpd_inference.on_jax.chains; assert 'torch' not in sys.modules"
+        "import bpd_inference.nuts.chains; assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, stats
 
 from bpd_inference import MAP, ConvergenceWarning, Laplace
-from bpd_inference.on_torch import evidence, expansion
+from bpd_inference.laplace import hessian, marginal
 from bpd_models.backend import Program
 
 
@@ -17,14 +17,14 @@ def _log_scales(posterior):
 
 @pytest.fixture(scope="module")
 def exact(hierarchical):
-    """The mode and covariance of the log scales, from the exact evidence."""
+    """The mode and covariance of the log scales, from the exact marginal likelihood."""
 
     def loss(logs):
         return -hierarchical.log_marginal(logs)
 
     mode = optimize.minimize(loss, [-1.0, 0.0]).x
-    hessian = optimize.approx_fprime(mode, lambda at: optimize.approx_fprime(at, loss, 1e-4), 1e-4)
-    return mode, np.linalg.inv(hessian)
+    second = optimize.approx_fprime(mode, lambda at: optimize.approx_fprime(at, loss, 1e-4), 1e-4)
+    return mode, np.linalg.inv(second)
 
 
 def test_map_is_the_conjugate_mean(conjugate):
@@ -44,10 +44,12 @@ def test_laplace_is_exact_for_a_gaussian(conjugate):
     np.testing.assert_allclose(posterior.draws["total"][0], weights.sum(1))
 
 
-@pytest.mark.parametrize("scout_above", [0, 1000], ids=["after a diagonal search", "directly"])
+@pytest.mark.parametrize("threshold", [0, 1000], ids=["after a diagonal search", "directly"])
 @pytest.mark.parametrize("start", [None, {"weight_scale": 1e-3, "noise": 30.0}])
-def test_scales_maximise_the_evidence(hierarchical, exact, start, scout_above, monkeypatch):
-    monkeypatch.setattr(evidence, "_SCOUT_ABOVE", scout_above)
+def test_scales_maximise_the_marginal_likelihood(
+    hierarchical, exact, start, threshold, monkeypatch
+):
+    monkeypatch.setattr(marginal, "_DIAGONAL_FIRST_ABOVE", threshold)
     mode, covariance = exact
     posterior = MAP().fit(hierarchical.program, hierarchical.data, seed=0, init=start)
     errors = (_log_scales(posterior)[:, 0] - mode) / np.sqrt(np.diag(covariance))
@@ -59,7 +61,7 @@ def test_scales_maximise_the_evidence(hierarchical, exact, start, scout_above, m
 
 
 def test_a_sample_of_rows_serves_for_the_third_derivatives(hierarchical, exact, monkeypatch):
-    monkeypatch.setattr(expansion, "_THIRD_ORDER_ROWS", 20)
+    monkeypatch.setattr(hessian, "_THIRD_ORDER_ROWS", 20)
     mode, covariance = exact
     found = _log_scales(MAP().fit(hierarchical.program, hierarchical.data, seed=0))[:, 0]
     assert np.abs((found - mode) / np.sqrt(np.diag(covariance))).max() < 0.2
@@ -107,7 +109,7 @@ def test_many_unknowns_get_a_diagonal_and_a_note(hierarchical, monkeypatch):
     x = np.linalg.qr(hierarchical.data["x"])[0] * np.linspace(3, 30, 20)
     data = {**hierarchical.data, "x": x}
     dense = Laplace().fit(hierarchical.program, data, seed=0)
-    monkeypatch.setattr(evidence, "DENSE_LIMIT", 10)
+    monkeypatch.setattr(marginal, "DENSE_LIMIT", 10)
     diagonal = Laplace().fit(hierarchical.program, data, seed=0)
     assert "diagonal" in diagonal.diagnostics.describe()["notes"]
     assert not dense.diagnostics.notes

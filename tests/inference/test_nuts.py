@@ -9,12 +9,12 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+from numpyro.infer.hmc_util import dual_averaging
 from scipy.stats import halfnorm
 
 from bpd_inference import NUTS, ConvergenceWarning, nuts
-from bpd_inference.on_jax import kernel
-from bpd_inference.on_jax.chains import run_chains
-from bpd_inference.on_jax.metric import whitening
+from bpd_inference.nuts import kernel
+from bpd_inference.nuts.chains import _tuner, run_chains, whitening
 
 
 @pytest.fixture(scope="module")
@@ -57,8 +57,8 @@ def test_a_scale_that_could_be_zero_mixes_well_and_keeps_its_distribution(conjug
     below = np.mean(posterior.draws["idle"].reshape(-1, 1) < halfnorm.ppf(levels), axis=0)
     error = np.sqrt(levels * (1 - levels) / posterior.diagnostics.ess_tail)
     np.testing.assert_array_less(np.abs(below - levels), 4 * error)
-    unbent = NUTS().fit(replace(program, scales=()), conjugate.data, seed=0)
-    assert posterior.diagnostics.ess > 1.5 * unbent.diagnostics.ess
+    skewed = NUTS().fit(replace(program, scales=()), conjugate.data, seed=0)
+    assert posterior.diagnostics.ess > 1.5 * skewed.diagnostics.ess
 
 
 def test_statistics_have_arviz_names_and_correlations_cost_no_steps(posterior):
@@ -137,7 +137,7 @@ def test_vectorised_chains_recover_the_posterior(counts, monkeypatch):
     monkeypatch.setattr(kernel, "_compile", lambda p, s, a, _, *o: compile_lanes(p, s, a, 3, *o))
     prepared = kernel.prepare_kernel(counts.program, counts.data, None, "cpu", 3, 10, None)
     vectorised = replace(prepared, lanes=3, budget=60)
-    draws, _ = run_chains(vectorised, 0, 3, 200, 1000, (0.8,), lambda steps: None)
+    draws, _ = run_chains(vectorised, None, 0, 3, 200, 1000, (0.8,), lambda steps: None)
     assert draws["rate"].shape == (3, 1000)
     assert np.log(draws["rate"]).mean() == pytest.approx(counts.mean, abs=4 * counts.sd / 30)
 
@@ -146,3 +146,15 @@ def test_the_metric_of_a_gaussian_is_exact_from_few_draws(conjugate):
     positions = np.random.default_rng(0).normal(size=(2, 8, 5))
     root = whitening(positions, positions @ np.linalg.inv(conjugate.covariance), dense=True)
     np.testing.assert_allclose(root.T @ root, conjugate.covariance, atol=1e-5)
+
+
+def test_our_tuner_has_the_layout_of_numpyros_dual_averaging():
+    """NumPyro does not document its state, which warm-up builds and reads by position."""
+    start, update = dual_averaging()
+    ours, theirs = _tuner(-1.0), start(-1.0 + np.log(4))
+    for gradient in (0.3, -0.1):
+        ours, theirs = update(gradient, ours), update(gradient, theirs)
+    np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+    # The first entry is the latest log step, and the second its running average.
+    latest, average = update(-0.5, ours)[:2]
+    assert ours[1] < average < latest

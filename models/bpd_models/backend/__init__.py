@@ -1,9 +1,27 @@
 """The record through which one piece of mathematics runs on NumPy, torch and JAX."""
 
-from bpd_models.backend.arrays import NUMPY, Array, Ops, jax_ops, torch_device, torch_ops
-from bpd_models.backend.program import Data, Likelihood, Parameters, Program
-from bpd_models.backend.sampling import Backend, numpyro_backend, pyro_backend
-from bpd_models.backend.trees import flatten, map_arrays, unflatten
+from bpd_models.backend.arrays import (
+    NUMPY,
+    Array,
+    Ops,
+    cuda_index,
+    flatten,
+    jax_ops,
+    map_arrays,
+    torch_device,
+    torch_ops,
+    unflatten,
+)
+from bpd_models.backend.program import (
+    Backend,
+    Data,
+    Likelihood,
+    Parameters,
+    Program,
+    Quadratic,
+    numpyro_backend,
+    pyro_backend,
+)
 
 __all__ = [
     "NUMPY",
@@ -14,6 +32,8 @@ __all__ = [
     "Ops",
     "Parameters",
     "Program",
+    "Quadratic",
+    "cuda_index",
     "flatten",
     "jax_ops",
     "map_arrays",

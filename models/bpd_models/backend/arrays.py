@@ -1,9 +1,10 @@
-"""The array half of the backend: a standard namespace and the functions that it lacks."""
+"""Arrays in NumPy, torch and JAX: their functions, their devices, and moving data between them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from scipy import linalg, special
@@ -93,19 +94,85 @@ def jax_ops() -> Ops:
 _GPU_WORK = 1e8
 
 
+def cuda_index(device: str) -> int | None:
+    """The number of the GPU that a `device=` argument asks for, or None for "auto" and "cpu".
+
+    >>> cuda_index("cuda"), cuda_index("cuda:1"), cuda_index("auto")
+    (0, 1, None)
+    """
+    if not isinstance(device, str) or not re.fullmatch("auto|cpu|cuda(:[0-9]+)?", device):
+        raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}")
+    return int(device.partition(":")[2] or 0) if device.startswith("cuda") else None
+
+
 def torch_device(device: str, work: float) -> str:
     """Resolve a `device=` argument for a step of about `work` arithmetic operations."""
+    index = cuda_index(device)
     if device == "cpu" or (device == "auto" and work < _GPU_WORK):
         return "cpu"
-    if device != "auto" and device.partition(":")[0] != "cuda":
-        raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}")
     import torch
 
-    if torch.cuda.is_available():
-        return "cuda" if device == "auto" else device
-    if device == "auto":
-        return "cpu"
-    raise ValueError(
-        f"device={device!r} was asked for, but torch {torch.__version__} sees no CUDA device: "
-        "install a CUDA build of torch on a machine with a GPU, or pass device='cpu'"
-    )
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if index is None:
+        return "cuda" if count else "cpu"
+    if index >= count:
+        raise ValueError(
+            f"device={device!r} was asked for, but torch {torch.__version__} sees "
+            f"{count or 'no'} CUDA device{'s' * (count > 1)}: install a CUDA build of torch on a "
+            "machine with a GPU, or pass device='cpu'"
+        )
+    return device
+
+
+T = TypeVar("T")
+
+
+def flatten(tree: Any) -> tuple[list[Array], Hashable]:
+    """Split nested mappings, tuples and dataclasses into their arrays and a hashable structure.
+
+    NumPy scalars count as arrays. Python numbers, text and None belong to the structure, so a
+    value that varies from fit to fit should be an array, or compiled programs are not reused.
+    """
+    leaves: list[Array] = []
+
+    def describe(node: Any) -> Hashable:
+        if hasattr(node, "shape") and hasattr(node, "dtype"):
+            leaves.append(node)
+            return ("array", None)
+        if isinstance(node, Mapping):
+            return (dict, tuple((key, describe(value)) for key, value in node.items()))
+        if isinstance(node, tuple):
+            return (tuple, tuple(map(describe, node)))
+        if is_dataclass(node) and not isinstance(node, Ops | type):
+            named = ((f.name, describe(getattr(node, f.name))) for f in fields(node))
+            return (type(node), tuple(named))
+        return ("static", node)
+
+    return leaves, describe(tree)
+
+
+def unflatten(structure: Any, leaves: Iterable[Array]) -> Any:
+    """The inverse of `flatten`. Dataclasses are rebuilt without running their validation."""
+    return _build(structure, iter(leaves))
+
+
+def _build(structure: Any, leaves: Iterator[Array]) -> Any:
+    kind, content = structure
+    if kind == "array":
+        return next(leaves)
+    if kind == "static":
+        return content
+    if kind is tuple:
+        return tuple(_build(child, leaves) for child in content)
+    named = {name: _build(child, leaves) for name, child in content}
+    if kind is dict:
+        return named
+    node = object.__new__(kind)
+    node.__dict__.update(named)
+    return node
+
+
+def map_arrays(function: Callable[[Array], Array], tree: T) -> T:
+    """Apply `function` to every array: `map_arrays(torch.as_tensor, prior)`."""
+    leaves, structure = flatten(tree)
+    return unflatten(structure, map(function, leaves))

@@ -1,18 +1,57 @@
-"""What a generative program declares, so that an engine needs to know nothing else about it."""
+"""A generative program, and the sampling primitives of Pyro and NumPyro that it is written in."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, TypeAlias
+from functools import cache
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from bpd_models.backend.arrays import Array, Ops
-from bpd_models.backend.sampling import Backend
+from bpd_models.backend.arrays import Array, Ops, jax_ops, torch_ops
 
 Data: TypeAlias = Mapping[str, Any]
 """Named arrays, or dataclasses of arrays such as label priors. The labels are under "y"."""
 
 Parameters: TypeAlias = Mapping[str, Array]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Backend:
+    """Array functions, sampling primitives and distributions of one stack."""
+
+    ops: Ops
+    dist: Any
+    sample: Callable[..., Array]
+    factor: Callable[[str, Array], None]
+    plate: Callable[..., Any]
+    deterministic: Callable[[str, Array], Array]
+
+
+def _backend(ops: Ops, library: Any) -> Backend:
+    return Backend(
+        ops,
+        library.distributions,
+        library.sample,
+        library.factor,
+        library.plate,
+        library.deterministic,
+    )
+
+
+@cache
+def pyro_backend() -> Backend:
+    """Pyro on torch, imported on first use."""
+    import pyro.distributions
+
+    return _backend(torch_ops(), pyro)
+
+
+@cache
+def numpyro_backend() -> Backend:
+    """NumPyro on JAX, imported on first use."""
+    import numpyro.distributions
+
+    return _backend(jax_ops(), numpyro)
 
 
 class Likelihood(Protocol):
@@ -32,6 +71,20 @@ class Likelihood(Protocol):
         """One label for each batch element. NumPy only."""
 
 
+class Quadratic(NamedTuple):
+    """The second-order expansion of a concave log posterior about its mode, in NumPy.
+
+    `precision` is the Hessian of the negative log posterior in the sites of `mode`, flattened and
+    concatenated in that order. `log_joint` is the normalised log prior plus the log likelihood at
+    the mode, and `iterations` counts the steps that finding it took. Both are for diagnostics.
+    """
+
+    mode: dict[str, np.ndarray]
+    precision: np.ndarray
+    log_joint: float | None = None
+    iterations: int | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """A prior over parameters and a likelihood given them.
@@ -42,7 +95,11 @@ class Program:
     function then serves inference, prediction and simulation.
 
     `dims` names the axes of the parameters that are not scalars. `scales` lists the sites whose
-    joint mode is misleading, which MAP and Laplace choose by the evidence.
+    joint mode is misleading, which MAP and Laplace choose by the marginal likelihood.
+
+    A program may give its own `quadratic(data)` if all its sites are unconstrained, its parameters
+    are those sites, and its log posterior is concave. MAP and Laplace then need only NumPy, and
+    SVI and NUTS start from it. Whoever replaces the prior or likelihood must clear this field.
 
     Calling a program gives an ordinary Pyro or NumPyro model: `program(pyro_backend(), data)`.
     """
@@ -51,6 +108,11 @@ class Program:
     likelihood: Callable[[Ops, Parameters, Data], Likelihood]
     dims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     scales: tuple[str, ...] = ()
+    quadratic: Callable[[Data], Quadratic] | None = None
+
+    def __post_init__(self) -> None:
+        if self.scales and self.quadratic:
+            raise ValueError("a program with a quadratic has one joint mode, so it lists no scales")
 
     def __call__(self, backend: Backend, data: Data) -> None:
         parameters = self.prior(backend, data)

@@ -1,18 +1,16 @@
-"""Stochastic variational inference with a Gaussian guide."""
+"""Stochastic variational inference with a Gaussian guide. `elbo` is imported on first use."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
-from bpd_inference.layout import Init
-from bpd_inference.map import MAP
-from bpd_inference.options import require_counts
+from bpd_inference.engine import Gaussian, Init, progress, require_counts
+from bpd_inference.laplace import MAP, TorchEngine
 from bpd_inference.posterior import Posterior
-from bpd_inference.progress import progress
 from bpd_models.backend import Data, Program
 
 
 @dataclass(frozen=True)
-class SVI:
+class SVI(TorchEngine):
     """Antithetic draws from the Gaussian in unconstrained space that maximises the ELBO.
 
     The guide has full rank, or low rank plus a diagonal above 3,000 unknowns. It starts at the
@@ -35,18 +33,25 @@ class SVI:
         self, program: Program, data: Data, *, seed: int, device: str = "auto", init: Init = None
     ) -> Posterior:
         """See `Engine.fit`."""
-        from bpd_inference.on_torch.density import open_density
-        from bpd_inference.on_torch.evidence import maximise_evidence
-        from bpd_inference.on_torch.noise import Noise
-        from bpd_inference.on_torch.variational import maximise_elbo
+        from bpd_inference.laplace.density import open_density
+        from bpd_inference.laplace.hessian import Curvature
+        from bpd_inference.laplace.marginal import maximise_marginal
+        from bpd_inference.svi.elbo import WhitenedModel, maximise_elbo
 
+        self.check_device(device)
+        if gaussian := Gaussian.of(program, data, init):
+            init = gaussian.mode
         with open_density(program, data, device, init) as density, progress("SVI") as advance:
-            start = maximise_evidence(density, MAP.max_iterations, advance)
-            noise = Noise(seed, density.start)
+            if gaussian:
+                root = density.start.new_tensor(gaussian.root(density.layout.shapes))
+                curvature = Curvature(root, gaussian.half_log_det, root[:0], root[:0, :0])
+                model = WhitenedModel(density, density.start, curvature)
+            else:
+                optimum = maximise_marginal(density, MAP.max_iterations, advance)
+                model = WhitenedModel(density, optimum.centre, optimum.curvature)
             guide, diagnostics = maximise_elbo(
-                density, start, noise, self.max_steps, self.learning_rate, advance
+                model, seed, self.max_steps, self.learning_rate, advance
             )
-            white = guide.sample(noise, self.draws)
-            draws = density.parameters(start.centre + start.curvature.colour(white))
+            draws = density.parameters(model.unwhiten(guide.draw(self.draws)))
         diagnostics.warn()
         return Posterior(draws, diagnostics)

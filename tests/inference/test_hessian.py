@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from bpd_inference.on_torch import expansion, rows
-from bpd_inference.on_torch.density import Density
-from bpd_inference.on_torch.expansion import Expansion
+from bpd_inference.laplace.density import Density
+from bpd_inference.laplace.hessian import Expansion
 from bpd_models.backend import Program, torch_ops
 
 
@@ -68,17 +67,18 @@ def _likelihood(ops, parameters, data):
     "case", ["broadcast", "heteroscedastic", "vector", "no free rows", "nested"]
 )
 def test_derivatives_equal_the_dense_ones(case, monkeypatch):
-    monkeypatch.setattr(rows, "_CPU_BLOCK", 7)
-    monkeypatch.setattr(expansion, "_BATCH", 1)
+    monkeypatch.setattr("bpd_inference.laplace.density._CPU_BLOCK", 7)
+    monkeypatch.setattr("bpd_inference.laplace.hessian._BATCH", 1)
     rng = np.random.default_rng(0)
     y = rng.normal(size=(17, 5) if case == "vector" else 17)
     data = {"x": rng.normal(size=(17, 3)), "y": y, "size": 1 + rng.random(y.shape), "case": case}
     density = Density(Program(_prior, _likelihood, scales=("spread", "noise")), data, "cpu", None)
 
     def dense(point):
-        parameters, sites, jacobians = density._run(density._layout.split(point))
+        parameters, sites, jacobians = density._run(density.layout.split(point))
         likelihood = _likelihood(torch_ops(), parameters, density._data)
-        return -sites.log_prior() - sum(jacobians) - likelihood.log_prob(density._data["y"]).sum()
+        log_prior = sum(sites.log_densities().values())
+        return -log_prior - sum(jacobians) - likelihood.log_prob(density._data["y"]).sum()
 
     size = len(density.start)
     point = torch.tensor(0.5 * rng.normal(size=size), requires_grad=True)

@@ -1,17 +1,18 @@
-"""The No-U-Turn sampler."""
+"""The No-U-Turn sampler.
+
+`transitions` is the function that JAX compiles, `kernel` compiles it and places the data, and
+`chains` runs the warm-up and the sampling. They are imported on first use.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from bpd_inference.diagnostics import Diagnostics
-from bpd_inference.layout import Init
-from bpd_inference.mixing import bulk_ess, r_hat, tail_ess
-from bpd_inference.options import require_counts
+from bpd_inference.diagnostics import Diagnostics, bulk_ess, r_hat, tail_ess
+from bpd_inference.engine import Gaussian, Init, progress, require_counts
 from bpd_inference.posterior import Posterior
-from bpd_inference.progress import progress
-from bpd_models.backend import Data, Program
+from bpd_models.backend import Data, Program, cuda_index
 
 # The thresholds of Vehtari et al. (2021).
 _MOST_R_HAT, _LEAST_ESS_PER_CHAIN = 1.01, 100
@@ -20,9 +21,9 @@ _MOST_SATURATED = 0.1
 
 @dataclass(frozen=True)
 class NUTS:
-    """NumPyro's NUTS, with `chains` run in parallel for `warmup` and then `draws` iterations.
+    """NumPyro's NUTS transition, in `chains` parallel chains of `warmup` and `draws` iterations.
 
-    Warm-up tunes the step size towards `target_accept`. By default that is 0.8, and if a
+    Our own warm-up tunes the step size towards `target_accept`. By default that is 0.8, and if a
     transition diverges, sampling starts again at 0.95. The mass matrix is learned from all chains'
     draws and gradients. It is dense if `dense_mass` says so, and by default up to 500 unknowns.
     A second fit of the same program to data of the same shapes compiles nothing.
@@ -42,19 +43,30 @@ class NUTS:
         if self.target_accept is not None and not 0 < self.target_accept < 1:
             raise ValueError(f"target_accept must lie in (0, 1), not {self.target_accept!r}")
 
+    def check_device(self, device: str) -> None:
+        """Raise a ValueError unless JAX can use `device`. Only "cuda" imports JAX."""
+        if cuda_index(device) is not None:
+            from bpd_inference.nuts.kernel import jax_device
+
+            jax_device(device, size=0)
+
     def fit(
         self, program: Program, data: Data, *, seed: int, device: str = "auto", init: Init = None
     ) -> Posterior:
         """See `Engine.fit`."""
-        from bpd_inference.on_jax.chains import run_chains
-        from bpd_inference.on_jax.kernel import prepare_kernel
+        from bpd_inference.nuts.chains import run_chains
+        from bpd_inference.nuts.kernel import prepare_kernel
 
+        self.check_device(device)
         with progress("NUTS", self.chains * (self.warmup + self.draws)) as advance:
+            if gaussian := Gaussian.of(program, data, init):
+                init = gaussian.mode
             kernel = prepare_kernel(
                 program, data, init, device, self.chains, self.max_tree_depth, self.dense_mass
             )
+            root = gaussian.root(kernel.sites) if gaussian else None
             draws, stats = run_chains(
-                kernel, seed, self.chains, self.warmup, self.draws, self._targets, advance
+                kernel, root, seed, self.chains, self.warmup, self.draws, self._targets, advance
             )
         sampled = [draws[name].reshape(self.chains, self.draws, -1) for name in kernel.sites]
         diagnostics = self._diagnose(np.concatenate(sampled, axis=-1), stats)

@@ -1,24 +1,28 @@
-"""Compiling the transitions once for each program and shape of data, and calling them."""
+"""Compiling the transitions once for each program, device and shape of data, and calling them."""
 
 import os
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
-from bpd_inference.layout import Init, data_size, in_double
-from bpd_inference.on_jax.bend import Bend
-from bpd_inference.on_jax.devices import jax_device
-from bpd_inference.on_jax.sites import unconstrain
-from bpd_inference.on_jax.transitions import Chain, Run, Settings, run_transitions
-from bpd_models.backend import Array, Data, Program, flatten, unflatten
+from bpd_inference.engine import Init, data_size, in_double
+from bpd_inference.nuts.transitions import (
+    Chain,
+    Run,
+    Settings,
+    SinhArcsinh,
+    run_transitions,
+    unconstrain,
+)
+from bpd_models.backend import Array, Data, Program, cuda_index, flatten, unflatten
 
 # NumPyro keeps one handler stack for the whole process.
-_TRACING = threading.Lock()
+_TRACING = threading.RLock()
 # A dense metric adds two products of this size squared to every gradient.
 _DENSE_LIMIT = 500
 # A call returns to Python, where Ctrl-C is seen, after gradients over about this many numbers.
@@ -28,6 +32,11 @@ _QUICK_COMPILE = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 8),
 }
+
+# Chains in lockstep on a GPU launch many small kernels a step, which only this many numbers of
+# data repay.
+_GPU_DATA = 1e7
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 
 Shapes: TypeAlias = tuple[jax.ShapeDtypeStruct, ...]
 
@@ -73,7 +82,7 @@ def prepare_kernel(
     leaves, structure = flatten((data, {name: np.asarray(v) for name, v in (init or {}).items()}))
     with _TRACING, jax.enable_x64():
         target = jax_device(device, data_size(data))
-        lanes = 1 if target.platform == "cpu" else chains
+        lanes = chains if target in _gpus() else 1
         # Programs write `weights @ features.T`, and XLA would redo that transpose at every step.
         leaves = [jax.device_put(in_double(leaf.T), target) for leaf in leaves]
         shapes = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=a.sharding) for a in leaves)
@@ -113,7 +122,7 @@ def _compile(
     dense = size <= _DENSE_LIMIT if dense_mass is None else dense_mass
     real, whole = np.zeros(lanes), np.zeros(lanes, np.int64)
     metric = np.empty((size, size) if dense else size)
-    settings = Settings(metric, Bend.none(size), np.True_, real[0], whole[0])
+    settings = Settings(metric, SinhArcsinh.identity(size), np.True_, real[0], whole[0])
     tuner = (real, real, real, whole, real)
     chains = Chain(np.zeros((lanes, size)), np.zeros((lanes, 2), np.uint32), tuner)
     lowered = jax.jit(transitions).lower(list(shapes), settings, chains, whole)
@@ -123,3 +132,32 @@ def _compile(
         # XLA promises no option from one release to the next.
         executable = lowered.compile()
     return executable, sizes, dense
+
+
+def jax_device(device: str, size: int) -> Any:
+    """Resolve a `device=` argument for data of `size` numbers."""
+    index, gpus = cuda_index(device), _gpus()
+    if index is None:
+        use_gpu = device == "auto" and gpus and size >= _GPU_DATA
+        return gpus[0] if use_gpu else jax.devices("cpu")[0]
+    if index >= len(gpus):
+        raise ValueError(
+            f"device={device!r} was asked for, but JAX {jax.__version__} sees {len(gpus) or 'no'} "
+            f"CUDA device{'s' * (len(gpus) > 1)}: install 'bpd-prob[cuda]' on a machine with a "
+            "GPU, or pass device='cpu'"
+        )
+    return gpus[index]
+
+
+@cache
+def _gpus() -> list[Any]:
+    """JAX's GPUs. It is started without reserving most of a card, which torch may need too."""
+    # JAX reads this variable once, as it starts, and has no argument for it.
+    with _TRACING:
+        ours = _PREALLOCATE not in os.environ
+        os.environ.setdefault(_PREALLOCATE, "false")
+        try:
+            return [device for device in jax.devices() if device.platform == "gpu"]
+        finally:
+            if ours:
+                del os.environ[_PREALLOCATE]

@@ -1,6 +1,12 @@
-"""A program and its data as a function of one unconstrained vector."""
+"""A program and its data as a differentiable function of one unconstrained vector.
 
-from collections.abc import Iterator
+The likelihood is evaluated in blocks of rows. Its row fields are detached from the parameters, so
+that derivatives in the rows and in the parameters can be taken separately.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -9,13 +15,71 @@ import torch
 from torch import Tensor
 from torch.distributions import biject_to
 
-from bpd_inference.layout import Init, Layout, data_size, require_sites
-from bpd_inference.on_torch.rows import Rows, pull_back
-from bpd_inference.on_torch.sites import Sites, to_numpy, to_tensors
-from bpd_models.backend import Data, Program, torch_device, torch_ops
+from bpd_inference.engine import Init, Layout, data_size, require_sites
+from bpd_inference.sites import Sites, to_numpy, to_tensors
+from bpd_models.backend import (
+    Data,
+    Likelihood,
+    Program,
+    flatten,
+    torch_device,
+    torch_ops,
+    unflatten,
+)
 
 # A Hessian passes over the data once for each unknown, and there are about this many.
 _TYPICAL_UNKNOWNS = 100
+# Rows in a block. A likelihood may hold a hundred numbers a row in each of its intermediates,
+# which on a CPU should stay in cache.
+_CPU_BLOCK, _GPU_BLOCK = 4096, 65536
+
+
+class Rows:
+    """A likelihood and its labels. `fields` [columns, n] stacks its parameter-dependent rows."""
+
+    def __init__(self, likelihood: Likelihood, y: Tensor) -> None:
+        self._y = y
+        self._leaves, self._structure = flatten(likelihood)
+        declared = _row_leaves(likelihood)
+        # A row field may only be broadcast over the rows, as a noise of shape [1] or [D] is.
+        per_row = {id(a) for a in declared if a.shape[:1] == y.shape[:1] and a.shape != y.shape[1:]}
+        self._per_row = [i for i, leaf in enumerate(self._leaves) if id(leaf) in per_row]
+        self._free = [i for i in self._per_row if self._leaves[i].requires_grad]
+        columns = [self._leaves[i].reshape(len(y), -1).T for i in self._free]
+        self.fields = torch.cat([y.new_empty((0, len(y)), dtype=torch.float64), *columns])
+
+    def blocks(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """`block` for consecutive runs of rows."""
+        size = _CPU_BLOCK if self._y.is_cpu else _GPU_BLOCK
+        for start in range(0, len(self._y), size):
+            yield self.block(slice(start, start + size))
+
+    def block(self, rows: slice | Tensor) -> tuple[Tensor, Tensor]:
+        """Some rows' fields as a new leaf, and those rows' negative log likelihood.
+
+        The loss still depends on the parameters through whatever all rows share.
+        """
+        fields = self.fields.detach()[:, rows].requires_grad_()
+        leaves = list(self._leaves)
+        for i in self._per_row:
+            leaves[i] = leaves[i].detach()[rows]
+        widths = [math.prod(leaves[i].shape[1:]) for i in self._free]
+        for i, columns in zip(self._free, fields.split(widths) if widths else (), strict=True):
+            leaves[i] = columns.T.reshape(leaves[i].shape)
+        return fields, -unflatten(self._structure, leaves).log_prob(self._y[rows]).sum()
+
+
+def _row_leaves(node: Any) -> list[Tensor]:
+    """The arrays in a likelihood's row fields, and in those of the likelihoods that it holds."""
+    if isinstance(node, tuple):
+        return [leaf for child in node for leaf in _row_leaves(child)]
+    if not hasattr(node, "row_fields"):
+        return []
+    leaves: list[Tensor] = []
+    for field in dataclasses.fields(node):
+        value = getattr(node, field.name)
+        leaves += _row_leaves(value) or (flatten(value)[0] if field.name in node.row_fields else [])
+    return leaves
 
 
 class Density:
@@ -29,14 +93,14 @@ class Density:
         self._data = to_tensors(data, device)
         start = self._unconstrain(init or {}, device)
         order = sorted(start, key=lambda name: name in program.scales)
-        self._layout = Layout({name: tuple(start[name].shape) for name in order})
+        self.layout = Layout({name: tuple(start[name].shape) for name in order})
         self.start = torch.cat([start[name].reshape(-1) for name in order])
-        self.n_weights = self._layout.size(name for name in order if name not in program.scales)
+        self.n_weights = self.layout.size(name for name in order if name not in program.scales)
         self.shared = self._find_shared()
 
     def evaluate(self, point: Tensor) -> tuple[Tensor, Rows]:
         """The negative log prior of θ and the likelihood there, both differentiable."""
-        return self._evaluate(self._layout.split(point))
+        return self._evaluate(self.layout.split(point))
 
     def value_and_gradient(self, point: Tensor) -> tuple[float, Tensor]:
         """F and its gradient. The value is infinite wherever either cannot be computed."""
@@ -58,7 +122,7 @@ class Density:
 
     def parameters(self, points: Tensor) -> dict[str, np.ndarray]:
         """Every site and derived parameter [1, n, ...] at points [n, size]."""
-        at_points = torch.vmap(lambda point: self._run(self._layout.split(point))[0])(points)
+        at_points = torch.vmap(lambda point: self._run(self.layout.split(point))[0])(points)
         return {name: values[None] for name, values in to_numpy(at_points).items()}
 
     def _run(self, free: dict[str, Tensor]) -> tuple[dict[str, Tensor], Sites, list[Tensor]]:
@@ -76,7 +140,8 @@ class Density:
     def _evaluate(self, free: dict[str, Tensor]) -> tuple[Tensor, Rows]:
         parameters, sites, log_jacobians = self._run(free)
         likelihood = self._program.likelihood(torch_ops(), parameters, self._data)
-        return -sites.log_prior() - sum(log_jacobians), Rows(likelihood, self._data["y"])
+        log_prior = torch.stack(list(sites.log_densities().values())).sum()
+        return -log_prior - sum(log_jacobians), Rows(likelihood, self._data["y"])
 
     def _unconstrain(self, init: Any, device: str) -> dict[str, Tensor]:
         free = {}
@@ -96,7 +161,7 @@ class Density:
         return free
 
     def _find_shared(self) -> Tensor:
-        free = self._layout.split(self.start.clone().requires_grad_())
+        free = self.layout.split(self.start.clone().requires_grad_())
         _, rows = self._evaluate(free)
         _, loss = next(rows.blocks())
         reached = torch.autograd.grad(loss, list(free.values()), allow_unused=True)
@@ -115,3 +180,23 @@ def open_density(program: Program, data: Data, device: str, init: Init) -> Itera
     placement = nullcontext() if device == "cpu" else torch.device(device)
     with placement, torch.inference_mode(False), torch.enable_grad():
         yield Density(program, data, device, init)
+
+
+def pull_back(
+    output: Tensor,
+    inputs: Sequence[Tensor],
+    cotangent: Tensor | None = None,
+    *,
+    differentiable: bool = False,
+) -> tuple[Tensor, ...]:
+    """A vector-Jacobian product that keeps the graph and is zero where nothing depends."""
+    if not output.requires_grad:
+        return tuple(torch.zeros_like(x) for x in inputs)
+    return torch.autograd.grad(
+        output,
+        inputs,
+        cotangent,
+        retain_graph=True,
+        create_graph=differentiable,
+        materialize_grads=True,
+    )

@@ -1,4 +1,8 @@
-"""Warm-up and sampling, with the chains in threads on one executable."""
+"""Warm-up and sampling, with the chains in threads on one executable.
+
+The warm-up is ours. All chains pool their draws and gradients to learn one mass matrix, which
+takes far fewer iterations than learning it from each chain's draws.
+"""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,21 +11,21 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bpd_inference.layout import BAD_START
-from bpd_inference.on_jax.bend import Bend
-from bpd_inference.on_jax.kernel import Kernel
-from bpd_inference.on_jax.metric import whitening
-from bpd_inference.on_jax.transitions import Chain, Settings
-from bpd_inference.progress import Advance
+from bpd_inference.engine import BAD_START, Advance
+from bpd_inference.nuts.kernel import Kernel
+from bpd_inference.nuts.transitions import Chain, Settings, SinhArcsinh
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 
 # Half-widths of the scatter around the start, tried in turn until the density is finite.
 _SCATTERS = (0.2, 0.02, 0.0)
+# Where a unit is known to be one posterior standard deviation, chains start further apart.
+_WHITENED_SCATTER = 2.0
 _FIRST_STEP = 0.25
 _SHORTEST_WINDOW = 10
 _METRIC_SHARE = 0.8
 _RESONANT = (0.34, 0.47)
+_RIDGE = 1e-6
 
 
 class _Diverged(Exception):
@@ -30,6 +34,7 @@ class _Diverged(Exception):
 
 def run_chains(
     kernel: Kernel,
+    root: np.ndarray | None,
     seed: int,
     n_chains: int,
     warmup: int,
@@ -39,24 +44,34 @@ def run_chains(
 ) -> tuple[Arrays, Arrays]:
     """The draws and the sampler's statistics, each [chain, draw, ...].
 
+    If the posterior's covariance is roughly known as rootᵀ root, warm-up starts from that.
     At the first divergence, sampling starts again with the next of the acceptance `targets`.
     """
-    metric = np.eye(kernel.size) if kernel.dense else np.ones(kernel.size)
-    bend = Bend.none(kernel.size)
-    settings = Settings(metric, bend, np.True_, np.float64(targets[0]), np.int64(kernel.budget))
-    chains = _scatter(kernel, settings, np.random.default_rng(seed), n_chains)
+    if root is None:
+        metric, widths = np.eye(kernel.size) if kernel.dense else np.ones(kernel.size), _SCATTERS
+    else:
+        metric = root if kernel.dense else np.linalg.norm(root, axis=0)
+        widths = (_WHITENED_SCATTER, *_SCATTERS)
+    skew_map = SinhArcsinh.identity(kernel.size)
+    settings = Settings(metric, skew_map, np.True_, np.float64(targets[0]), np.int64(kernel.budget))
+    chains = _scatter(kernel, settings, np.random.default_rng(seed), n_chains, widths)
     *windows, last = _windows(warmup)
     for number, length in enumerate(windows, 1):
         chains, trace, _ = _run_all(kernel, settings, chains, length, advance)
-        # The last window has to learn its metric under the final bend.
+        # The last window has to learn its metric under the final change of variable.
         if number == len(windows) - 1:
-            bend = Bend.fit(settings.unwhiten(np.concatenate(trace["position"])), kernel.is_scale)
-        root = whitening(trace["position"], trace["gradient"], dense=kernel.dense)
+            skew_map = SinhArcsinh.fit(
+                settings.unwhiten(np.concatenate(trace["position"])), kernel.is_scale
+            )
+        change = whitening(trace["position"], trace["gradient"], dense=kernel.dense)
         if kernel.dense:
-            metric, positions = root @ metric, np.linalg.solve(root.T, trace["position"][:, -1].T).T
+            metric, positions = (
+                change @ metric,
+                np.linalg.solve(change.T, trace["position"][:, -1].T).T,
+            )
         else:
-            metric, positions = root * metric, trace["position"][:, -1] / root
-        settings = settings._replace(metric=metric, bend=bend)
+            metric, positions = change * metric, trace["position"][:, -1] / change
+        settings = settings._replace(metric=metric, skew_map=skew_map)
         chains = [
             Chain(position, chain.key, _tuner(np.log(_FIRST_STEP)))
             for position, chain in zip(positions, chains, strict=True)
@@ -111,10 +126,13 @@ def _tuner(log_step: float) -> tuple[np.generic, ...]:
     return log_step, log_step, np.float64(0), np.int64(0), log_step + np.log(4)
 
 
-def _scatter(kernel: Kernel, settings: Settings, rng: np.random.Generator, n: int) -> list[Chain]:
+def _scatter(
+    kernel: Kernel, settings: Settings, rng: np.random.Generator, n: int, widths: tuple[float, ...]
+) -> list[Chain]:
+    """`n` chains around the start, as widely spread as leaves the density finite."""
     keys = rng.integers(2**32, size=(n, 2), dtype=np.uint32)
     offsets = rng.uniform(-1, 1, (n, kernel.size))
-    for width in _SCATTERS:
+    for width in widths:
         chains = [
             Chain(width * offset, key, _tuner(np.log(_FIRST_STEP)))
             for offset, key in zip(offsets, keys, strict=True)
@@ -177,3 +195,41 @@ def _run_all(
 
 def _stack(chains: tuple[Arrays, ...]) -> Arrays:
     return {name: np.stack([chain[name] for chain in chains]) for name in chains[0]}
+
+
+def whitening(positions: np.ndarray, gradients: np.ndarray, *, dense: bool) -> np.ndarray:
+    """A root W with Wᵀ W = Σ, from arrays [chain, draw, size]. A vector unless `dense`.
+
+    For a Gaussian of covariance Σ the gradients are Σ⁻¹ times the draws, so the solution of
+
+        Σ cov(gradients) Σ = cov(draws)
+
+    is exact as soon as the draws span the space, where the draws' covariance alone would need many
+    times as many. For other posteriors it is the closest Gaussian in Fisher divergence.
+    """
+    x, g = (_deviations(values) for values in (positions, gradients))
+    spread, gradient_spread = x.std(axis=0), g.std(axis=0)
+    # Chains that never moved say nothing.
+    known = (spread > 0) & (gradient_spread > 0)
+    scale = np.sqrt(np.divide(spread, gradient_spread, out=np.ones_like(spread), where=known))
+    if not dense:
+        return scale
+    if len(x) < 2 * len(scale) or not known.all():
+        return np.diag(scale)
+    of_x, of_g = _covariance(x / scale), _covariance(g * scale)
+    outer, inner = _power(of_g, -0.5), _power(of_g, 0.5)
+    return _power(outer @ _power(inner @ of_x @ inner, 0.5) @ outer, 0.5) * scale
+
+
+def _deviations(values: np.ndarray) -> np.ndarray:
+    return np.concatenate(values - values.mean(axis=1, keepdims=True))
+
+
+def _covariance(deviations: np.ndarray) -> np.ndarray:
+    covariance = deviations.T @ deviations / len(deviations)
+    return covariance + _RIDGE * np.diag(covariance.diagonal())
+
+
+def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * np.maximum(values, 1e-15 * values[-1]) ** exponent @ vectors.T

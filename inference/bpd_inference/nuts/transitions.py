@@ -1,0 +1,209 @@
+"""The one function that is compiled: a run of NUTS transitions, from any state.
+
+A chain moves in whitened coordinates x with unit mass, and θ = start + skew_map(x · metric). All
+that warm-up learns is an argument, so warm-up and sampling share one copy of the transition.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.infer.hmc import hmc
+from numpyro.infer.hmc_util import dual_averaging
+from numpyro.infer.util import potential_energy
+from scipy import special
+
+from bpd_inference.engine import Layout, require_sites
+from bpd_models.backend import Array, Data, Program, numpyro_backend
+
+CAPACITY = 50
+"""The most transitions in one call."""
+
+
+_FEWEST_DRAWS = 200
+# A smaller α could be noise, and a larger one would make the far tail too steep.
+_LEAST_SKEW, _MOST_SKEW = 0.25, 0.75
+_TAIL = 1.645
+
+
+class SinhArcsinh(NamedTuple):
+    """A change of variable that takes the skew out of scales. Its fields c, w and α are [size].
+
+    The logarithm of a scale that could be zero has a long lower tail and a short upper one. No step
+    size suits both, and the scale mixes worst of all the unknowns. So chains move in v, where
+
+        θ = v − α (√(w² + (v − c)²) − w),        |α| < 1.
+
+    The slope of this map turns from 1 + α to 1 − α around c. Its Jacobian is in the density, so the
+    posterior is the same for any c, w and α.
+    """
+
+    centre: Array
+    width: Array
+    skew: Array
+
+    @classmethod
+    def identity(cls, size: int) -> Self:
+        return cls(np.zeros(size), np.ones(size), np.zeros(size))
+
+    @classmethod
+    def fit(cls, draws: np.ndarray, allowed: np.ndarray) -> Self:
+        """Give v normal quantiles, in the `allowed` columns of θ's draws [n, size].
+
+        >>> logs = np.log(np.abs(np.random.default_rng(0).normal(size=(4000, 2))))
+        >>> SinhArcsinh.fit(logs, np.array([True, False])).skew.round(1)
+        array([0.7, 0. ])
+        """
+        levels = special.ndtr([-_TAIL, -1, 0, 1, _TAIL])
+        low, below, centre, above, high = np.quantile(draws, levels, axis=0)
+        width = np.where(above > below, (above - below) / 2, 1.0)
+        skew = (centre - (low + high) / 2) / (width * (np.hypot(1, _TAIL) - 1))
+        clear = allowed & (np.abs(skew) > _LEAST_SKEW) & (len(draws) >= _FEWEST_DRAWS)
+        return cls(centre, width, np.where(clear, np.clip(skew, -_MOST_SKEW, _MOST_SKEW), 0.0))
+
+    def apply(self, v: Array) -> tuple[Array, Array]:
+        """θ, and the log Jacobian."""
+        offset = v - self.centre
+        root = jnp.sqrt(self.width**2 + offset**2)
+        return v - self.skew * (root - self.width), jnp.log1p(-self.skew * offset / root).sum()
+
+
+class Chain(NamedTuple):
+    """A chain between calls. `tuner` is NumPyro's dual averaging state, of the log step size."""
+
+    position: Array
+    key: Array
+    tuner: tuple[Array, ...]
+
+
+class Settings(NamedTuple):
+    """What all chains share. A call ends early once it has taken `budget` leapfrog steps."""
+
+    metric: Array
+    skew_map: SinhArcsinh
+    tuning: Array
+    target_accept: Array
+    budget: Array
+
+    def unwhiten(self, x: Array) -> Array:
+        return x * self.metric if self.metric.ndim == 1 else x @ self.metric
+
+
+class Run(NamedTuple):
+    """One call's result. Only the first `count` rows of `trace` and `draws` are filled."""
+
+    chain: Chain
+    count: Array
+    finite: Array
+    trace: dict[str, Array]
+    draws: dict[str, Array]
+
+
+def run_transitions(
+    program: Program,
+    max_tree_depth: int,
+    data: Data,
+    init: dict[str, Array],
+    settings: Settings,
+    chain: Chain,
+    wanted: Array,
+) -> Run:
+    """Up to `wanted` transitions of one chain."""
+    free = unconstrain(program, data, init)
+    layout = Layout({name: value.shape for name, value in free.items()})
+    start = jnp.concatenate([value.ravel() for value in free.values()])
+
+    def sites(x: Array) -> tuple[dict[str, Array], Array]:
+        offset, log_jacobian = settings.skew_map.apply(settings.unwhiten(x))
+        return layout.split(start + offset), log_jacobian
+
+    # Under jit, the two uses of the potential are traced and differentiated once.
+    @jax.jit
+    def potential(x: Array) -> Array:
+        values, log_jacobian = sites(x)
+        return potential_energy(program, (numpyro_backend(), data), {}, values) - log_jacobian
+
+    begin, transition = hmc(potential, algo="NUTS")
+    _, tune = dual_averaging()
+    first = begin(
+        chain.position,
+        num_warmup=0,
+        adapt_step_size=False,
+        adapt_mass_matrix=False,
+        max_tree_depth=max_tree_depth,
+        rng_key=jax.random.wrap_key_data(chain.key, impl="threefry2x32"),
+    )
+
+    def going(carry: Any) -> Array:
+        count, spent, *_ = carry
+        return (count < jnp.minimum(wanted, CAPACITY)) & (spent < settings.budget)
+
+    def advance(carry: Any) -> Any:
+        count, spent, state, tuner, trace = carry
+        adapt_state = state.adapt_state._replace(step_size=jnp.exp(tuner[0]))
+        state = transition(state._replace(adapt_state=adapt_state))
+        tuned = tune(settings.target_accept - state.accept_prob, tuner)
+        tuner = jax.tree.map(lambda new, old: jnp.where(settings.tuning, new, old), tuned, tuner)
+        trace = {name: trace[name].at[count].set(value) for name, value in _record(state).items()}
+        return count + 1, spent + state.num_steps, state, tuner, trace
+
+    empty = {name: jnp.zeros((CAPACITY, *v.shape), v.dtype) for name, v in _record(first).items()}
+    count, _, last, tuner, trace = jax.lax.while_loop(
+        going, advance, (0, 0, first, chain.tuner, empty)
+    )
+    return Run(
+        Chain(last.z, jax.random.key_data(last.rng_key), tuner),
+        count,
+        jnp.isfinite(first.potential_energy + first.z_grad.sum()),
+        trace,
+        jax.vmap(lambda x: constrain(program, data, sites(x)[0]))(trace["position"]),
+    )
+
+
+def _record(state: Any) -> dict[str, Array]:
+    return {
+        "position": state.z,
+        "gradient": state.z_grad,
+        "lp": -state.potential_energy,
+        "energy": state.energy,
+        "acceptance_rate": state.accept_prob,
+        "step_size": state.adapt_state.step_size,
+        "n_steps": state.num_steps,
+        "diverging": state.diverging,
+    }
+
+
+def unconstrain(program: Program, data: Data, init: dict[str, Array]) -> dict[str, Array]:
+    """Each latent site's unconstrained start: from `init`, or else zero."""
+    free = {}
+
+    def choose(site: dict[str, Any]) -> Array:
+        if site["type"] != "sample" or site["is_observed"]:
+            return None
+        name, shape, transform = site["name"], site["fn"].shape(), biject_to(site["fn"].support)
+        if name in init:
+            free[name] = transform.inv(jnp.broadcast_to(init[name], shape).astype(float))
+        else:
+            free[name] = jnp.zeros(transform.inverse_shape(shape))
+        return transform(free[name])
+
+    handlers.substitute(program.prior, substitute_fn=choose)(numpyro_backend(), data)
+    require_sites(init, free)
+    return free
+
+
+def constrain(program: Program, data: Data, free: dict[str, Array]) -> dict[str, Array]:
+    """Every site's value and every parameter that the prior returns."""
+    values = {}
+
+    def choose(site: dict[str, Any]) -> Array:
+        if site["type"] != "sample" or site["is_observed"]:
+            return None
+        values[site["name"]] = biject_to(site["fn"].support)(free[site["name"]])
+        return values[site["name"]]
+
+    parameters = handlers.substitute(program.prior, substitute_fn=choose)(numpyro_backend(), data)
+    return {**values, **parameters}

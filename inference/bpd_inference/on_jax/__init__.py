@@ -1,1 +1,0 @@
-"""The machinery of NUTS. Importing `kernel` or `chains` loads JAX and NumPyro."""

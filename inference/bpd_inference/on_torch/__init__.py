@@ -1,1 +1,0 @@
-"""The machinery of MAP, Laplace and SVI. Importing any module here loads torch and Pyro."""

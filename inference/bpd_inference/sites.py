@@ -1,0 +1,87 @@
+"""Running a program's prior under Pyro, without touching what other threads share."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.util import site_is_subsample
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from bpd_inference.engine import in_double
+from bpd_models.backend import Backend, Data, Program, map_arrays, pyro_backend
+
+# Pyro keeps one handler stack for the whole process.
+HANDLERS = threading.RLock()
+# The functions through which torch's distributions draw, less any underscores around their names.
+_SAMPLERS = frozenset(
+    {"bernoulli", "binomial", "cauchy", "exponential", "multinomial", "normal", "poisson"}
+    | {"rand", "randn", "sample_dirichlet", "standard_gamma", "uniform"}
+)
+
+
+class Sites(Messenger):
+    """Sets each latent site to `choose(name, distribution)`, hidden from any outer handler."""
+
+    def __init__(self, choose: Callable[[str, Any], Tensor]) -> None:
+        super().__init__()
+        self._choose = choose
+        self._scored: list[dict[str, Any]] = []
+        self.values: dict[str, Tensor] = {}
+
+    def _pyro_sample(self, site: dict[str, Any]) -> None:
+        site["stop"] = True
+        if site_is_subsample(site):
+            return
+        if not site["is_observed"]:
+            site["value"] = self.values[site["name"]] = self._choose(site["name"], site["fn"])
+        self._scored.append(site)
+
+    def run(self, program: Program, data: Data) -> dict[str, Tensor]:
+        """Every site's value and every parameter that the prior returns."""
+        with HANDLERS, self:
+            parameters = program.prior(_backend(), data)
+        return {**self.values, **parameters}
+
+    def log_densities(self) -> dict[str, Tensor]:
+        """The log density of each site and factor in the last run."""
+        return {s["name"]: s["fn"].log_prob(s["value"]).sum() for s in self._scored}
+
+
+@cache
+def _backend() -> Backend:
+    """Pyro's backend, without the sites that only record what the prior returns anyway."""
+    return replace(pyro_backend(), deterministic=lambda name, value: value)
+
+
+class OwnGenerator(TorchFunctionMode):
+    """Makes torch's samplers use a generator of their own, in the present thread alone.
+
+    Distributions take no generator, and seeding the global one would disturb other threads.
+    """
+
+    def __init__(self, seed: int, device: str | torch.device) -> None:
+        super().__init__()
+        self._generator = torch.Generator(device).manual_seed(int(seed))
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(function, "__name__", "").strip("_") in _SAMPLERS:
+            kwargs = {**(kwargs or {}), "generator": self._generator}
+        return function(*args, **(kwargs or {}))
+
+
+def to_tensors(data: Data, device: str) -> Data:
+    """The data in torch, with floats in double precision."""
+    return map_arrays(lambda array: torch.as_tensor(in_double(array), device=device), data)
+
+
+def to_numpy(draws: dict[str, Tensor]) -> dict[str, np.ndarray]:
+    """Arrays that own their memory, as a broadcast tensor does not."""
+    return {name: values.detach().cpu().numpy().copy() for name, values in draws.items()}
