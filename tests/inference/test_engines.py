@@ -64,6 +64,19 @@ def test_a_density_that_is_never_finite_is_refused(name, conjugate):
         resolve_engine(name).fit(conjugate.program, data, seed=0)
 
 
+@ALL_ENGINES
+def test_weights_multiply_the_log_likelihood_and_zero_drops_a_row(name, conjugate):
+    x, y = conjugate.data["x"], conjugate.data["y"]
+    weight = np.resize([0, 0.5, 4], len(y))
+    covariance = np.linalg.inv(x.T * weight @ x + np.eye(5))
+    mean, sd = covariance @ (x.T * weight) @ y, np.sqrt(np.diag(covariance))
+    data = {**conjugate.data, "y": np.where(weight > 0, y, np.inf), "weight": weight}
+    draws = resolve_engine(name).fit(conjugate.program, data, seed=0).draws["weights"]
+    np.testing.assert_allclose((draws.mean((0, 1)) - mean) / sd, 0, atol=0.08)
+    if name != "map":
+        np.testing.assert_allclose(draws.std((0, 1)), sd, rtol=4 / np.sqrt(1000))
+
+
 @PYRO_ENGINES
 def test_fits_touch_no_shared_state_and_run_in_two_threads(name, counts):
     def fit(seed):

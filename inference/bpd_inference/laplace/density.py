@@ -20,8 +20,10 @@ from bpd_inference.sites import Sites, to_numpy, to_tensors
 from bpd_models.backend import (
     Data,
     Likelihood,
+    Observed,
     Program,
     flatten,
+    map_arrays,
     torch_device,
     torch_ops,
     unflatten,
@@ -37,8 +39,8 @@ _CPU_BLOCK, _GPU_BLOCK = 4096, 65536
 class Rows:
     """A likelihood and its labels. `fields` [columns, n] stacks its parameter-dependent rows."""
 
-    def __init__(self, likelihood: Likelihood, y: Tensor) -> None:
-        self._y = y
+    def __init__(self, likelihood: Likelihood, observed: Observed) -> None:
+        self._observed, y = observed, observed.y
         self._leaves, self._structure = flatten(likelihood)
         declared = _row_leaves(likelihood)
         # A row field may only be broadcast over the rows, as a noise of shape [1] or [D] is.
@@ -50,8 +52,8 @@ class Rows:
 
     def blocks(self) -> Iterator[tuple[Tensor, Tensor]]:
         """`block` for consecutive runs of rows."""
-        size = _CPU_BLOCK if self._y.is_cpu else _GPU_BLOCK
-        for start in range(0, len(self._y), size):
+        size = _CPU_BLOCK if self.fields.is_cpu else _GPU_BLOCK
+        for start in range(0, self.fields.shape[1], size):
             yield self.block(slice(start, start + size))
 
     def block(self, rows: slice | Tensor) -> tuple[Tensor, Tensor]:
@@ -66,7 +68,8 @@ class Rows:
         widths = [math.prod(leaves[i].shape[1:]) for i in self._free]
         for i, columns in zip(self._free, fields.split(widths) if widths else (), strict=True):
             leaves[i] = columns.T.reshape(leaves[i].shape)
-        return fields, -unflatten(self._structure, leaves).log_prob(self._y[rows]).sum()
+        observed = map_arrays(lambda values: values[rows], self._observed)
+        return fields, -observed.log_likelihood(unflatten(self._structure, leaves)).sum()
 
 
 def _row_leaves(node: Any) -> list[Tensor]:
@@ -91,6 +94,7 @@ class Density:
     def __init__(self, program: Program, data: Data, device: str, init: Init) -> None:
         self._program = program
         self._data = to_tensors(data, device)
+        self._observed = Observed.of(torch_ops(), self._data)
         start = self._unconstrain(init or {}, device)
         order = sorted(start, key=lambda name: name in program.scales)
         self.layout = Layout({name: tuple(start[name].shape) for name in order})
@@ -141,7 +145,7 @@ class Density:
         parameters, sites, log_jacobians = self._run(free)
         likelihood = self._program.likelihood(torch_ops(), parameters, self._data)
         log_prior = torch.stack(list(sites.log_densities().values())).sum()
-        return -log_prior - sum(log_jacobians), Rows(likelihood, self._data["y"])
+        return -log_prior - sum(log_jacobians), Rows(likelihood, self._observed)
 
     def _unconstrain(self, init: Any, device: str) -> dict[str, Tensor]:
         free = {}

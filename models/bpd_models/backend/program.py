@@ -10,7 +10,10 @@ import numpy as np
 from bpd_models.backend.arrays import Array, Ops, jax_ops, torch_ops
 
 Data: TypeAlias = Mapping[str, Any]
-"""Named arrays, or dataclasses of arrays such as label priors. The labels are under "y"."""
+"""Named arrays, or dataclasses of arrays such as label priors.
+
+The labels are under "y". If there is a "weight" [n], it multiplies each row's log likelihood.
+"""
 
 Parameters: TypeAlias = Mapping[str, Array]
 
@@ -71,6 +74,31 @@ class Likelihood(Protocol):
         """One label for each batch element. NumPy only."""
 
 
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """The labels that a program is fitted to, and their weights [n] if they have any."""
+
+    ops: Ops
+    y: Array
+    weight: Array | None
+
+    @classmethod
+    def of(cls, ops: Ops, data: Data) -> "Observed":
+        y, weight, xp = data["y"], data.get("weight"), ops.xp
+        if weight is not None:
+            # A dropped row borrows another's label, since its own could make the gradient NaN.
+            kept = xp.reshape(weight > 0, (-1,) + (1,) * (y.ndim - 1))
+            y = xp.where(kept, y, y[xp.argmax(weight)])
+        return cls(ops, y, weight)
+
+    def log_likelihood(self, likelihood: Likelihood) -> Array:
+        """Each row's log density times its weight. A weight of zero gives zero."""
+        log_density = likelihood.log_prob(self.y)
+        if self.weight is None:
+            return log_density
+        return self.weight * self.ops.xp.where(self.weight > 0, log_density, 0.0)
+
+
 class Quadratic(NamedTuple):
     """The second-order expansion of a concave log posterior about its mode, in NumPy.
 
@@ -116,6 +144,7 @@ class Program:
 
     def __call__(self, backend: Backend, data: Data) -> None:
         parameters = self.prior(backend, data)
-        log_density = self.likelihood(backend.ops, parameters, data).log_prob(data["y"])
+        likelihood = self.likelihood(backend.ops, parameters, data)
+        log_density = Observed.of(backend.ops, data).log_likelihood(likelihood)
         with backend.plate("row", log_density.shape[-1]):
             backend.factor("y", log_density)
