@@ -1,7 +1,14 @@
 """Plain, balanced and probabilistic scores, called as `metric(y, pred)` or `metric(y, dist)`."""
 
-from bpd_prob.metrics.balanced import balanced_mae, balanced_mse, balanced_rmse, balancing_weights
-from bpd_prob.metrics.groups import errors_by_shot, shot_groups, tail_mae
+from bpd_prob.metrics.balanced import (
+    balanced_mae,
+    balanced_mse,
+    balanced_rmse,
+    balancing_weights,
+    errors_by_shot,
+    shot_groups,
+    tail_mae,
+)
 from bpd_prob.metrics.point import (
     absolute_errors,
     delta1,

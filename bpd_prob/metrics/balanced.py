@@ -1,13 +1,15 @@
-"""Balanced errors: the mean over label bins of the mean error within each bin."""
+"""Errors by region of the label range: balanced over bins, by shot group, and in the tails."""
 
+import math
+from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from bpd_prob.metrics.inputs import as_rows
-from bpd_prob.metrics.point import absolute_errors, squared_errors
-from bpd_prob.metrics.regions import Regions, position
+from bpd_models.labels import LabelSummary
+from bpd_prob.metrics.point import absolute_errors, as_rows, paired, squared_errors
 
 
 class Binning(TypedDict, total=False):
@@ -33,7 +35,7 @@ def balancing_weights(
     """
     y = as_rows(y, "y")
     positions = position(y, y)
-    counts = Regions.fit(positions, bins, bounds).occupancy(positions, positions)
+    counts = LabelBins.fit(positions, bins, bounds).occupancy(positions, positions)
     weights = np.divide(1.0, counts, out=np.zeros(len(y)), where=counts >= max(min_count, 1))
     if not weights.any():
         raise ValueError(
@@ -60,3 +62,135 @@ def balanced_mse(y: ArrayLike, pred: ArrayLike, **binning: Unpack[Binning]) -> f
 def balanced_rmse(y: ArrayLike, pred: ArrayLike, **binning: Unpack[Binning]) -> float:
     """The square root of `balanced_mse`."""
     return float(np.sqrt(balanced_mse(y, pred, **binning)))
+
+
+def shot_groups(
+    y: ArrayLike,
+    y_train: ArrayLike,
+    *,
+    bins: int = 20,
+    bounds: tuple[float, float] | None = None,
+    many: int = 100,
+    few: int = 20,
+) -> pd.DataFrame:
+    """The `bin` of each label in `y`, and its `group` by the training labels in that bin.
+
+    The group is "many" above `many` training labels, "few" under `few` or outside the training
+    range, and "medium" otherwise. The bins are those of `balancing_weights(y_train)`.
+    """
+    if few > many:
+        raise ValueError(f"few={few} is above many={many}: the thresholds need few <= many")
+    y, y_train = as_rows(y, "y"), as_rows(y_train, "y_train")
+    if y.shape[1:] != y_train.shape[1:]:
+        raise ValueError(
+            f"y has shape {y.shape} but y_train has shape {y_train.shape}: "
+            "they may differ only in their number of rows"
+        )
+    positions, seen = position(y, y_train), position(y_train, y_train)
+    regions = LabelBins.fit(seen, bins, bounds)
+    shots = regions.occupancy(positions, seen)
+    codes = (shots <= many).astype(int) + (shots < few)
+    group = pd.Categorical.from_codes(codes, ["many", "medium", "few"])
+    return pd.DataFrame({"bin": regions.index(positions), "group": group})
+
+
+def errors_by_shot(
+    y: ArrayLike,
+    pred: ArrayLike,
+    y_train: ArrayLike,
+    *,
+    bins: int = 20,
+    bounds: tuple[float, float] | None = None,
+    many: int = 100,
+    few: int = 20,
+) -> pd.DataFrame:
+    """Plain and balanced errors over all rows and in each of the `shot_groups`.
+
+    A group that no row falls in has `rows` 0 and NaN errors.
+
+    >>> errors_by_shot([0, 1], [0, 0], [0] * 200 + [1] * 5, bounds=(0, 1))[["rows", "mae"]]
+            rows  mae
+    all        2  0.5
+    many       1  0.0
+    medium     0  NaN
+    few        1  1.0
+    """
+    rows = shot_groups(y, y_train, bins=bins, bounds=bounds, many=many, few=few).assign(
+        absolute=absolute_errors(y, pred), squared=squared_errors(y, pred)
+    )
+    parts = {name: rows[rows["group"] == name] for name in rows["group"].cat.categories}
+    return pd.DataFrame([_errors(part) for part in (rows, *parts.values())], index=["all", *parts])
+
+
+def _errors(rows: pd.DataFrame) -> dict[str, float]:
+    balanced = rows.groupby("bin")[["absolute", "squared"]].mean().mean()
+    return {
+        "rows": len(rows),
+        "mae": rows["absolute"].mean(),
+        "rmse": np.sqrt(rows["squared"].mean()),
+        "balanced_mae": balanced["absolute"],
+        "balanced_rmse": np.sqrt(balanced["squared"]),
+    }
+
+
+def tail_mae(y: ArrayLike, pred: ArrayLike, *, share: float = 0.05) -> float:
+    """MAE on the `share` of rows farthest from the mean label: 0.05 is "tail 5%".
+
+    Rows that tie with the last one taken are included, so row order does not matter.
+
+    >>> tail_mae([0, 1, 2, 9], [0, 1, 2, 5], share=0.25)
+    4.0
+    """
+    if not 0 < share <= 1:
+        raise ValueError(f"share must be in (0, 1], such as 0.05 for the tail 5%, not {share}")
+    y, pred = paired(y, pred)
+    distance = distance_from_mean(y, y)
+    # Rounding keeps 0.07 * 100 from becoming 8 rows.
+    count = max(math.ceil(round(share * len(y), 6)), 1)
+    return float(
+        absolute_errors(y, pred)[distance >= np.partition(distance, -count)[-count]].mean()
+    )
+
+
+def distance_from_mean(y: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """Euclidean distance [n] of each label in `y` from the mean of the `reference` labels.
+
+    Isolated extreme labels do not move that mean.
+    """
+    return np.linalg.norm((y - LabelSummary.fit(reference).shift).reshape(len(y), -1), axis=1)
+
+
+def position(y: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """The number [n] by which a label is binned."""
+    return y.reshape(-1) if y.size == len(y) else distance_from_mean(y, reference)
+
+
+@dataclass(frozen=True)
+class LabelBins:
+    """Bins with the given edges. As in `np.histogram`, the last one includes its upper edge."""
+
+    edges: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, positions: np.ndarray, bins: int, bounds: tuple[float, float] | None
+    ) -> "LabelBins":
+        """Equal bins over `bounds`, by default the range without isolated extreme values."""
+        if bins < 1:
+            raise ValueError(f"bins must be at least 1, not {bins}")
+        if bounds is None:
+            summary = LabelSummary.fit(positions)
+            bounds = float(summary.low), float(summary.high)
+        elif not -np.inf < bounds[0] < bounds[1] < np.inf:
+            raise ValueError(f"bounds must be finite (low, high) with low < high, not {bounds}")
+        return cls(np.linspace(*bounds, bins + 1))
+
+    def index(self, positions: np.ndarray) -> np.ndarray:
+        """The bin of each position: −1 below the range, and the number of bins above it."""
+        inside = np.searchsorted(self.edges[:-1], positions, side="right") - 1
+        return np.where(positions > self.edges[-1], len(self.edges) - 1, inside)
+
+    def occupancy(self, positions: np.ndarray, among: np.ndarray) -> np.ndarray:
+        """How many of `among` share the bin of each position; 0 outside the range."""
+        counts = np.pad(np.histogram(among, self.edges)[0], 1)
+        return counts[self.index(positions) + 1]

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bpd_models.predictive import Predictive
-from bpd_prob.metrics.inputs import as_rows, paired, per_row
+from bpd_prob.metrics.point import as_rows, paired, per_row
 
 # Gauss–Legendre levels crowd towards 0 and 1, where quantiles change fastest. With this many the
 # CRPS of a normal predictive is within 1% for every row, and the errors cancel in the mean.

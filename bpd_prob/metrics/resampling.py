@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bpd_models.predictive import Predictive
-from bpd_prob.metrics.inputs import as_rows, paired
+from bpd_prob.metrics.point import as_rows, paired
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bpd_prob.metrics.balanced import balanced_mae, balanced_mse, balanced_rmse
-from bpd_prob.metrics.groups import tail_mae
+from bpd_prob.metrics.balanced import balanced_mae, balanced_mse, balanced_rmse, tail_mae
 from bpd_prob.metrics.point import delta1, mae, mse, rmse
 from bpd_prob.metrics.probabilistic import crps, nll
 

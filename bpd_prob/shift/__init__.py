@@ -1,6 +1,5 @@
 """Estimating how a new population's labels are distributed, from its inputs alone."""
 
-from bpd_prob.shift.estimate import estimate_shift
-from bpd_prob.shift.result import Shift
+from bpd_prob.shift.estimate import Shift, estimate_shift
 
 __all__ = ["Shift", "estimate_shift"]

@@ -1,16 +1,17 @@
 """From a fitted model and unlabelled inputs to the label distribution behind them."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
 from bpd_models.predictive import Predictive
 from bpd_models.priors import Binned
 from bpd_prob.estimators.base import BayesianRegressor
-from bpd_prob.shift.ratios import Mixture, sample_ratios
-from bpd_prob.shift.result import Shift
+from bpd_prob.shift.ratios import ShiftLikelihood, sample_ratios
 
 _CELLS = 24
 # More rows than this would add little: the model's own calibration limits the estimate.
@@ -19,7 +20,7 @@ _RUN = 32
 _MARGIN = 0.1
 
 
-def estimate_shift(model: BayesianRegressor, X: Any) -> Shift:
+def estimate_shift(model: BayesianRegressor, X: Any) -> "Shift":
     """The label distribution of the population that the unlabelled rows or bags `X` come from.
 
     This assumes label shift: labels have become more or less common, while the inputs that go
@@ -50,7 +51,7 @@ def estimate_shift(model: BayesianRegressor, X: Any) -> Shift:
     for _ in range(2):
         # The model was learned from a sample too. New rows are worth no more than the training
         # rows that resemble them, whose number the first pass estimates.
-        mixture = Mixture(predicted, shares, 1 / (1 / len(predicted) + 1 / covered))
+        mixture = ShiftLikelihood(predicted, shares, 1 / (1 / len(predicted) + 1 / covered))
         log_ratios, probability = sample_ratios(mixture, train, edges, rng)
         ratio = special.softmax(log_ratios, axis=1).mean(axis=0)
         covered = len(reference) * (shares @ ratio) ** 2 / (shares @ ratio**2)
@@ -81,7 +82,7 @@ def _cell_probabilities(dist: Predictive, cuts: np.ndarray) -> np.ndarray:
 
 def _reweighted(
     train: Binned, edges: np.ndarray, log_ratios: np.ndarray, probability: float, n_examples: int
-) -> Shift:
+) -> "Shift":
     """The training prior times each draw of the ratio, which keeps its spikes and its bounds."""
     reach = edges[[0, -1]] + _MARGIN * np.ptp(edges) * np.array([-1, 1])
     cuts = np.r_[edges[1:-1], np.clip(reach, *train.edges[[0, -1]])]
@@ -120,3 +121,62 @@ def _flattened(log_mass: np.ndarray, log_train: np.ndarray, log_widths: np.ndarr
     typical = special.logsumexp(log_train) - special.logsumexp(log_widths)
     deficit = np.maximum(typical - (log_train - log_widths), 0.0)
     return total + special.log_softmax(log_train + (1 - power) * deficit, axis=1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shift:
+    """A new population's estimated label distribution. Pass it as `target=`.
+
+    `prior` is the posterior mean. `shares` [draws, G] are posterior draws of the share of labels
+    between `edges` [G + 1], and `means` [draws] of the mean label. `probability` is that of any
+    shift at all, from even odds.
+    """
+
+    prior: Binned
+    train_prior: Binned
+    edges: np.ndarray
+    shares: np.ndarray
+    train_shares: np.ndarray
+    means: np.ndarray
+    probability: float
+    n_examples: int
+
+    def to_frame(self, level: float = 0.9) -> pd.DataFrame:
+        """A row for each cell of the label, from `left` to `right`.
+
+        `density` is the estimate, `lower` and `upper` are its pointwise credible band, and
+        `train_density` is the training prior's. `share` is the cell's probability.
+        """
+        widths, share = np.diff(self.edges), self.shares.mean(axis=0)
+        lower, upper = _band(self.shares, level) / widths
+        return pd.DataFrame(
+            {
+                "left": self.edges[:-1],
+                "right": self.edges[1:],
+                "share": share,
+                "density": share / widths,
+                "lower": lower,
+                "upper": upper,
+                "train_density": self.train_shares / widths,
+            }
+        )
+
+    def mean_interval(self, level: float = 0.9) -> tuple[float, float]:
+        """(low, high) of a credible interval for the population's mean label."""
+        low, high = _band(self.means, level)
+        return float(low), float(high)
+
+    def __repr__(self) -> str:
+        low, high = self.mean_interval()
+        return (
+            f"Shift(from {self.n_examples:,} examples: mean label {self.prior.mean:.4g} "
+            f"(90%: {low:.4g} to {high:.4g}), sd {self.prior.std:.4g}; in training "
+            f"{self.train_prior.mean:.4g}, sd {self.train_prior.std:.4g}; "
+            f"probability of a shift {self.probability:.2f})"
+        )
+
+
+def _band(draws: np.ndarray, level: float) -> np.ndarray:
+    if not 0 < level < 1:
+        raise ValueError(f"level is a probability, such as 0.9, not {level}")
+    return np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)

@@ -29,7 +29,7 @@ _BLOCK_ROWS = 512
 
 
 @dataclass(frozen=True)
-class Mixture:
+class ShiftLikelihood:
     """`predicted` [n, G] is P and `reference` [G] is π. The rows weigh as `worth` rows in all."""
 
     predicted: np.ndarray
@@ -54,7 +54,7 @@ class Mixture:
 
 
 def sample_ratios(
-    mixture: Mixture, train: Binned, edges: np.ndarray, rng: np.random.Generator
+    mixture: ShiftLikelihood, train: Binned, edges: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
     """Draws [draws, G] of log w for the cells between `edges`, and the probability of a shift.
 
@@ -89,7 +89,7 @@ def _factor(train: Binned, edges: np.ndarray, length: float) -> np.ndarray:
 
 
 def _propose(
-    mixture: Mixture, factor: np.ndarray, rng: np.random.Generator
+    mixture: ShiftLikelihood, factor: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Importance samples of log w = F θ, θ ~ Normal(0, I), whose mean weight is the evidence."""
     rank = factor.shape[1]

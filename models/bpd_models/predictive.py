@@ -1,6 +1,9 @@
 """The predictive distribution: a likelihood averaged over posterior draws, for many rows."""
 
+import math
+import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Protocol, Self
@@ -10,13 +13,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bpd_models.backend import NUMPY, Array, Likelihood
-from bpd_models.likelihoods.histogram import Histogram
+from bpd_models.likelihoods.cells import Histogram
 from bpd_models.quantiles import TOLERANCE, invert
 
 # Elements of [draws, rows, width] worked on at once: small enough to stay in cache.
 _BLOCK = 2**18
 # A prediction is at a bound when this much of its mass lies in this outer share of the range.
 _PILE, _RIM = 0.25, 0.02
+_MOST_SAMPLES, _MOST_SAMPLED_VALUES = 10**7, 5 * 10**8
 
 
 class Distribution(Likelihood, Protocol):
@@ -62,7 +66,7 @@ class Predictive:
         """Densities [n, G], in logs and up to a constant, on the cells between edges [G + 1]."""
         grid, values = np.asarray(edges, dtype=float), np.asarray(log_density, dtype=float)
         index = pd.RangeIndex(len(values)) if index is None else index
-        return cls(lambda rows: Histogram(grid, values[None, rows]), index)
+        return cls(partial(_histogram, grid, values), index)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -87,10 +91,11 @@ class Predictive:
         levels = np.asarray(q, dtype=float)
         if not np.all((levels > 0) & (levels < 1)):
             raise ValueError(f"q must lie strictly between 0 and 1, not {levels}")
-        found = [
-            invert(partial(_mean_cdf, block), levels.ravel(), self._moments[:, rows], tolerance)
-            for rows, block in self._blocks()
-        ]
+        found = self._map(
+            lambda _, block: invert(
+                partial(_mean_cdf, block), levels.ravel(), _mix(block), tolerance
+            )
+        )
         values = self.shift + self.scale * np.concatenate(found, axis=1)
         return values.reshape(levels.shape + values.shape[1:])
 
@@ -101,28 +106,34 @@ class Predictive:
 
     def log_prob(self, y: ArrayLike) -> Array:
         """The log of the density averaged over posterior draws, shape [n]."""
-        z = self._standardise(y)
-        logs = [_log_mean(block.log_prob(z[rows])) for rows, block in self._blocks()]
+        z = self.standardise(y)
+        logs = self._map(lambda rows, block: _log_mean(block.log_prob(z[rows])))
         return np.concatenate(logs) - np.sum(np.log(np.broadcast_to(self.scale, z.shape[1:])))
 
     def cdf(self, y: ArrayLike) -> Array:
-        z = self._standardise(y)
-        return np.concatenate([_mean_cdf(block, z[rows]) for rows, block in self._blocks()])
+        z = self.standardise(y)
+        return np.concatenate(self._map(lambda rows, block: _mean_cdf(block, z[rows])))
 
     def sample(self, n: int = 1, random_state: Any = None) -> Array:
         """Labels [n, rows]. The rows of one sample share a posterior draw, so sums are valid."""
+        limit = min(_MOST_SAMPLES, _MOST_SAMPLED_VALUES // (len(self) * math.prod(self._layout[1])))
+        if not 1 <= n <= limit:
+            raise ValueError(
+                f"n must be between 1 and {limit:,} for {len(self):,} rows, not {n:,}: draw "
+                "several smaller samples, or use quantile or cdf, which are exact"
+            )
         rng = np.random.default_rng(random_state)
         n_draws = self._layout[0]
         rounds = -(-n // n_draws)
         chosen = rng.permutation(rounds * n_draws)[:n]
         drawn = [
             np.concatenate([block.sample(rng) for _ in range(rounds)])[chosen]
-            for _, block in self._blocks()
+            for _, block in self.blocks()
         ]
         return self.shift + self.scale * np.concatenate(drawn, axis=1)
 
     def to_frame(self, level: float = 0.9) -> pd.DataFrame:
-        """Columns mean, std, median, lower and upper (`name_mean` and so on for vector labels).
+        """IndependentColumns mean, std, median, lower and upper (`name_mean` and so on for vector labels).
 
         `at_bound` marks predictions that pile up at a bound that was a default, and `far` inputs
         that lie far from the training features. Trust neither kind.
@@ -155,17 +166,32 @@ class Predictive:
         mean = probe.moments()[0]
         return len(mean), mean.shape[2:], max(1, _BLOCK // (mean.size * getattr(probe, "width", 1)))
 
-    def _blocks(self) -> Iterator[tuple[slice, Distribution]]:
+    def blocks(self) -> Iterator[tuple[slice, Distribution]]:
+        """Each slice of rows, with its standardised distributions of batch shape [draws, rows]."""
+        return ((rows, self.likelihood(rows)) for rows in self._slices())
+
+    def _slices(self) -> list[slice]:
         step = self._layout[2]
-        for start in range(0, len(self), step):
-            rows = slice(start, start + step)
-            yield rows, self.likelihood(rows)
+        return [slice(start, start + step) for start in range(0, len(self), step)]
+
+    def _map(self, function: Callable[[slice, Any], Array]) -> list[Array]:
+        """`function(rows, block)` for every block, on as many threads as there are cores."""
+        slices = self._slices()
+
+        def of_rows(rows: slice) -> Array:
+            return function(rows, self.likelihood(rows))
+
+        if (threads := min(len(slices), _cores())) < 2:
+            return list(map(of_rows, slices))
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(of_rows, slices))
 
     @cached_property
     def _moments(self) -> Array:
-        return np.concatenate([_mix(block) for _, block in self._blocks()], axis=1)
+        return np.concatenate(self._map(lambda _, block: _mix(block)), axis=1)
 
-    def _standardise(self, y: ArrayLike) -> Array:
+    def standardise(self, y: ArrayLike) -> Array:
+        """Labels in the units of the blocks, [n] or [n, D], matched by id if they have ids."""
         shape = (len(self), *self._layout[1])
         if isinstance(y, pd.Series | pd.DataFrame):
             y = _in_order(y, self.index)
@@ -173,6 +199,16 @@ class Predictive:
         if values.shape not in (shape, shape[1:], ()):
             raise ValueError(f"y has shape {values.shape}, but the predictions have shape {shape}")
         return np.broadcast_to((values - self.shift) / self.scale, shape)
+
+    _blocks, _standardise = blocks, standardise
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _histogram(edges: Array, log_density: Array, rows: slice) -> Histogram:
+    return Histogram(edges, log_density[None, rows])
 
 
 def _in_order(y: pd.Series | pd.DataFrame, index: pd.Index) -> pd.Series | pd.DataFrame:

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -77,3 +79,13 @@ def test_mass_at_a_default_bound_is_flagged():
     dist = Predictive(grid.likelihood, grid.index, default_bounds=(0.0, 1.0))
     assert dist.to_frame()["at_bound"].tolist() == [False, True]
     assert dist.median() == pytest.approx([0.5, 1 - np.log(2) / 100], abs=1e-3)
+
+
+def test_a_grid_pickles():
+    dist = Predictive.from_grid([0.0, 1.0, 2.0], np.log([[3.0, 1.0]]))
+    assert pickle.loads(pickle.dumps(dist)).mean() == pytest.approx([0.75])
+
+
+def test_too_many_samples_are_refused_with_the_limit():
+    with pytest.raises(ValueError, match="between 1 and 500,000 for 1,000 rows"):
+        DIST.sample(10**9)

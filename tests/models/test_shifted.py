@@ -7,8 +7,7 @@ from scipy import stats
 from bpd_models.backend import NUMPY
 from bpd_models.likelihoods.boxes import Boxes, Grid
 from bpd_models.likelihoods.reweighted import Reweighted, density_ratio
-from bpd_models.likelihoods.shifted import Shifted
-from bpd_models.likelihoods.shifted_shortcuts import ShiftedForFitting, knots_for
+from bpd_models.likelihoods.shifted import Shifted, ShiftedForFitting, knots_for
 from bpd_models.priors import Binned, Empirical, GaussianMixture, Independent, Uniform
 
 MIXTURE = GaussianMixture([0.3, 0.7], [-1.0, 2.0], [0.25, 1.0])

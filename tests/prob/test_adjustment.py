@@ -1,5 +1,7 @@
 """Test-time adjustment against closed forms, brute force and simulated label shift."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -124,3 +126,9 @@ def test_the_training_target_changes_nothing():
 def test_bad_requests_are_refused(pred, prior, options, message):
     with pytest.raises(ValueError, match=message):
         bp.adjust(pred, prior, **options)
+
+
+@pytest.mark.parametrize("target", ["balanced", "train"])
+def test_the_distribution_pickles(target):
+    dist = bp.adjust([0.8], NORMAL, NOISE, target=target, output="distribution")
+    assert pickle.loads(pickle.dumps(dist)).mean() == dist.mean()

@@ -4,7 +4,7 @@ from scipy import special, stats
 from sklearn.linear_model import LinearRegression
 
 import bpd_prob as bp
-from bpd_prob.shift.ratios import Mixture, _propose
+from bpd_prob.shift.ratios import ShiftLikelihood, _propose
 
 
 def measure(y, seed):
@@ -88,7 +88,7 @@ def test_bags():
 def test_evidence_and_posterior_agree_with_quadrature():
     rng = np.random.default_rng(0)
     share = rng.beta(2, 1.5, 60)
-    mixture = Mixture(np.c_[1 - share, share], np.array([0.5, 0.5]), 60)
+    mixture = ShiftLikelihood(np.c_[1 - share, share], np.array([0.5, 0.5]), 60)
     theta = np.linspace(-8, 8, 4001)
     w = special.expit(theta)[:, None]
     density = np.prod(2 * ((1 - w) * (1 - share) + w * share), axis=1) * stats.norm.pdf(theta)

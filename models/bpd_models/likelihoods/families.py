@@ -110,7 +110,7 @@ def _log_between(ops: Ops, tail_low: Array, tail_high: Array, straddles: Array) 
 
 
 @dataclass(frozen=True)
-class Gaussian(Family):
+class GaussianFamily(Family):
     """f(z) = exp(−z²/2) / √(2π)."""
 
     def log_pdf(self, ops: Ops, z: Array) -> Array:
@@ -128,7 +128,7 @@ class Gaussian(Family):
 
 
 @dataclass(frozen=True)
-class Laplace(Family):
+class LaplaceFamily(Family):
     """f(z) = exp(−|z|) / 2, the noise of an L1 loss."""
 
     def log_pdf(self, ops: Ops, z: Array) -> Array:
@@ -200,5 +200,5 @@ class Huber(Family):
         return 2 * (_ROOT_HALF_PI + self._extra)
 
 
-GAUSSIAN = Gaussian()
-LAPLACE = Laplace()
+GAUSSIAN = GaussianFamily()
+LAPLACE = LaplaceFamily()

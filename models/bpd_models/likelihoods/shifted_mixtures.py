@@ -14,12 +14,12 @@ from scipy import special
 from bpd_models.backend import NUMPY, Array
 from bpd_models.likelihoods.cells import draw_cell, mixture_moments, pick
 from bpd_models.likelihoods.families import GAUSSIAN
-from bpd_models.likelihoods.normalisers import gaussian_product
 from bpd_models.priors import GaussianMixture
+from bpd_models.priors.mixture import gaussian_product
 
 
 @dataclass(frozen=True)
-class _Mixture:
+class _MixtureProduct:
     loc: Array
     scale: Array
     prior: GaussianMixture
@@ -34,7 +34,7 @@ class _Mixture:
         return special.softmax(self.prior.log_overlaps(NUMPY, self.loc, self.scale), axis=-1)
 
 
-class ScalarMixture(_Mixture):
+class ScalarMixture(_MixtureProduct):
     """Scalar labels, truncated to the prior's bounds if it has any."""
 
     @cached_property
@@ -75,7 +75,7 @@ class ScalarMixture(_Mixture):
         return mean + sd * GAUSSIAN.truncated_quantile(low, high, rng.random(k.shape))
 
 
-class VectorMixture(_Mixture):
+class VectorMixture(_MixtureProduct):
     """Vector labels: `cdf` and `moments` are those of each coordinate."""
 
     @cached_property
@@ -116,7 +116,7 @@ class VectorMixture(_Mixture):
 
 
 @dataclass(frozen=True)
-class Columns:
+class IndependentColumns:
     """Vector labels whose coordinates have a scalar distribution each."""
 
     parts: tuple[Any, ...]

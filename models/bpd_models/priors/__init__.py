@@ -1,13 +1,11 @@
 """Distributions of labels: what the training labels follow, or what predictions should assume."""
 
-from bpd_models.priors.batches import to_numpy
 from bpd_models.priors.binned import Binned
-from bpd_models.priors.categorical import Categorical
-from bpd_models.priors.empirical import Empirical
-from bpd_models.priors.independent import Independent
+from bpd_models.priors.empirical import Categorical, Empirical
 from bpd_models.priors.interface import LabelPrior
 from bpd_models.priors.mixture import GaussianMixture
-from bpd_models.priors.uniform import Uniform
+from bpd_models.priors.tally import to_numpy
+from bpd_models.priors.uniform import Independent, Uniform
 
 __all__ = [
     "Binned",

@@ -10,7 +10,7 @@ from bpd_models.backend import NUMPY, Array, Ops
 from bpd_models.likelihoods.cells import find_cell, log_cell_integral
 from bpd_models.likelihoods.families import GAUSSIAN
 from bpd_models.priors import histograms
-from bpd_models.priors.edges import even_edges
+from bpd_models.priors.histograms import even_edges
 from bpd_models.priors.interface import (
     Seed,
     as_bounds,

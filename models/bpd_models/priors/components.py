@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpd_models.priors.edges import rank_levels
+from bpd_models.priors.histograms import rank_levels
 from bpd_models.priors.tally import Tally
 
 _SCALAR_SIZES = (1, 2, 3, 5, 7, 10, 14)

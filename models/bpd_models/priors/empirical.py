@@ -1,5 +1,6 @@
-"""The labels themselves as a prior, which BMC averages over."""
+"""Priors that only count: the labels themselves, which BMC averages over, and classes."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,8 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bpd_models.backend import NUMPY, Array, Ops
-from bpd_models.likelihoods.normalisers import log_batch_integral
-from bpd_models.priors.batches import to_numpy
 from bpd_models.priors.binned import Binned
 from bpd_models.priors.interface import (
     Seed,
@@ -18,7 +17,7 @@ from bpd_models.priors.interface import (
     set_fields,
 )
 from bpd_models.priors.mixture import GaussianMixture
-from bpd_models.priors.tally import Tally
+from bpd_models.priors.tally import Tally, to_numpy
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,3 +119,65 @@ class Empirical:
 
 def _density(tally: Tally, bounds: Any) -> Binned | GaussianMixture:
     return (Binned if tally.dim == 1 else GaussianMixture).fit(tally, bounds=bounds)
+
+
+def log_batch_integral(
+    ops: Ops, loc: Array, scale: Array, labels: Array, log_weights: Array
+) -> Array:
+    """BMC: log Σ_j w_j Normal(y_j; loc, diag(scale²)), as matrix products.
+
+    `loc` is [..., D], `scale` broadcasts against it, `labels` is [B, D] and `log_weights` [B].
+    """
+    xp = ops.xp
+    # Expanding the square cancels badly unless the labels are near the origin.
+    centre = xp.mean(labels, axis=0)
+    loc, labels = loc - centre, labels - centre
+    precision = xp.ones_like(centre) / scale**2
+    logits = (loc * precision) @ labels.T + (log_weights - 0.5 * precision @ (labels**2).T)
+    constant = xp.sum(xp.log(precision) - math.log(2 * math.pi) - precision * loc**2, axis=-1)
+    return ops.logsumexp(logits, -1) + 0.5 * constant
+
+
+@dataclass(frozen=True, eq=False)
+class Categorical:
+    """Classes 0 to K − 1 with probabilities `probs` [K]; counts are rescaled to sum to one.
+
+    >>> Categorical([30, 10]).probs
+    array([0.75, 0.25])
+    """
+
+    probs: np.ndarray
+
+    def __post_init__(self) -> None:
+        set_fields(self, probs=as_probabilities(self.probs, "probs"))
+
+    @classmethod
+    def fit(cls, y: Any, *, n_classes: int | None = None, mask: Any = None) -> "Categorical":
+        """Count class indices, given as an array or as a stream of batches.
+
+        A mass of 1/(n + 1) is shared by all classes, so that an unseen one stays possible.
+        """
+        tally = Tally.of(y, mask)
+        classes = tally.values.astype(int)
+        if tally.dim != 1 or (classes != tally.values).any() or classes[0] < 0:
+            raise ValueError(
+                "class labels must be indices 0, 1, 2, ..., one for each example or pixel: encode "
+                "names or one-hot rows first, and mask out an ignore index"
+            )
+        size = classes[-1] + 1 if n_classes is None else n_classes
+        if classes[-1] >= size:
+            raise ValueError(f"class {classes[-1]} occurs, but n_classes is {size}")
+        return cls(np.bincount(classes, tally.counts, minlength=size) + 1 / size)
+
+    @property
+    def n_classes(self) -> int:
+        return self.probs.shape[0]
+
+    def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
+        """The log probability of class indices `y`."""
+        with np.errstate(divide="ignore"):
+            return ops.xp.log(self.probs[y])
+
+    def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
+        """Class indices [n]."""
+        return np.random.default_rng(random_state).choice(self.n_classes, n, p=self.probs)

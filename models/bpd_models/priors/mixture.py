@@ -1,5 +1,6 @@
 """The Gaussian mixture label prior, under which the shifted likelihood has a closed form (GAI)."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,11 +9,10 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from bpd_models.backend import NUMPY, Array, Ops
-from bpd_models.likelihoods import normalisers
 from bpd_models.likelihoods.families import GAUSSIAN
 from bpd_models.priors.binned import Binned, as_edges
 from bpd_models.priors.components import scalar_components, vector_components
-from bpd_models.priors.edges import with_tail_edges
+from bpd_models.priors.histograms import with_tail_edges
 from bpd_models.priors.interface import (
     Seed,
     as_bounds,
@@ -25,6 +25,7 @@ from bpd_models.priors.interface import (
 from bpd_models.priors.tally import Tally
 
 _N_CELLS = 72
+_LOG_2PI = math.log(2 * math.pi)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,10 +122,8 @@ class GaussianMixture:
         terms = self._log_terms(ops, loc, noise_variance)
         if self.bounds is None:
             return terms
-        product = normalisers.gaussian_product(
-            loc, noise_variance, self.means[:, 0], self.variances[:, 0]
-        )
-        return terms + normalisers.log_mass_within(ops, *product, self.bounds)
+        product = gaussian_product(loc, noise_variance, self.means[:, 0], self.variances[:, 0])
+        return terms + log_mass_within(ops, *product, self.bounds)
 
     def cdf(self, y: ArrayLike) -> np.ndarray:
         require_scalar(self.dim, "cdf")
@@ -172,15 +171,13 @@ class GaussianMixture:
         if self.dim == 1:
             means, variances = self.means[:, 0], self.variances[:, 0]
             if self.bounds is not None:
-                kept = normalisers.log_mass_within(ops, means, variances**0.5, self.bounds)
+                kept = log_mass_within(ops, means, variances**0.5, self.bounds)
                 log_weights = log_weights - kept
-            terms = normalisers.scalar_component_terms(ops, loc, noise_variance, means, variances)
+            terms = scalar_component_terms(ops, loc, noise_variance, means, variances)
         elif noise_variance.shape[-1:] == (self.dim,):
-            terms = normalisers.diagonal_component_terms(
-                ops, loc, noise_variance, self.means, self.covariances
-            )
+            terms = diagonal_component_terms(ops, loc, noise_variance, self.means, self.covariances)
         else:
-            terms = normalisers.isotropic_component_terms(
+            terms = isotropic_component_terms(
                 ops, loc, noise_variance, self.means, self.variances, self.axes
             )
         return log_weights + terms
@@ -225,3 +222,65 @@ def _positive_definite(covariances: np.ndarray) -> bool:
     correlations = covariances / (sd[:, :, None] * sd[:, None, :])
     symmetric = np.allclose(correlations, correlations.mT, atol=1e-6)
     return bool(symmetric and (np.linalg.eigvalsh(correlations) > 0).all())
+
+
+def scalar_component_terms(
+    ops: Ops, loc: Array, noise_variance: Array, means: Array, variances: Array
+) -> Array:
+    """log Normal(loc; μ_k, v_k + σ²): [...] against [K] gives [..., K]."""
+    total = variances + noise_variance[..., None]
+    return (loc[..., None] - means) ** 2 * (-0.5 / total) - 0.5 * (ops.xp.log(total) + _LOG_2PI)
+
+
+def isotropic_component_terms(
+    ops: Ops, loc: Array, noise_variance: Array, means: Array, variances: Array, axes: Array
+) -> Array:
+    """log Normal(loc; μ_k, Σ_k + σ² I) with Σ_k = U_k diag(v_k) U_kᵀ: [..., D] gives [..., K].
+
+    `means` and `variances` are [K, D], `axes` is U [K, D, D], and `noise_variance` broadcasts
+    against [..., 1]. In a component's eigenbasis adding σ² is diagonal, so one matrix product
+    rotates into all of them and nothing is factorised.
+    """
+    xp = ops.xp
+    n_components, dim = means.shape
+    rotation = xp.reshape(xp.permute_dims(axes, (1, 0, 2)), (dim, n_components * dim))
+    rotated = xp.reshape(loc @ rotation, (*loc.shape[:-1], n_components, dim))
+    offsets = rotated - (means[:, None, :] @ axes)[:, 0, :]
+    total = variances + noise_variance[..., None]
+    log_determinant = xp.sum(xp.log(total), axis=-1)
+    return -0.5 * (xp.sum(offsets**2 / total, axis=-1) + log_determinant + dim * _LOG_2PI)
+
+
+def diagonal_component_terms(
+    ops: Ops, loc: Array, noise_variance: Array, means: Array, covariances: Array
+) -> Array:
+    """log Normal(loc; μ_k, Σ_k + diag(σ²)): [..., D] gives [..., K].
+
+    Noise that is shared by the rows costs K factorisations, however many rows there are.
+    """
+    xp = ops.xp
+    dim = means.shape[-1]
+    identity = xp.diag(xp.ones_like(means[0]))
+    lower = xp.linalg.cholesky(covariances + noise_variance[..., None, None, :] * identity)
+    whitened = xp.einsum("...kij,...kj->...ki", xp.linalg.inv(lower), loc[..., None, :] - means)
+    log_determinant = 2 * xp.sum(xp.log(xp.linalg.diagonal(lower)), axis=-1)
+    return -0.5 * (xp.sum(whitened**2, axis=-1) + log_determinant + dim * _LOG_2PI)
+
+
+def log_mass_within(ops: Ops, loc: Array, scale: Array, bounds: Array) -> Array:
+    """The log mass of Normal(loc, scale²) between `bounds` [2], which may be infinite."""
+    xp = ops.xp
+    # An infinite bound would make the gradient in `scale` NaN, so it enters as a constant.
+    low, high = (
+        xp.where(xp.isinf(end), far, (xp.where(xp.isinf(end), 0.0, end) - loc) / scale)
+        for end, far in ((bounds[0], -1e8), (bounds[1], 1e8))
+    )
+    return GAUSSIAN.log_mass(ops, low, high)
+
+
+def gaussian_product(
+    loc: Array, noise_variance: Array, means: Array, variances: Array
+) -> tuple[Array, Array]:
+    """Mean and sd [..., K] of Normal(y; loc, σ²) Normal(y; μ_k, v_k) as a density of y."""
+    gain = variances / (variances + noise_variance[..., None])
+    return means + gain * (loc[..., None] - means), (gain * noise_variance[..., None]) ** 0.5
