@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import special
-from sklearn.utils.validation import check_is_fitted
 
 from bpd_models.predictive import Predictive
 from bpd_models.priors import Binned
-from bpd_prob.estimators.base import BayesianRegressor
+from bpd_prob.estimators.base import BayesianRegressor, fitted
 from bpd_prob.shift.ratios import ShiftLikelihood, sample_ratios
 
 _CELLS = 24
@@ -38,14 +37,14 @@ def estimate_shift(model: BayesianRegressor, X: Any) -> "Shift":
             f"estimate_shift needs an estimator of this package, not a {type(model).__name__}: "
             "wrap it in bp.DebiasedRegressor"
         )
-    check_is_fitted(model)
-    labels, rng = model.labels_, np.random.default_rng(model.seed_)
+    fit = fitted(model)
+    labels, rng = fit.labels, np.random.default_rng(fit.seed)
     if np.ndim(labels.scale):
         raise ValueError("a shift is estimated for scalar labels only: fit one label at a time")
-    train: Binned = model.train_prior_.to_binned()
+    train: Binned = fit.target.train.to_binned()
     edges = _cell_edges(train, float(labels.low), float(labels.high))
     new = model.predict_dist(X, target="train")
-    seen = model._predictive(model.problem_.rows, model.index_, "train")
+    seen = fit.training_predictive("train", "estimate_shift")
     predicted, reference = (_cell_probabilities(dist, edges[1:-1]) for dist in (new, seen))
     shares, covered = reference.mean(axis=0), float(len(reference))
     for _ in range(2):

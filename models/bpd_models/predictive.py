@@ -1,7 +1,6 @@
 """The predictive distribution: a likelihood averaged over posterior draws, for many rows."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bpd_models.backend import NUMPY, Array, Likelihood
+from bpd_models.features.sums import thread_count
 from bpd_models.likelihoods.cells import Histogram
 from bpd_models.quantiles import TOLERANCE, invert
 
@@ -133,7 +133,7 @@ class Predictive:
         return self.shift + self.scale * np.concatenate(drawn, axis=1)
 
     def to_frame(self, level: float = 0.9) -> pd.DataFrame:
-        """IndependentColumns mean, std, median, lower and upper (`name_mean` and so on for vector labels).
+        """Columns mean, std, median, lower and upper (`name_mean` and so on for vector labels).
 
         `at_bound` marks predictions that pile up at a bound that was a default, and `far` inputs
         that lie far from the training features. Trust neither kind.
@@ -175,13 +175,13 @@ class Predictive:
         return [slice(start, start + step) for start in range(0, len(self), step)]
 
     def _map(self, function: Callable[[slice, Any], Array]) -> list[Array]:
-        """`function(rows, block)` for every block, on as many threads as there are cores."""
+        """`function(rows, block)` for every block, on as many threads as BLAS may use."""
         slices = self._slices()
 
         def of_rows(rows: slice) -> Array:
             return function(rows, self.likelihood(rows))
 
-        if (threads := min(len(slices), _cores())) < 2:
+        if (threads := min(len(slices), thread_count())) < 2:
             return list(map(of_rows, slices))
         with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(of_rows, slices))
@@ -201,10 +201,6 @@ class Predictive:
         return np.broadcast_to((values - self.shift) / self.scale, shape)
 
     _blocks, _standardise = blocks, standardise
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _histogram(edges: Array, log_density: Array, rows: slice) -> Histogram:
