@@ -8,7 +8,7 @@ import typer
 
 import bpd_prob as bp
 from bpd_prob.cli.flags import Seed
-from bpd_prob.cli.outputs import check_output
+from bpd_prob.cli.output import check_output
 
 # Every fourth aircraft is held out at random, and every fourth week of delays.
 _HELD_OUT = 4

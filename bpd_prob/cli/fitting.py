@@ -1,27 +1,54 @@
-"""`bpd fit`."""
+"""The commands that fit models: `bpd fit`, `bpd evaluate` and `bpd compare`."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from bpd_prob.cli.flags import Columns, Data, Engine, Reading, Settings, Split, flag, given
+import bpd_prob as bp
+from bpd_prob.cli.flags import (
+    DEFAULT_FOLDS,
+    ColumnFlags,
+    Data,
+    EngineFlags,
+    FoldFlags,
+    Json,
+    Level,
+    ModelFlags,
+    Names,
+    ReadingFlags,
+    flag,
+    given,
+    items,
+)
 from bpd_prob.cli.inputs import Input
-from bpd_prob.cli.messages import with_flags
-from bpd_prob.cli.models import ENGINE_HELP, MODEL_HELP, build_model
-from bpd_prob.cli.outputs import check_output
+from bpd_prob.cli.models import (
+    ENGINE_HELP,
+    MODEL_HELP,
+    build_model,
+    build_models,
+    model_names,
+)
+from bpd_prob.cli.output import as_json, check_output, print_json, print_tables, tell, with_flags
 
 ModelName = Annotated[str | None, typer.Option(help=MODEL_HELP)]
 Inference = Annotated[str | None, typer.Option(help=ENGINE_HELP)]
+# A comparison is too wide for a terminal, and is printed as these tables.
+_COMPARISON = {
+    "Held out": ("nll", "crps", "rmse", "balanced_mae", "coverage"),
+    "Leave-one-out": ("loo_nll", "pareto_k_high", "loo_given"),
+    "Distance from NUTS": ("mean_shift", "sd_ratio", "prediction_shift", "prediction_sd_ratio"),
+    "Fits": ("fit_seconds", "r_hat", "ess", "divergences", "verdict"),
+}
 
 
 def fit(
     data: Data,
-    columns: Columns,
-    settings: Settings,
-    split: Split,
-    reading: Reading,
-    engine: Engine,
+    columns: ColumnFlags,
+    settings: ModelFlags,
+    split: FoldFlags,
+    reading: ReadingFlags,
+    engine: EngineFlags,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file.")] = Path(
         "model.bpd"
     ),
@@ -62,3 +89,76 @@ def _summary(estimator: Any) -> str:
         elif isinstance(section, dict):
             sections[heading] = {name: with_flags(text) for name, text in section.items()}
     return str(Summary(summary.title, sections))
+
+
+def evaluate(
+    data: Data,
+    columns: ColumnFlags,
+    settings: ModelFlags,
+    split: FoldFlags,
+    reading: ReadingFlags,
+    engine: EngineFlags,
+    model: ModelName = None,
+    inference: Inference = None,
+    level: Level = 0.9,
+    json: Json = False,
+) -> None:
+    """Cross-validate one model: its errors, its calibration, and whether debiasing helps."""
+    source = Input(data, columns, reading)
+    estimator = build_model(model, inference, bool(columns.bag), settings, engine)
+    with source.connected():
+        X, y, groups = source.labelled(split.groups)
+        folds = {"cv": split.cv or DEFAULT_FOLDS, "groups": groups, "random_state": settings.seed}
+        held = bp.analysis.cross_predict(estimator, X, y, **folds)
+        tables = _evaluation(held, level)
+    name = type(estimator).__name__
+    if json:
+        head = {"model": name, "target": estimator.target, "split": held.split, "level": level}
+        print_json(head | {key: as_json(table) for key, table in tables.items()})
+    else:
+        print(f"{name}, with the target {estimator.target!r}\n")
+        print_tables({key.replace("_", " ").capitalize(): table for key, table in tables.items()})
+
+
+def _evaluation(held: Any, level: float) -> dict[str, Any]:
+    tables = {"metrics": held.metrics(level)}
+    for by in ("prediction", *["size"] * (held.sizes is not None)):
+        tables[f"calibration_by_{by}"] = held.calibration(by, level=level)
+    try:
+        tables["debiasing"] = held.debiasing()
+    except ValueError as refusal:
+        tell(f"Notice: debiasing was not measured: {refusal}")
+    return tables
+
+
+def compare(
+    data: Data,
+    columns: ColumnFlags,
+    settings: ModelFlags,
+    split: FoldFlags,
+    reading: ReadingFlags,
+    engine: EngineFlags,
+    model: Annotated[Names, typer.Option(metavar="NAME,...", help=MODEL_HELP)] = None,
+    inference: Annotated[Names, typer.Option(metavar="NAME,...", help=ENGINE_HELP)] = None,
+    level: Level = 0.9,
+    json: Json = False,
+) -> None:
+    """Cross-validate several models, or one under several engines, on the same folds.
+
+    The default is every model that suits the data or, given several engines, the recommended one.
+    """
+    source, engines, for_bags = Input(data, columns, reading), items(inference), bool(columns.bag)
+    names = items(model) or model_names(for_bags)[: 1 if len(engines) > 1 else None]
+    models = build_models(names, engines, for_bags, settings, engine)
+    with source.connected():
+        X, y, groups = source.labelled(split.groups)
+        folds = {"cv": split.cv or DEFAULT_FOLDS, "groups": groups, "random_state": settings.seed}
+        table = bp.compare(models, X, y, level=level, **folds)
+    if json:
+        print_json({"split": table.attrs["split"], "level": level, **as_json(table)})
+        return
+    parts = {
+        heading: table.filter([name + end for name in shown for end in ("", "_se")])
+        for heading, shown in _COMPARISON.items()
+    }
+    print_tables(parts, table.notes)

@@ -16,6 +16,8 @@ _model = partial(typer.Option, rich_help_panel="Model")
 _detail = partial(typer.Option, rich_help_panel="Model details (not every model has each)")
 _engine = partial(typer.Option, rich_help_panel="Engine details")
 
+DEFAULT_FOLDS = 5
+
 Names = list[str] | None
 Data = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or Excel file.")]
 ModelFile = Annotated[Path, typer.Argument(help="A file from bpd fit, or from model.save.")]
@@ -25,7 +27,7 @@ Seed = Annotated[int, _model("--seed", "--random-state", min=0, help="The random
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnFlags:
     """What each column is for."""
 
     label: Annotated[Names, _column(help="What to predict. Several make a vector label.")] = None
@@ -42,7 +44,7 @@ class Columns:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadingFlags:
     """How a file is read."""
 
     encoding: Annotated[str, _reading(help="That of text files, such as cp1252.")] = "utf-8"
@@ -58,7 +60,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Loading:
+class LoadingFlags:
     """How a model file is opened."""
 
     device: Annotated[str, _model(help="auto, cpu or cuda.")] = "auto"
@@ -68,7 +70,7 @@ class Loading:
 
 
 @dataclass(frozen=True)
-class Settings:
+class ModelFlags:
     """The estimators' arguments."""
 
     target: Annotated[
@@ -122,7 +124,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Engine:
+class EngineFlags:
     """The engines' arguments."""
 
     draws: Annotated[int | None, _engine(help="Posterior draws (a chain, for NUTS).")] = None
@@ -137,7 +139,7 @@ class Engine:
 
 
 @dataclass(frozen=True)
-class Split:
+class FoldFlags:
     """How rows are held out."""
 
     cv: Annotated[int | None, _model(min=2, help="The number of folds.")] = None

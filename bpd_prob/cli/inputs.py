@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import bpd_prob as bp
-from bpd_prob.cli.flags import Columns, Reading, flag, given, items
+from bpd_prob.cli.flags import ColumnFlags, ReadingFlags, flag, given, items
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,8 +22,8 @@ class Input:
     """A data file, and how to read it."""
 
     path: Path
-    columns: Columns
-    reading: Reading
+    columns: ColumnFlags
+    reading: ReadingFlags
 
     def __post_init__(self) -> None:
         asked = given(self.columns) | given(self.reading)
@@ -32,7 +32,12 @@ class Input:
 
     @classmethod
     def for_model(
-        cls, model: Any, path: Path, columns: Columns, reading: Reading, labelled: bool = False
+        cls,
+        model: Any,
+        path: Path,
+        columns: ColumnFlags,
+        reading: ReadingFlags,
+        labelled: bool = False,
     ) -> Self:
         """With the key, weight and label columns of a fitted `model`, unless flags name others."""
         from bpd_prob.estimators.inputs import BagModel
@@ -48,7 +53,7 @@ class Input:
                 raise ValueError(f"this {kind} was fitted on bags: name their key with --bag")
         elif columns.bag:
             raise ValueError(f"this {kind} was fitted on rows, not bags: leave out --bag")
-        return cls(path, Columns(**known | given(columns)), reading)
+        return cls(path, ColumnFlags(**known | given(columns)), reading)
 
     @property
     def memory(self) -> dict[str, Any]:
@@ -96,9 +101,9 @@ class Input:
 
     def beside(self, X: Any, names: list[str], role: str) -> "pd.DataFrame":
         """Unconverted columns, with a row for each row or bag of `X`."""
-        from bpd_prob.data import read_frame
-        from bpd_prob.data.keys import read_keys
         from bpd_prob.data.names import find_columns
+        from bpd_prob.io import read_frame
+        from bpd_prob.io.long_table import read_keys
 
         if not self.columns.bag:
             cells = read_frame(self.path, encoding=self.reading.encoding)
@@ -120,7 +125,7 @@ class Input:
         return [name for v in values or () for name in ([v] if is_whole(v) else items(v))]
 
     def _header(self, path: Path) -> list[str]:
-        from bpd_prob.data.tables import open_table
+        from bpd_prob.io.tables import open_table
 
         return open_table(
             self._source if path == self.path else path, self.reading.encoding
@@ -128,7 +133,7 @@ class Input:
 
     @cached_property
     def _source(self) -> Any:
-        from bpd_prob.data.cluster import read_on_workers
+        from bpd_prob.io.partitions import read_on_workers
 
         if self.reading.scheduler is None:
             return self.path

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import bpd_prob as bp
-from bpd_prob.cli.flags import Engine, Loading, Settings, flag, given, items
+from bpd_prob.cli.flags import EngineFlags, LoadingFlags, ModelFlags, flag, given, items
 
 # The first of each is the default.
 BAG_MODELS = {
@@ -27,7 +27,11 @@ def model_names(for_bags: bool) -> list[str]:
 
 
 def build_model(
-    name: str | None, inference: str | None, for_bags: bool, settings: Settings, engine: Engine
+    name: str | None,
+    inference: str | None,
+    for_bags: bool,
+    settings: ModelFlags,
+    engine: EngineFlags,
 ) -> Any:
     """One unfitted estimator, by default the recommended one."""
     names, engines = [name or model_names(for_bags)[0]], [inference] if inference else []
@@ -35,7 +39,11 @@ def build_model(
 
 
 def build_models(
-    names: Sequence[str], engines: Sequence[str], for_bags: bool, settings: Settings, engine: Engine
+    names: Sequence[str],
+    engines: Sequence[str],
+    for_bags: bool,
+    settings: ModelFlags,
+    engine: EngineFlags,
 ) -> dict[str, Any]:
     """Each model under each engine, by title. A flag goes to all that have it, and one has to."""
     arguments = {name: _parse(name, value) for name, value in given(settings).items()}
@@ -57,7 +65,7 @@ def build_models(
     return models
 
 
-def load_model(path: Path, loading: Loading) -> Any:
+def load_model(path: Path, loading: LoadingFlags) -> Any:
     from bpd_models.backend import torch_device
 
     torch_device(loading.device, work=0)

@@ -1,4 +1,4 @@
-"""`bpd predict`."""
+"""The commands that use a saved model: `bpd predict` and `bpd report`."""
 
 import sys
 from pathlib import Path
@@ -7,11 +7,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import bpd_prob as bp
-from bpd_prob.cli.flags import Columns, Data, Level, Loading, ModelFile, Names, Reading
+from bpd_prob.cli.flags import (
+    DEFAULT_FOLDS,
+    ColumnFlags,
+    Data,
+    Level,
+    LoadingFlags,
+    ModelFile,
+    Names,
+    ReadingFlags,
+)
 from bpd_prob.cli.inputs import Input
-from bpd_prob.cli.messages import tell
 from bpd_prob.cli.models import load_model
-from bpd_prob.cli.outputs import check_output
+from bpd_prob.cli.output import check_output, tell
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,9 +35,9 @@ _TARGET_HELP = "train, balanced, or estimated from this file's features. By defa
 def predict(
     model: ModelFile,
     data: Data,
-    columns: Columns,
-    reading: Reading,
-    loading: Loading,
+    columns: ColumnFlags,
+    reading: ReadingFlags,
+    loading: LoadingFlags,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="A .csv, .tsv, .parquet or .xlsx file, else stdout."),
@@ -43,7 +51,7 @@ def predict(
 
     The model file knows its key, weight, feature and covariate columns, so they need no flags.
     """
-    from bpd_prob.data import write_table
+    from bpd_prob.io import write_table
 
     if output:
         check_output(output, model, data, columns.labels)
@@ -95,3 +103,33 @@ def _side_by_side(
     last = last.drop(columns=first.columns, errors="ignore")
     parts = first.rename(columns=clashes), predictions, last.rename(columns=clashes)
     return pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+
+
+def report(
+    model: ModelFile,
+    data: Data,
+    columns: ColumnFlags,
+    reading: ReadingFlags,
+    loading: LoadingFlags,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file.")] = Path(
+        "report.html"
+    ),
+    cv: Annotated[
+        int, typer.Option(min=0, help="Folds, if these are the training rows. 0 skips the refits.")
+    ] = DEFAULT_FOLDS,
+    groups: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Keep equal values in one fold.")
+    ] = None,
+    title: Annotated[str | None, typer.Option(help="The page's heading.")] = None,
+) -> None:
+    """Write a model's report on labelled data, as one HTML file.
+
+    New data are its test set. Its own training data are recognised, and cross-validated.
+    """
+    check_output(output, model, data, columns.labels)
+    estimator = load_model(model, loading)
+    source = Input.for_model(estimator, data, columns, reading, labelled=True)
+    with source.connected():
+        X, y, codes = source.labelled(groups, estimator)
+        bp.report(estimator, X, y, output, cv=cv or None, groups=codes, title=title)
+    print(f"Wrote the report to {output}")

@@ -1,19 +1,13 @@
-"""Bags and tables: reading them, checking them and turning their columns into numbers."""
+"""Bags and tables: checking them, sampling them and turning their columns into numbers."""
 
-from bpd_prob.data.alignment import align_labels, as_table, table_labels
 from bpd_prob.data.bags import Bags, as_bags
-from bpd_prob.data.cells import is_numeric
-from bpd_prob.data.chunks import Chunk, offsets_of
-from bpd_prob.data.fingerprints import fingerprints
-from bpd_prob.data.hashing import hash_rows, scramble
-from bpd_prob.data.kinds import NUMERIC
-from bpd_prob.data.names import Names, as_list, find_columns
-from bpd_prob.data.notices import DataNotice, counted, listing, notify
-from bpd_prob.data.reading import read_bags, read_frame, read_table
-from bpd_prob.data.sampling import Subsample
+from bpd_prob.data.cells import NUMERIC, is_numeric
+from bpd_prob.data.examples import align_labels, as_table, fingerprints, table_labels
+from bpd_prob.data.names import DataNotice, Names, as_list, counted, find_columns, listing, notify
+from bpd_prob.data.sampling import Subsample, hash_rows, scramble
 from bpd_prob.data.schema import Schema
 from bpd_prob.data.standardiser import Standardiser
-from bpd_prob.data.writing import write_table
+from bpd_prob.data.storage import Chunk, offsets_of
 
 __all__ = [
     "NUMERIC",
@@ -36,10 +30,12 @@ __all__ = [
     "listing",
     "notify",
     "offsets_of",
-    "read_bags",
-    "read_frame",
-    "read_table",
     "scramble",
     "table_labels",
-    "write_table",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name not in ("read_bags", "read_table"):
+        raise AttributeError(name)
+    return getattr(__import__("importlib").import_module("bpd_prob.io"), name)

@@ -14,11 +14,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
-from bpd_prob.data.chunks import Piece, offsets_of
-from bpd_prob.data.hashing import hash_rows, scramble
-from bpd_prob.data.sources import InMemory, Source
+from bpd_prob.data.cells import is_numeric
+from bpd_prob.data.storage import InMemory, Piece, Source, offsets_of
 
 T = TypeVar("T")
+_CELLS_PER_BLOCK = 2**15  # The intermediate arrays stay in cache.
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ / golden ratio
 
 
 class Subsample(NamedTuple):
@@ -29,7 +30,7 @@ class Subsample(NamedTuple):
     weights: np.ndarray | None
 
 
-class _Candidates(NamedTuple):
+class _DistinctRows(NamedTuple):
     """Distinct rows; `facts` has each one's key, weight, bag and number of copies."""
 
     frame: pd.DataFrame
@@ -127,7 +128,7 @@ def _canonical_order(keys: np.ndarray, weights: np.ndarray | None) -> np.ndarray
 
 def _collect(
     salts: np.ndarray, shift: np.uint64, wanted: np.ndarray, piece: Piece, hashes: np.ndarray
-) -> _Candidates:
+) -> _DistinctRows:
     chunk, keys = piece.chunk, _keys(salts, piece, hashes)
     rows = np.flatnonzero(wanted.take((keys >> shift).view(np.int64)))
     bag = piece.bags[np.searchsorted(chunk.offsets, rows, side="right") - 1]
@@ -141,4 +142,31 @@ def _collect(
     first = order[is_new]
     facts = {name: values[first] for name, values in (facts | {"bag": bag}).items()}
     facts["copies"] = np.diff(np.flatnonzero(is_new), append=len(rows))
-    return _Candidates(chunk.frame.iloc[rows[first]], facts)
+    return _DistinctRows(chunk.frame.iloc[rows[first]], facts)
+
+
+def scramble(values: np.ndarray) -> np.ndarray:
+    """A one-to-one map of uint64 values in which each bit affects the high bits non-linearly."""
+    for _ in range(2):
+        values = values ^ (values >> np.uint64(32))
+        values *= _ODD
+    return values
+
+
+def hash_rows(frame: pd.DataFrame) -> np.ndarray:
+    """A uint64 for each row. Equal numbers hash alike whatever their dtype, as does equal text."""
+    numeric = np.array([is_numeric(dtype) for dtype in frame.dtypes], dtype=bool)
+    numbers = (frame if numeric.all() else frame.loc[:, numeric]).to_numpy(np.float64)
+    factors = scramble(np.arange(1, numbers.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
+    hashes = np.empty(len(frame), dtype=np.uint64)
+    step = max(_CELLS_PER_BLOCK // max(len(factors), 1), 256)
+    for start in range(0, len(frame), step):
+        bits = numbers[start : start + step].view(np.uint64)
+        # Small integers differ only in their high bits, which a product would push out.
+        folded = bits >> np.uint64(32)
+        folded ^= bits
+        hashes[start : start + step] = scramble(np.einsum("ij,j->i", folded, factors))
+    if not numeric.all():
+        text = pd.util.hash_pandas_object(frame.loc[:, ~numeric], index=False)
+        hashes = scramble(hashes + text.to_numpy())
+    return hashes

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bpd_prob.data import cells
-from bpd_prob.data.kinds import CATEGORY, IF_USED, NUMERIC, infer_kind, unusable_columns
+from bpd_prob.data.cells import CATEGORY, IF_USED, NUMERIC, infer_kind, unusable_columns
 from bpd_prob.data.names import check_distinct, find_columns, is_positional
 
 MAX_LEVELS = 64

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from bpd_prob.data import Bags, read_bags, read_table
+from bpd_prob.data import Bags
+from bpd_prob.io import read_bags, read_table
 
 FILES = Path(__file__).parent / "files"
 

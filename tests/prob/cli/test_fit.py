@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import bpd_prob as bp
-from bpd_prob.cli.flags import Engine, Settings
+from bpd_prob.cli.flags import EngineFlags, ModelFlags
 from bpd_prob.cli.models import BAG_MODELS, TABLE_MODELS, build_model, build_models
 
 
@@ -33,24 +33,24 @@ print(os.environ["JAX_COMPILATION_CACHE_DIR"])
 def test_every_argument_has_a_flag():
     kinds = [getattr(bp, name) for name in (BAG_MODELS | TABLE_MODELS).values()]
     arguments = {name for kind in kinds for name in kind().get_params(deep=False)}
-    flags = {field.name for field in fields(Settings)}
+    flags = {field.name for field in fields(ModelFlags)}
     assert arguments ^ flags == {"random_state", "seed", "inference", "cv", "estimator"}
     engines = {f.name for engine in (bp.MAP, bp.Laplace, bp.SVI, bp.NUTS) for f in fields(engine)}
-    assert engines == {field.name for field in fields(Engine)}
+    assert engines == {field.name for field in fields(EngineFlags)}
 
 
 def test_flags_become_arguments():
-    settings = Settings(bounds=(0, np.inf), length_scale="1,2.5", learn="kernel,landmarks")
-    model = build_model("BDR", None, True, settings, Engine(draws=50))
+    settings = ModelFlags(bounds=(0, np.inf), length_scale="1,2.5", learn="kernel,landmarks")
+    model = build_model("BDR", None, True, settings, EngineFlags(draws=50))
     assert (model.length_scale, model.learn) == ([1, 2.5], ["kernel", "landmarks"])
     assert (model.inference, model.random_state) == (bp.NUTS(draws=50), 0)
-    exact = build_model("rbf_network", None, True, Settings(n_landmarks="none"), Engine())
+    exact = build_model("rbf_network", None, True, ModelFlags(n_landmarks="none"), EngineFlags())
     assert exact.n_landmarks is None
-    assert type(build_model(None, None, True, Settings(), Engine())) is bp.BagRegressor
+    assert type(build_model(None, None, True, ModelFlags(), EngineFlags())) is bp.BagRegressor
 
 
 def test_a_flag_goes_to_the_models_that_have_it():
-    models = build_models(["blr", "bdr"], [], True, Settings(eta=2.0), Engine(chains=2))
+    models = build_models(["blr", "bdr"], [], True, ModelFlags(eta=2.0), EngineFlags(chains=2))
     assert (models["BDR"].eta, models["BDR"].inference.chains) == (2.0, 2)
     assert models["BLR"].inference == "closed_form"
 

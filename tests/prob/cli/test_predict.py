@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import bpd_prob as bp
+from bpd_prob.io import read_frame
 
 COLUMNS = ["mean", "std", "median", "lower", "upper", "at_bound", "far"]
 
@@ -57,7 +58,7 @@ def test_the_target_can_be_estimated_from_the_file(bpd, pupils, bag_model, tmp_p
 @pytest.mark.parametrize("name", ["p.tsv", "p.csv.gz", "p.parquet", "p.xlsx"])
 def test_the_outputs_ending_sets_its_format(bpd, pupils, bag_model, tmp_path, name):
     assert bpd("predict", bag_model, pupils, "-o", tmp_path / name).code == 0
-    assert bp.data.read_frame(tmp_path / name)["school"].tolist()[:3] == ["007", "7", "NA"]
+    assert read_frame(tmp_path / name)["school"].tolist()[:3] == ["007", "7", "NA"]
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 

@@ -5,7 +5,7 @@ import pytest
 from distributed import LocalCluster
 
 import bpd_prob as bp
-from bpd_prob.data.cluster import read_on_workers
+from bpd_prob.io.partitions import read_on_workers
 
 
 def test_a_cluster_gives_the_result_of_one_process(bpd, pupils, quick_bags, bag_model, tmp_path):

@@ -6,13 +6,13 @@ import pytest
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.model_selection import KFold, cross_val_score
 
-from bpd_prob.data import Bags, align_labels, as_bags, sources
+from bpd_prob.data import Bags, align_labels, as_bags, storage
 
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     """Bags span chunks, as large ones do."""
-    monkeypatch.setattr(sources, "rows_per_chunk", lambda n_columns: 7)
+    monkeypatch.setattr(storage, "rows_per_chunk", lambda n_columns: 7)
 
 
 @pytest.fixture

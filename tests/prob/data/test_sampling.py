@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from bpd_prob.data import Bags, sources
+from bpd_prob.data import Bags, storage
 
 
 def make_frames(kind):
@@ -23,7 +23,7 @@ def test_order_chunking_and_weight_scale_do_not_matter(kind, n, monkeypatch):
     ids = np.array([f"bag {i}" for i in range(len(frames))])
     expected = Bags(frames, ids=ids, weights=weights).subsample(n, seed=3)
 
-    monkeypatch.setattr(sources, "rows_per_chunk", lambda n_columns: 100)
+    monkeypatch.setattr(storage, "rows_per_chunk", lambda n_columns: 100)
     order = rng.permutation(len(frames))
     rows = {i: rng.permutation(len(frames[i])) for i in order}
     shuffled = [frames[i].iloc[rows[i]] for i in order]

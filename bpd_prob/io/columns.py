@@ -1,14 +1,14 @@
-"""Choosing a table's feature columns, and converting raw cells to numbers and categories."""
+"""Giving each column of a table its role, and converting its cells to numbers or categories."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from bpd_prob.data import cells, kinds
-from bpd_prob.data.names import Names, as_list, find_columns, is_positional
+from bpd_prob.data import cells
+from bpd_prob.data.names import Names, as_list, find_columns, is_positional, present
 from bpd_prob.data.schema import Schema
 
 
@@ -37,16 +37,16 @@ class Conversion:
 
     def _convert(self, frame: pd.DataFrame, column: Column) -> Any:
         raw = frame[column.source]
-        if column.kind == kinds.NUMERIC:
+        if column.kind == cells.NUMERIC:
             return cells.to_numbers(raw, self.decimals[column.source])
-        return cells.to_categories(raw) if column.kind == kinds.CATEGORY else raw.array
+        return cells.to_categories(raw) if column.kind == cells.CATEGORY else raw.array
 
 
 def numeric_columns(names: Names | None, available: list, role: str) -> list[Column]:
     """Columns that have to hold numbers, such as labels. They keep the names asked for."""
     asked = as_list(names)
     sources = find_columns(asked, available, role)
-    return [Column(*pair, kinds.NUMERIC) for pair in zip(sources, asked, strict=True)]
+    return [Column(*pair, cells.NUMERIC) for pair in zip(sources, asked, strict=True)]
 
 
 def named_columns(
@@ -57,9 +57,9 @@ def named_columns(
     fitted = {} if schema is None else dict(zip(schema.columns, schema.kinds, strict=True))
     columns = []
     for source, name in zip(sources, names, strict=True):
-        kind = kinds.CATEGORY if source in categorical else fitted.get(name)
-        kind = kind or kinds.infer_kind(frame[source].rename(None))
-        columns.append(Column(source, name, kinds.IF_USED.get(kind, kind)))
+        kind = cells.CATEGORY if source in categorical else fitted.get(name)
+        kind = kind or cells.infer_kind(frame[source].rename(None))
+        columns.append(Column(source, name, cells.IF_USED.get(kind, kind)))
     return columns
 
 
@@ -91,14 +91,14 @@ def feature_columns(
             )
     else:
         found = {
-            name: kinds.CATEGORY if name in categorical else kinds.infer_kind(column, written=True)
+            name: cells.CATEGORY if name in categorical else cells.infer_kind(column, written=True)
             for name, column in frame.items()
-            if name not in reserved and name not in dropped and not kinds.is_padding(column)
+            if name not in reserved and name not in dropped and not cells.is_padding(column)
         }
         if leave_out:
-            left_out = kinds.unusable_columns(found)
+            left_out = cells.unusable_columns(found)
             used = (name for name in found if name not in left_out)
-            found = {name: kinds.IF_USED.get(found[name], found[name]) for name in used}
+            found = {name: cells.IF_USED.get(found[name], found[name]) for name in used}
         columns = [Column(name, name, kind) for name, kind in found.items()]
     if not columns:
         raise ValueError("no column is left to serve as a feature; name some in features=")
@@ -111,7 +111,7 @@ def decimal_marks(
     """Each numeric column's decimal mark: as stated, or as its cells or its neighbours prove."""
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal is {decimal!r}, but needs to be '.' or ','")
-    numeric = [column.source for column in columns if column.kind == kinds.NUMERIC]
+    numeric = [column.source for column in columns if column.kind == cells.NUMERIC]
     marks = dict.fromkeys(numeric, decimal or ".")
     written = {name: frame[name].astype("str") for name in numeric if frame[name].dtype.kind == "O"}
     if decimal or not any(text.str.contains(",", regex=False).any() for text in written.values()):
@@ -130,3 +130,60 @@ def decimal_marks(
         cells.refuse_cells(frame[name], unclear, "is numeric", remedy)
         marks[name] = "," if in_table == {","} else "."
     return marks
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Labels and covariates are `facts` if they are beside the samples, and else `joined`.
+
+    `reserved` gives the role of each of the long table's columns that cannot be a feature.
+    """
+
+    keys: dict
+    facts: list[Column]
+    joined: list[Column]
+    weight: list[Column]
+    labels: list
+    covariates: list
+    categorical: list
+    reserved: dict[Hashable, str]
+
+    @classmethod
+    def find(
+        cls,
+        frame: pd.DataFrame,
+        second: pd.DataFrame | None,
+        bag: Names,
+        label: Names | None,
+        weight: str | None,
+        covariates: Names | None,
+        categorical: Names | None,
+        schema: Schema | None,
+    ) -> Self:
+        names, columns = as_list(bag), list(frame.columns)
+        if not names:
+            raise ValueError("bag= needs the column that says which bag each row belongs to")
+        keys = dict(zip(find_columns(names, columns, "bag"), names, strict=True))
+        weights = numeric_columns(weight, columns, "weight")
+        wanted = as_list(covariates) if schema is None else list(schema.columns)
+        everywhere = columns if second is None else list(dict.fromkeys([*columns, *second]))
+        coded = find_columns(as_list(categorical), everywhere, "categorical")
+
+        here = wanted if second is None else [name for name in wanted if present([name], columns)]
+        facts = named_columns(frame, here, coded, schema, "covariate")
+        if second is None:
+            targets, joined = numeric_columns(label, columns, "label"), []
+        else:
+            there = [name for name in wanted if name not in here]
+            targets, joined = [], numeric_columns(label, list(second), "label")
+            joined += named_columns(second, there, coded, schema, "covariate")
+        if both := present(wanted, as_list(label)):
+            raise ValueError(f"{both[0]!r} is the label and cannot also be a covariate")
+
+        reserved = {column.source: "covariate" for column in facts}
+        reserved |= {column.source: "weight" for column in weights}
+        # A copy of the label beside the samples would give the answer away.
+        reserved |= dict.fromkeys(present(as_list(label), columns), "label")
+        reserved |= dict.fromkeys(keys, "bag")
+        labels = [column.name for column in targets]
+        return cls(keys, [*targets, *facts], joined, weights, labels, wanted, coded, reserved)

@@ -1,12 +1,16 @@
-"""CSV and TSV files, read as text so that nothing is converted before its role is known."""
+"""Delimited text files, read as text so that nothing is converted before its role is known.
+
+The separator, the header and the rows of data are found from the first lines.
+"""
 
 import codecs
 import csv
 import io
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Self
 
@@ -15,10 +19,14 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from bpd_prob.data import layout
+from bpd_prob.data.cells import looks_numeric, to_text, written_values
+from bpd_prob.data.names import check_distinct, folded
 
 _HEAD_LINES = 100
 _BLOCK_BYTES = 2**23
+# The first wins a tie: commas also serve as decimal marks and in prose, and tabs never do.
+_SEPARATORS = "\t;|,"
+_TOTALS = ("total", "totals", "grand total")
 
 
 @dataclass(frozen=True)
@@ -41,11 +49,11 @@ class DelimitedFile:
             encoding = codecs.lookup(encoding).name.removesuffix("-sig")
             with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as stream:
                 text = "".join(islice(stream, _HEAD_LINES)).removeprefix("\ufeff")
-            separator, rows = layout.split_rows(text)
-            header = layout.find_header(rows)
+            separator, rows = split_rows(text)
+            header = find_header(rows)
             if header + 1 == len(rows):
                 raise ValueError("it has no rows below its header")
-            columns = layout.column_names(rows[header], layout.usual_width(rows[header + 1 :]))
+            columns = column_names(rows[header], usual_width(rows[header + 1 :]))
         # A quoted cell may hold line breaks.
         breaks = sum(cell.count("\n") for row in rows[: header + 1] for cell in row)
         return cls(path, encoding, separator, header + 1 + breaks, columns)
@@ -85,7 +93,7 @@ class DelimitedFile:
         last = cells.column(cells.num_columns - 1)[-1].as_py() if len(lines) else None
         if last and last.endswith("\n") and self.separator in last:
             raise ValueError(f"row {lines[-1]} opens a quote that is never closed; close it")
-        return layout.data_rows(cells.to_pandas().set_axis(lines))
+        return data_rows(cells.to_pandas().set_axis(lines))
 
     @contextmanager
     def _reader(self, skipped: list[int]) -> Iterator[pa.RecordBatchReader]:
@@ -150,3 +158,82 @@ def _explained(path: Path, encoding: str) -> Iterator[None]:
                 "encoding=, such as cp1252 or utf-16"
             )
         raise ValueError(f"cannot read {path.name}: {cause}") from error
+
+
+def split_rows(text: str) -> tuple[str, list[list[str]]]:
+    """The separator that gives most rows the same number of cells, and the rows.
+
+    >>> split_rows("a;b\\n1,5;2,5\\n")
+    (';', [['a', 'b'], ['1,5', '2,5']])
+    """
+    splits = {s: list(csv.reader(io.StringIO(text, newline=""), delimiter=s)) for s in _SEPARATORS}
+
+    def agreement(separator: str) -> int:
+        rows = [row for row in splits[separator] if _reach(row)]
+        width = usual_width(rows)
+        # The header may lack a separator that ends the other rows, or have one that they lack.
+        fitting = [row for row in rows if len(row) > 1 and _reach(row) <= width <= len(row) + 1]
+        return len(fitting) if width > 1 else 0
+
+    best = max(_SEPARATORS, key=agreement)
+    return best, splits[best]
+
+
+def usual_width(rows: list[list[str]]) -> int:
+    """The commonest number of cells in a row."""
+    return _commonest([len(row) for row in rows if _reach(row)])
+
+
+def find_header(rows: list[list[str]]) -> int:
+    """The first row that reaches as far right as most rows do: titles and comments do not.
+
+    >>> find_header([["Survey", "", ""], [], ["", "a", "b"], ["0", "1", "2"]])
+    2
+    """
+    reach = _commonest([_reach(row) for row in rows if _reach(row)])
+    for position, (row, below) in enumerate(pairwise([*rows, []])):
+        # NumPy writes its header as a comment, directly above the numbers.
+        if _reach(row) >= max(reach, 1) and (not row[0].startswith("# ") or _has_number(below)):
+            return position
+    raise ValueError("it is empty")
+
+
+def column_names(header: list[str], width: int) -> list[str]:
+    """Names without padding. As in pandas, a column without a name is 'Unnamed: <position>'."""
+    names = [*header, *[""] * width][: max(width, _reach(header))]
+    names[0] = names[0].removeprefix("# ")  # As NumPy writes a header.
+    names = [name.strip() or f"Unnamed: {position}" for position, name in enumerate(names)]
+    check_distinct(names)
+    return names
+
+
+def data_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    """Rows of text without the blank ones. A last row of totals is refused."""
+    blank = np.arange(len(frame))
+    for _, column in frame.items():
+        blank = blank[to_text(column.iloc[blank]).isna()]
+        if not len(blank):
+            break
+    frame = frame.drop(index=frame.index[blank]) if len(blank) else frame
+    for position, cell in enumerate(frame.iloc[-1, :2] if len(frame) else []):
+        if folded(cell).rstrip(":") in _TOTALS and (frame.iloc[:, position] == cell).sum() == 1:
+            raise ValueError(
+                f"row {frame.index[-1]} ({cell!r}) looks like a row of totals; "
+                "remove it, or rename it if it is data"
+            )
+    return frame
+
+
+def _has_number(row: list[str]) -> bool:
+    return bool(looks_numeric(written_values(pd.Series(row, dtype="str"))).any())
+
+
+def _reach(row: list[str]) -> int:
+    """The number of cells up to the last one that is filled."""
+    return next((len(row) - i for i, cell in enumerate(reversed(row)) if cell.strip()), 0)
+
+
+def _commonest(values: list[int]) -> int:
+    """The commonest value, and the largest of those that tie."""
+    counts = Counter(values)
+    return max(counts, key=lambda value: (counts[value], value), default=0)

@@ -11,11 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bpd_prob.data import layout
-from bpd_prob.data.chunks import rows_per_chunk
-from bpd_prob.data.delimited import DelimitedFile
-from bpd_prob.data.names import check_distinct
-from bpd_prob.data.notices import listing, notify
+from bpd_prob.data.names import check_distinct, listing, notify
+from bpd_prob.data.storage import rows_per_chunk
+from bpd_prob.io.text import DelimitedFile, column_names, data_rows, find_header
 
 PARQUET, EXCEL = (".parquet", ".pq"), (".xlsx", ".xlsm")
 FOREIGN = (".xls", ".ods", ".zip", ".json", ".jsonl")
@@ -138,8 +136,6 @@ def _read_sheet(path: Path) -> pd.DataFrame:
         notify(f"read the first sheet of {path.name}, {first!r}, and not {listing(others)}")
     cells = cells.astype("str").fillna("").set_axis(cells.index + 1)
     rows = cells.head(100).to_numpy().tolist()
-    header = layout.find_header(rows)
-    body = cells.iloc[header + 1 :].set_axis(
-        layout.column_names(rows[header], cells.shape[1]), axis=1
-    )
-    return layout.data_rows(body.mask(body == ""))
+    header = find_header(rows)
+    body = cells.iloc[header + 1 :].set_axis(column_names(rows[header], cells.shape[1]), axis=1)
+    return data_rows(body.mask(body == ""))

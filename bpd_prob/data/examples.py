@@ -1,4 +1,4 @@
-"""Checking labels, and pairing them with bags or with the rows of a table."""
+"""Labelled examples: checking labels, pairing them with bags or rows, and hashing the pairs."""
 
 from typing import Any
 
@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from bpd_prob.data.bags import Bags
-from bpd_prob.data.cells import to_numbers
-from bpd_prob.data.keys import comparable, is_range
-from bpd_prob.data.names import check_distinct, is_positional
-from bpd_prob.data.notices import counted, listing
+from bpd_prob.data.cells import to_composed, to_numbers, to_text
+from bpd_prob.data.names import check_distinct, counted, is_positional, listing
+from bpd_prob.data.sampling import hash_rows, scramble
+from bpd_prob.data.schema import Schema
 
 _BY_POSITION = "pass y.to_numpy() to pair labels by position"
+_BLOCK_ROWS = 2**16
 
 
 def as_table(X: Any) -> pd.DataFrame:
@@ -127,3 +128,77 @@ def _check_array(array: Any, name: str, **options: Any) -> np.ndarray:
     from sklearn.utils import check_array
 
     return check_array(array, dtype=(np.float64, np.float32), input_name=name, **options)
+
+
+def key_index(keys: pd.DataFrame) -> pd.Index:
+    """The key columns as an Index, or a MultiIndex if there are several."""
+    return pd.MultiIndex.from_frame(keys) if keys.shape[1] > 1 else pd.Index(keys.iloc[:, 0])
+
+
+def comparable(left: pd.Index, right: pd.Index) -> tuple[pd.Index, pd.Index]:
+    """Both sets of keys as text in which equal keys are spelled alike.
+
+    Integers are compared by value and accents however stored, unless that would merge two ids on
+    the same side.
+
+    >>> [list(keys) for keys in comparable(pd.Index([1, 20]), pd.Index(["001", "020"]))]
+    [['1', '20'], ['1', '20']]
+    >>> [list(keys) for keys in comparable(pd.Index(["7", "007"]), pd.Index(["007"]))]
+    [['7', '007'], ['007']]
+    """
+    if left.nlevels != right.nlevels:
+        raise ValueError(
+            f"the bags' ids have {left.nlevels} part(s), but the labels' have {right.nlevels}"
+        )
+    spelled = [_text(keys) for keys in (left, right)]
+    valued = [keys.apply(to_composed).apply(_without_zeros) for keys in spelled]
+    merges = any(
+        len(by_value.drop_duplicates()) < len(by_text.drop_duplicates())
+        for by_value, by_text in zip(valued, spelled, strict=True)
+    )
+    first, second = spelled if merges else valued
+    return key_index(first), key_index(second)
+
+
+def is_range(index: pd.Index) -> bool:
+    """Whether an index is 0, 1, 2, ..., as pandas gives to data that has none."""
+    return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
+
+
+def _text(keys: pd.Index) -> pd.DataFrame:
+    levels = (pd.Series(keys.get_level_values(level)) for level in range(keys.nlevels))
+    return pd.DataFrame(dict(enumerate(map(to_text, levels))))
+
+
+def _without_zeros(text: pd.Series) -> pd.Series:
+    return text.str.replace(r"^(?:\+|(-))?0*(\d+)(?:\.0+)?$", r"\1\2", regex=True)
+
+
+def fingerprints(X: Any, y: np.ndarray, schema: Schema | None, *, ids: bool = True) -> np.ndarray:
+    """uint64 [n], from a row's label and features, or from a bag's label, size and, if asked, id.
+
+    Numbers are rounded to single precision, so that a trip through a text file changes nothing.
+
+    >>> table = pd.DataFrame({"x": [1.0, 2.0, 1.0]})
+    >>> first, other, copy = fingerprints(table, np.zeros(3), Schema.fit(table))
+    >>> bool(first == copy != other)
+    True
+    >>> len(set(fingerprints(Bags([[[1.0]], [[1.0], [2.0]]]), np.zeros(2), None)))
+    2
+    """
+    marks = scramble(_hashed(pd.DataFrame(y)))
+    if isinstance(X, Bags):
+        named = X.ids.to_frame(index=False).astype("str") if ids and X.has_ids else pd.DataFrame()
+        return marks + hash_rows(pd.concat([pd.DataFrame(X.sizes), named], axis=1))
+    if schema is None:
+        return marks
+    table = pd.DataFrame(X, copy=False)
+    blocks = (table.iloc[at : at + _BLOCK_ROWS] for at in range(0, len(table), _BLOCK_ROWS))
+    return marks + np.concatenate([_hashed(schema.select(block)) for block in blocks])
+
+
+def _hashed(frame: pd.DataFrame) -> np.ndarray:
+    numeric = np.array([dtype.kind == "f" for dtype in frame.dtypes], dtype=bool)
+    with np.errstate(over="ignore"):
+        rounded = frame.loc[:, numeric].to_numpy(np.float32)
+    return hash_rows(pd.DataFrame(rounded, copy=False)) + hash_rows(frame.loc[:, ~numeric])

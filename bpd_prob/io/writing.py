@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import pandas as pd
 
-from bpd_prob.data.tables import EXCEL, FOREIGN, PARQUET
+from bpd_prob.io.tables import EXCEL, FOREIGN, PARQUET
 
 # gzip would otherwise record the name of the temporary file.
 _COMPRESSION = {".gz": {"method": "gzip", "filename": ""}, ".bz2": "bz2"}

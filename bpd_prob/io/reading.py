@@ -6,21 +6,19 @@ from typing import Any
 import pandas as pd
 
 from bpd_prob.data.bags import Bags
-from bpd_prob.data.conversion import (
+from bpd_prob.data.names import Names, as_list, counted, find_columns, listing, notify
+from bpd_prob.data.schema import Schema
+from bpd_prob.data.storage import InMemory, Partitioned, Source
+from bpd_prob.io.columns import (
     Conversion,
+    Roles,
     decimal_marks,
     feature_columns,
     numeric_columns,
 )
-from bpd_prob.data.label_file import join_labels
-from bpd_prob.data.names import Names, as_list, find_columns
-from bpd_prob.data.notices import counted, listing, notify
-from bpd_prob.data.partitions import first_rows, partitions_of
-from bpd_prob.data.roles import Roles
-from bpd_prob.data.schema import Schema
-from bpd_prob.data.sources import InMemory, Partitioned, Source
-from bpd_prob.data.survey import Survey, survey, to_piece
-from bpd_prob.data.tables import Loaded, open_table
+from bpd_prob.io.long_table import BagTable, LongTable, join_labels, tabulate, to_piece
+from bpd_prob.io.partitions import first_rows, partitions_of
+from bpd_prob.io.tables import Loaded, open_table
 
 STREAM_ABOVE_BYTES = 2**28
 
@@ -93,13 +91,13 @@ def read_bags(
         leave_out=stream or label is not None or labels is not None,
     )
     marks = decimal_marks(frame, [*columns, *roles.facts, *roles.weight], decimal)
-    long, convert = roles.long_table(marks), Conversion(columns, marks)
+    long, convert = LongTable.of(roles, marks), Conversion(columns, marks)
 
     if stream:
-        found = reduce(Survey.merge, partitions_of(table, long.sources).map(long.survey))
+        found = reduce(BagTable.merge, partitions_of(table, long.sources).map(long.tabulate))
     else:
         rows = long.rows(frame)
-        found = survey(rows)
+        found = tabulate(rows)
     _report(found.left_out, len(found.facts))
     if labels is not None:
         joined = Conversion(roles.joined, decimal_marks(labels, roles.joined, decimal))

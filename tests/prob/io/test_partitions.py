@@ -10,14 +10,14 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, get_worker
 
-from bpd_prob.data import delimited, partitions, read_bags, reading, tables
+from bpd_prob.io import partitions, read_bags, reading, tables, text
 
 ROLES = {"bag": "bag", "label": "y", "weight": "w", "covariates": "zone"}
 
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 2**14)
+    monkeypatch.setattr(text, "_BLOCK_BYTES", 2**14)
     monkeypatch.setattr(tables, "rows_per_chunk", lambda n_columns: 400)
     monkeypatch.setattr(partitions, "rows_per_chunk", lambda n_columns: 1000)
     monkeypatch.setattr(partitions, "_WINDOW", 3)

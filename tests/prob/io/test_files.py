@@ -8,7 +8,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from bpd_prob.data import DataNotice, read_bags, read_frame, read_table, write_table
+from bpd_prob.data import DataNotice
+from bpd_prob.io import read_bags, read_frame, read_table, write_table
 
 CLEAN = "bag,wage,town,y\n007,1200.5,Zürich,1.5\nNA,,Bern,-2\n007,0.25,Bern,1.5\n7,30,Bern,4\n"
 SEMICOLONS = CLEAN.replace(",", ";")

@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bpd_prob.data import DataNotice, Schema, read_bags, read_frame, read_table
+from bpd_prob.data import DataNotice, Schema
+from bpd_prob.io import read_bags, read_frame, read_table
 
 
 @pytest.fixture

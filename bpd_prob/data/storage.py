@@ -1,0 +1,207 @@
+"""Where the samples of `Bags` live, and the chunks in which every model reads them.
+
+Samples are held in memory, or in partitions that are read again for each pass.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from bpd_prob.data.schema import Schema, count_levels
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Samples of m bags: rows `offsets[i]:offsets[i + 1]` of `frame` belong to the i-th.
+
+    Each of the m has at least one row here, and may have more in other chunks.
+    """
+
+    frame: pd.DataFrame
+    offsets: np.ndarray
+    weights: np.ndarray | None = None
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        """Each bag's weighted sum of per-row values: [rows, k] -> [m, k]."""
+        if self.weights is not None:
+            values = values * self.weights[:, None]
+        return np.add.reduceat(values, self.offsets[:-1], axis=0, dtype=np.float64)
+
+    def rows(self, rows: np.ndarray | slice, offsets: np.ndarray) -> "Chunk":
+        """The given rows, grouped anew."""
+        weights = None if self.weights is None else self.weights[rows]
+        return Chunk(self.frame.iloc[rows], offsets, weights)
+
+
+class Piece(NamedTuple):
+    """A chunk, and the increasing positions [m] of its bags among all the bags."""
+
+    bags: np.ndarray
+    chunk: Chunk
+
+    @classmethod
+    def grouping(cls, frame: pd.DataFrame, bag: np.ndarray, weights: np.ndarray | None) -> Self:
+        """Group rows by their bag positions [rows]."""
+        counts = np.bincount(bag)
+        bags = np.flatnonzero(counts)
+        offsets = offsets_of(counts[bags])
+        rows = slice(None) if np.all(bag[1:] >= bag[:-1]) else _stable_order(bag)
+        return cls(bags, Chunk(frame, offsets, weights).rows(rows, offsets))
+
+    @property
+    def row_bags(self) -> np.ndarray:
+        """The bag position of each row."""
+        return np.repeat(self.bags, self.chunk.sizes)
+
+    def take(self, positions: np.ndarray) -> "Piece":
+        """This piece's share of `bags[positions]`. Positions may repeat."""
+        present = np.flatnonzero(np.isin(positions, self.bags))
+        local = np.searchsorted(self.bags, positions[present])
+        sizes = self.chunk.sizes[local]
+        offsets = offsets_of(sizes)
+        rows = np.repeat(self.chunk.offsets[local] - offsets[:-1], sizes) + np.arange(offsets[-1])
+        return Piece(present, self.chunk.rows(rows, offsets))
+
+    def between(self, start: int, stop: int) -> "Piece":
+        """Rows `start:stop`, without a copy."""
+        offsets = self.chunk.offsets
+        first = np.searchsorted(offsets, start, side="right") - 1
+        last = np.searchsorted(offsets[:-1], stop)
+        clipped = np.clip(offsets[first : last + 1], start, stop) - start
+        return Piece(self.bags[first:last], self.chunk.rows(slice(start, stop), clipped))
+
+
+def _stable_order(bag: np.ndarray) -> np.ndarray:
+    # Sorting values is vectorised and a stable argsort is not, so each value carries its row.
+    bits = len(bag).bit_length()
+    return np.sort((bag.astype(np.int64) << bits) | np.arange(len(bag))) & (2**bits - 1)
+
+
+def offsets_of(sizes: np.ndarray) -> np.ndarray:
+    """Where runs of the given sizes start, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
+def rows_per_chunk(n_columns: int) -> int:
+    """Enough rows to hide the cost of a chunk, and few enough that wide ones stay small."""
+    return int(np.clip(2**22 // max(n_columns, 1), 2**10, 2**18))
+
+
+class Partitions(Protocol):
+    """A long table in parts, such as a large file or a Dask DataFrame."""
+
+    def map(self, task: Callable[[pd.DataFrame], T]) -> Iterator[T]:
+        """The result of the task on each part, in order."""
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    whole: Piece
+    n_bags: int
+
+    @property
+    def columns(self) -> pd.Index:
+        return self.whole.chunk.frame.columns
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        return list(_cut(self.whole))
+
+    def map(self, task: Callable[[Piece], T]) -> Iterator[T]:
+        return map(task, self.pieces)
+
+    def transformed(self, step: Callable[[Piece], Piece], n_bags: int) -> "InMemory":
+        return InMemory(step(self.whole), n_bags)
+
+    def schema(self) -> Schema:
+        return Schema.fit(self.whole.chunk.frame)
+
+
+@dataclass(frozen=True, eq=False)
+class Partitioned:
+    """`steps` turn a partition into a piece whose columns have the dtypes of `template`."""
+
+    partitions: Partitions
+    template: pd.DataFrame
+    steps: tuple[Callable, ...]
+    n_bags: int
+
+    @property
+    def columns(self) -> pd.Index:
+        return self.template.columns
+
+    def map(self, task: Callable[[Piece], T]) -> Iterator[T]:
+        for results in self.partitions.map(partial(_run, self.steps, task)):
+            yield from results
+
+    def transformed(self, step: Callable[[Piece], Piece], n_bags: int) -> "Partitioned":
+        return replace(self, steps=(*self.steps, step), n_bags=n_bags)
+
+    def schema(self) -> Schema:
+        names = list(self.template.select_dtypes("category"))
+        counts = {name: count_levels(self.template[name]) for name in names}
+        if names:
+            for part in self.map(partial(_count_levels, names)):
+                counts = {name: counts[name].add(part[name], fill_value=0) for name in names}
+        return Schema.from_counts(list(self.columns), counts, left_out={})
+
+
+Source = InMemory | Partitioned
+
+
+def _cut(piece: Piece) -> Iterator[Piece]:
+    rows, columns = piece.chunk.frame.shape
+    step = rows_per_chunk(columns)
+    return (piece.between(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def _run(steps: tuple[Callable, ...], task: Callable[[Piece], T], part: Any) -> list[T]:
+    for step in steps:
+        part = step(part)
+    return [task(piece) for piece in _cut(part)]
+
+
+def _count_levels(names: list, piece: Piece) -> dict:
+    return {name: count_levels(piece.chunk.frame[name]) for name in names}
+
+
+def split_source(source: Source, by: list) -> tuple[Source, pd.DataFrame]:
+    """A source whose bags are the subgroups, and their sorted `parent` positions and values.
+
+    A blank is a value like any other.
+    """
+    if "parent" in by:
+        raise ValueError(
+            "cannot split by a column named 'parent', which the result uses; rename it"
+        )
+    groups = None
+    for part in source.map(partial(_distinct, by)):
+        groups = pd.concat([groups, part]).drop_duplicates()
+    assert groups is not None
+    groups = groups.sort_values(["parent", *by], ignore_index=True)
+    return source.transformed(partial(_regroup, groups, by), len(groups)), groups
+
+
+def _membership(by: list, piece: Piece) -> pd.DataFrame:
+    values = {name: np.asarray(piece.chunk.frame[name]) for name in by}
+    return pd.DataFrame({"parent": piece.row_bags, **values})
+
+
+def _distinct(by: list, piece: Piece) -> pd.DataFrame:
+    return _membership(by, piece).drop_duplicates()
+
+
+def _regroup(groups: pd.DataFrame, by: list, piece: Piece) -> Piece:
+    rows = pd.MultiIndex.from_frame(_membership(by, piece))
+    subgroup = pd.MultiIndex.from_frame(groups).get_indexer(rows)
+    return Piece.grouping(piece.chunk.frame, subgroup, piece.chunk.weights)
