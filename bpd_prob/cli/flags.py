@@ -36,6 +36,10 @@ class ColumnFlags:
     drop: Annotated[Names, _column(help="Do not use these.")] = None
     categorical: Annotated[Names, _column(help="Numbers that are codes.")] = None
     weight: Annotated[str | None, _column(help="Survey weights of a bag's rows.")] = None
+    counts: Annotated[
+        Names,
+        _column(help="How many samples a row stands for. For a wide table: race=black,white."),
+    ] = None
     covariates: Annotated[Names, _column(help="Facts about a whole bag.")] = None
     labels: Annotated[
         Path | None, _column(metavar="FILE", help="A second table, with a row for each bag.")

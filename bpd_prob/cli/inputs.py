@@ -13,7 +13,8 @@ from bpd_prob.cli.flags import ColumnFlags, ReadingFlags, flag, given, items
 if TYPE_CHECKING:
     import pandas as pd
 
-_ONLY_FOR_BAGS = ("weight", "covariates", "labels", "labels_key", "stream", "scheduler")
+_ONLY_FOR_BAGS = ("weight", "counts", "covariates", "labels", "labels_key", "stream", "scheduler")
+_REMEMBERED = ("weight", "counts", "labels_key")
 _CONNECT_SECONDS = 10
 
 
@@ -58,7 +59,7 @@ class Input:
     @property
     def memory(self) -> dict[str, Any]:
         """What `for_model` needs that a model fitted on this file would not otherwise know."""
-        return {"weight": self.columns.weight, "labels_key": self.columns.labels_key}
+        return {name: getattr(self.columns, name) for name in _REMEMBERED}
 
     @contextmanager
     def connected(self) -> Iterator[None]:
@@ -96,6 +97,7 @@ class Input:
         options["schema"] = getattr(model, "schema_", None)
         if not self.columns.bag:
             return bp.read_table(self.path, **options | changes)
+        options["counts"] = self._counts()
         options["covariate_schema"] = getattr(model, "covariate_schema_", None)
         return bp.read_bags(self._source, stream=self.reading.stream, **options | changes)
 
@@ -123,6 +125,18 @@ class Input:
             return "," not in value or any(present([value], self._header(path)) for path in files)
 
         return [name for v in values or () for name in ([v] if is_whole(v) else items(v))]
+
+    def _counts(self) -> Any:
+        """`counts=` from a flag such as `people`, `black,white` or `race=black,white`."""
+        from bpd_prob.data.names import present
+
+        if not isinstance(self.columns.counts, list):
+            return self.columns.counts
+        first, *others = self.columns.counts
+        if "=" not in first or present([first], self._header(self.path)):
+            return self.names([name for name in self.columns.counts if name])
+        feature, _, first = first.partition("=")
+        return {feature: self.names([first, *others])}
 
     def _header(self, path: Path) -> list[str]:
         from bpd_prob.io.tables import open_table

@@ -2,7 +2,14 @@
 
 from bpd_prob.data.bags import Bags, as_bags
 from bpd_prob.data.cells import NUMERIC, is_numeric
-from bpd_prob.data.examples import align_labels, as_table, fingerprints, table_labels
+from bpd_prob.data.examples import (
+    align_labels,
+    as_table,
+    coded_labels,
+    fingerprints,
+    label_levels,
+    table_labels,
+)
 from bpd_prob.data.names import DataNotice, Names, as_list, counted, find_columns, listing, notify
 from bpd_prob.data.sampling import Subsample, hash_rows, scramble
 from bpd_prob.data.schema import Schema
@@ -22,11 +29,13 @@ __all__ = [
     "as_bags",
     "as_list",
     "as_table",
+    "coded_labels",
     "counted",
     "find_columns",
     "fingerprints",
     "hash_rows",
     "is_numeric",
+    "label_levels",
     "listing",
     "notify",
     "offsets_of",

@@ -27,20 +27,36 @@ class Bags:
     (array([3, 1]), ['b'])
 
     `weights` has an array of positive survey weights for each bag, and `covariates` a row of
-    bag-level values for each. Without `ids`, bags are known by their positions.
+    bag-level values for each. `counts` has an array for each bag that says how many samples each
+    row stands for. Without `ids`, bags are known by their positions. From other `Bags`, only the
+    samples are taken, with their weights and counts.
+
+    >>> Bags([[[0.0], [1.0]]], counts=[[1500, 500]])
+    Bags(1 bag, 2,000 samples, 1 feature)
     """
 
     def __init__(
         self,
-        samples: Sequence[ArrayLike | pd.DataFrame] | Source,
+        samples: "Sequence[ArrayLike | pd.DataFrame] | Bags | Source",
         *,
         ids: ArrayLike | None = None,
         weights: Sequence[ArrayLike] | None = None,
+        counts: Sequence[ArrayLike] | None = None,
         covariates: ArrayLike | pd.DataFrame | None = None,
     ) -> None:
-        self._source = samples if isinstance(samples, Source) else stack(samples, weights)
+        if isinstance(samples, Bags):
+            if weights is not None or counts is not None:
+                raise ValueError("Bags already have their weights and counts, and take no others")
+            samples = samples._source
+        elif not isinstance(samples, Source):
+            rows, sizes = _stack(samples)
+            per_row = _join("weights", weights, sizes), _join("counts", counts, sizes)
+            samples = _in_memory(rows, sizes, ids, *per_row)
+        self._source: Source = samples
         n = self._source.n_bags
         self.has_ids = ids is not None
+        # The arguments of `read_bags` that named the key, weight and count columns.
+        self.reading: dict[str, Any] = {}
         self.ids: pd.Index = pd.RangeIndex(n) if ids is None else _as_index(ids)
         table = pd.DataFrame(index=range(n)) if covariates is None else pd.DataFrame(covariates)
         for name, length in (("ids", len(self.ids)), ("covariates", len(table))):
@@ -56,10 +72,11 @@ class Bags:
         *,
         ids: ArrayLike | None = None,
         weights: ArrayLike | None = None,
+        counts: ArrayLike | None = None,
         covariates: ArrayLike | pd.DataFrame | None = None,
     ) -> "Bags":
-        """Bags of consecutive rows, without a copy. `weights` has one value for each row."""
-        return cls(from_rows(rows, sizes, weights), ids=ids, covariates=covariates)
+        """Bags of `sizes` consecutive rows, without a copy. Weights and counts are for each row."""
+        return cls(_in_memory(rows, sizes, ids, weights, counts), ids=ids, covariates=covariates)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -78,7 +95,7 @@ class Bags:
             return self.samples(int(positions))
         source = self._source.transformed(partial(Piece.take, positions=positions), len(positions))
         taken = Bags(source, ids=self.ids[positions], covariates=self.covariates.iloc[positions])
-        taken.has_ids = self.has_ids
+        taken.has_ids, taken.reading = self.has_ids, self.reading
         taken.totals = self.totals[positions]
         return taken
 
@@ -93,6 +110,7 @@ class Bags:
 
     @property
     def sizes(self) -> np.ndarray:
+        """Each bag's number of samples, to which a row adds its count."""
         return self.totals[:, 0].astype(np.int64)
 
     @property
@@ -154,12 +172,14 @@ class Bags:
         return self.chunk(position).frame
 
     def chunk(self, position: int) -> Chunk:
-        """The rows of one bag with their weights, in memory."""
+        """The rows of one bag with their weights and counts, in memory."""
         chunks = list(self[[position]]._source.map(attrgetter("chunk")))
         frame = pd.concat([chunk.frame for chunk in chunks], ignore_index=True)
-        weighted = chunks[0].weights is not None
-        weights = np.concatenate([chunk.weights for chunk in chunks]) if weighted else None
-        return Chunk(frame, offsets_of(np.array([len(frame)])), weights)
+        weights, counts = (
+            None if parts[0] is None else np.concatenate(parts)
+            for parts in zip(*map(attrgetter("weights", "counts"), chunks), strict=True)
+        )
+        return Chunk(frame, np.array([0, len(frame)]), weights, counts)
 
     def schema(self) -> Schema:
         """The types and categories of all the samples."""
@@ -171,8 +191,8 @@ class Bags:
 
     @cached_property
     def totals(self) -> np.ndarray:
-        """Each bag's count, Σw and Σw²: [n_bags, 3]."""
-        return self.reduce(_totals)
+        """Each bag's number of samples, Σw and Σw²: [n_bags, 3]."""
+        return self.reduce(Chunk.totals)
 
     @cached_property
     def _sampler(self) -> Sampler:
@@ -189,18 +209,11 @@ def _as_index(ids: ArrayLike) -> pd.Index:
 
 
 def _summarise(summarise: Callable, piece: Piece) -> tuple[np.ndarray, ...]:
-    return piece.bags, piece.chunk.sizes, np.asarray(summarise(piece.chunk))
+    return piece.bags, piece.chunk.n_samples(), np.asarray(summarise(piece.chunk))
 
 
-def _totals(chunk: Chunk) -> np.ndarray:
-    if chunk.weights is None:
-        return np.repeat(chunk.sizes[:, None].astype(np.float64), 3, axis=1)
-    powers = np.column_stack([np.ones_like(chunk.weights), chunk.weights])
-    return np.column_stack([chunk.sizes, chunk.sum(powers)])
-
-
-def stack(samples: Any, weights: Any) -> InMemory:
-    """From one [size, features] array or DataFrame for each bag, and one array of weights."""
+def _stack(samples: Any) -> tuple[np.ndarray | pd.DataFrame, np.ndarray]:
+    """All the rows, and the number in each bag, from an array or DataFrame for each bag."""
     if isinstance(samples, np.ndarray | pd.Series) and samples.ndim in (1, 3):
         samples = list(samples)
     if not isinstance(samples, list | tuple):
@@ -213,18 +226,16 @@ def stack(samples: Any, weights: Any) -> InMemory:
     rows = (
         _stack_frames(samples) if isinstance(samples[0], pd.DataFrame) else _stack_arrays(samples)
     )
-    sizes = np.fromiter(map(len, samples), np.int64, len(samples))
-    if weights is not None:
-        if list(map(np.size, weights)) != sizes.tolist():
-            raise ValueError("weights needs an array for each bag, with a value for each sample")
-        weights = np.concatenate(weights)
-    return from_rows(rows, sizes, weights)
+    return rows, np.fromiter(map(len, samples), np.int64, len(samples))
 
 
-def from_rows(
-    rows: np.ndarray | pd.DataFrame, sizes: ArrayLike, weights: ArrayLike | None
-) -> InMemory:
-    """From all the rows [samples, features], and the number in each bag."""
+def _join(name: str, arrays: Any, sizes: np.ndarray) -> np.ndarray | None:
+    if arrays is not None and list(map(np.size, arrays)) != sizes.tolist():
+        raise ValueError(f"{name} needs an array for each bag, with a value for each sample")
+    return None if arrays is None else np.concatenate(arrays)
+
+
+def _in_memory(rows: Any, sizes: Any, ids: Any, weights: Any, counts: Any) -> InMemory:
     frame, sizes = pd.DataFrame(rows, copy=False), np.asarray(sizes)
     check_distinct(frame.columns)
     if np.any(sizes < 1):
@@ -235,8 +246,30 @@ def from_rows(
         weights = np.asarray(weights, dtype=np.float64)
         if weights.shape != (len(frame),) or not np.all((weights > 0) & np.isfinite(weights)):
             raise ValueError("weights needs one positive, finite number for each sample")
-    chunk = Chunk(frame, offsets_of(sizes), weights)
+    kept: np.ndarray | slice = slice(None)
+    if counts is not None:
+        counts = np.asarray(counts, dtype=np.float64)
+        _check_counts(counts, sizes, pd.RangeIndex(len(sizes)) if ids is None else _as_index(ids))
+        kept = counts > 0
+        sizes = np.add.reduceat(kept, offsets_of(sizes)[:-1], dtype=np.int64)
+    chunk = Chunk.ungrouped(frame, weights, counts).rows(kept, offsets_of(sizes))
     return InMemory(Piece(np.arange(len(sizes)), chunk), len(sizes))
+
+
+def _check_counts(counts: np.ndarray, sizes: np.ndarray, ids: pd.Index) -> None:
+    if counts.shape != (sizes.sum(),):
+        raise ValueError("counts needs one number for each row")
+    starts = offsets_of(sizes)[:-1]
+    faults = {
+        "a count that is negative, blank or infinite": np.logical_or.reduceat(
+            (counts < 0) | ~np.isfinite(counts), starts
+        ),
+        "no samples, since all its counts are zero": np.maximum.reduceat(counts, starts) == 0,
+    }
+    for fault, wrong in faults.items():
+        if wrong.any():
+            first = listing(ids[np.flatnonzero(wrong)[:1]])
+            raise ValueError(f"bag {first} has {fault}; correct it, or leave the bag out")
 
 
 def _stack_frames(frames: Any) -> pd.DataFrame:

@@ -1,16 +1,23 @@
 """Labelled examples: checking labels, pairing them with bags or rows, and hashing the pairs."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bpd_prob.data import cells
 from bpd_prob.data.bags import Bags
 from bpd_prob.data.cells import to_composed, to_numbers, to_text
-from bpd_prob.data.names import check_distinct, counted, is_positional, listing
+from bpd_prob.data.names import check_distinct, counted, folded, is_positional, listing
 from bpd_prob.data.sampling import hash_rows, scramble
 from bpd_prob.data.schema import Schema
 
+Levels = tuple[str, str]
+
+_NO = ("no", "not", "non", "none", "nein", "negative", "absent", "false")
+_YES_NO = (("no", "yes"), ("false", "true"), ("n", "y"))
 _BY_POSITION = "pass y.to_numpy() to pair labels by position"
 _BLOCK_ROWS = 2**16
 
@@ -27,29 +34,35 @@ def as_table(X: Any) -> pd.DataFrame:
     return X
 
 
-def table_labels(y: Any, table: pd.DataFrame, *, multi_output: bool = True) -> np.ndarray:
+def table_labels(
+    y: Any, table: pd.DataFrame, *, multi_output: bool = True, levels: Sequence[Levels | None] = ()
+) -> np.ndarray:
     """Finite float64 labels [n] or [n, D], paired with the rows by position.
 
     Without `multi_output`, a column of labels draws scikit-learn's warning and more are refused.
+    `levels` are the `label_levels` of the training labels, when these are new ones.
     """
     from sklearn.utils import column_or_1d
 
+    y = coded_labels(y, levels)
     values = _label_values(y, len(table), "row")
     if isinstance(y, pd.Series | pd.DataFrame) and not is_positional(table.columns):
         _refuse_reordering(y.index, table.index, values)
     return _squeeze(values) if multi_output else column_or_1d(values, warn=True)
 
 
-def align_labels(y: Any, bags: Bags) -> np.ndarray:
+def align_labels(y: Any, bags: Bags, levels: Sequence[Levels | None] = ()) -> np.ndarray:
     """Finite float64 labels [n] or [n, D] in the order of the bags.
 
     A Series or DataFrame is aligned by id; anything else, and any labels of a plain list of
     bags, by position. An index that reads either way with different results is refused.
+    `levels` are the `label_levels` of the training labels, when these are new ones.
 
     >>> bags = Bags([[[0.0]], [[1.0]]], ids=["b", "a"])
     >>> align_labels(pd.Series({"a": 1.0, "b": 2.0}), bags)
     array([2., 1.])
     """
+    y = coded_labels(y, levels)
     if not isinstance(y, pd.Series | pd.DataFrame) or y.index.equals(bags.ids):
         return _squeeze(_label_values(y, len(bags), "bag"))
     if not bags.has_ids:
@@ -64,6 +77,104 @@ def align_labels(y: Any, bags: Bags) -> np.ndarray:
             f"bags are in another order; {_BY_POSITION}, or y.loc[X.ids] to pair them by id"
         )
     return _squeeze(values)
+
+
+def label_levels(y: Any) -> tuple[Levels | None, ...]:
+    """For each column of labels, the words that count as 0 and 1, or None if it holds numbers.
+
+    A negative such as "no" or "not cured" is 0. Otherwise the later word in the alphabet is 1.
+
+    >>> label_levels(["cured", "not cured"]), label_levels([True]), label_levels([0.5])
+    ((('not cured', 'cured'),), (('False', 'True'),), (None,))
+    """
+    columns = _label_columns(y)
+    return tuple(_read_as(y, column) or _levels(column) for _, column in columns.items())
+
+
+def coded_labels(y: Any, levels: Sequence[Levels | None] = ()) -> Any:
+    """`y` with its yes/no columns as 0 and 1, by the given `levels` or else by its own.
+
+    A Series or DataFrame records the words in `attrs["levels"]`, where `label_levels` finds them.
+
+    >>> coded_labels(["dog", "Dog "], [("cat", "dog")]).tolist()
+    [1.0, 1.0]
+    """
+    is_pandas = isinstance(y, pd.Series | pd.DataFrame)
+    if not is_pandas and (
+        np.asarray(y).ndim not in (1, 2) or np.asarray(y).dtype.kind not in "bOU"
+    ):
+        return y
+    columns, record = _label_columns(y), {}
+    for position, (name, column) in enumerate(list(columns.items())):
+        own = _read_as(y, column)
+        pair = (levels[position] if position < len(levels) else None) or own or _levels(column)
+        if pair:
+            columns.isetitem(
+                position, _code(column.map(dict(enumerate(own))) if own else column, pair)
+            )
+            record[str(name)] = list(pair)
+    if not record:
+        return y
+    columns.attrs = {"levels": record}
+    coded = columns.iloc[:, 0].rename(getattr(y, "name", None)) if np.ndim(y) == 1 else columns
+    return coded if is_pandas else coded.to_numpy()
+
+
+def holds_words(column: pd.Series) -> bool:
+    """Whether a column of labels is written in words, such as yes and no, and not in numbers."""
+    if column.dtype.kind != "O":
+        return column.dtype.kind == "b"
+    text = column.astype("str").rename(None)
+    if cells.plain_numbers(text) is not None:
+        return False
+    return cells.infer_kind(text) in (cells.CATEGORY, cells.TEXT) or _levels(text) is not None
+
+
+def label_words(column: pd.Series) -> pd.Categorical:
+    """A column of labels as words. A blank such as NA is missing, but "none" is an answer."""
+    given = cells.to_categories(column)
+    words = given.categories.to_series()
+    blank = cells.written_values(words).isna() & (words.str.lower() != "none")
+    return given.remove_categories(words[blank])
+
+
+def _label_columns(y: Any) -> pd.DataFrame:
+    if not isinstance(y, pd.Series | pd.DataFrame):
+        y = np.atleast_1d(np.asarray(y))
+    return pd.DataFrame(y).infer_objects()
+
+
+def _read_as(y: Any, column: pd.Series) -> Levels | None:
+    """The words that a column of 0 and 1 was made from, if `coded_labels` made it."""
+    words = getattr(y, "attrs", {}).get("levels", {}).get(str(column.name))
+    return (words[0], words[1]) if words and column.dropna().isin([0, 1]).all() else None
+
+
+def _levels(column: pd.Series) -> Levels | None:
+    if column.dtype.kind not in "bO":
+        return None
+    words = label_words(column).categories.to_series()
+    spelled = {folded(word): word for word in words}
+    for no, yes in _YES_NO:
+        if spelled and spelled.keys() <= {no, yes}:
+            return spelled.get(no, no.title()), spelled.get(yes, yes.title())
+    if len(spelled) != 2 or cells.looks_numeric(words.str.lower()).any():
+        return None
+    zero, one = sorted(spelled, key=lambda word: (re.split("[ _-]", word)[0] not in _NO, word))
+    return spelled[zero], spelled[one]
+
+
+def _code(column: pd.Series, levels: Levels) -> np.ndarray:
+    if column.dtype.kind in "iuf":
+        return to_numbers(column)
+    given = label_words(column)
+    codes = {word: float(code) for pair in _YES_NO for code, word in enumerate(pair)}
+    codes = codes if folded(levels[1]) in codes and folded(levels[0]) in codes else {}
+    codes |= {"0": 0.0, "1": 1.0, folded(levels[0]): 0.0, folded(levels[1]): 1.0}
+    found = np.array([*(codes.get(folded(word), np.nan) for word in given.categories), np.nan])
+    wrong = np.isnan(found)[given.codes] & (given.codes >= 0)
+    cells.refuse_cells(column, wrong, f"is {levels[0]!r} or {levels[1]!r}", "use one of the two")
+    return found[given.codes]
 
 
 def _positions(index: pd.Index, ids: pd.Index) -> np.ndarray:
@@ -98,8 +209,10 @@ def _refuse_reordering(index: pd.Index, rows: pd.Index, values: np.ndarray) -> N
 def _label_values(y: Any, n: int, noun: str) -> np.ndarray:
     if y is None:
         raise ValueError("fitting requires y to be passed, but the target y is None")
+    if not isinstance(y, pd.Series | pd.DataFrame) and np.asarray(y).dtype.kind == "U":
+        y = _label_columns(y).rename(columns=lambda _: "y")
     if isinstance(y, pd.Series | pd.DataFrame):
-        values = np.column_stack([to_numbers(column) for _, column in pd.DataFrame(y).items()])
+        values = np.column_stack([label_numbers(column) for _, column in pd.DataFrame(y).items()])
         values = values[:, 0] if y.ndim == 1 else values
     else:
         values = _check_array(y, "y", ensure_2d=False, ensure_all_finite=False)
@@ -117,6 +230,17 @@ def _label_values(y: Any, n: int, noun: str) -> np.ndarray:
             f"({wrong.sum()} in all); correct or remove them"
         )
     return values.astype(np.float64)
+
+
+def label_numbers(column: pd.Series) -> np.ndarray:
+    """A column of labels as float64. Words that are not a yes/no pair are refused."""
+    if _levels(column) is None and holds_words(column):
+        raise ValueError(
+            f"the label {column.name!r} holds {listing(column.dropna().unique())}, but a label is "
+            "a number or one of two words, such as yes and no; correct it, or give each class a "
+            "column of 0 and 1"
+        )
+    return to_numbers(column)
 
 
 def _squeeze(values: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ Rows are put in a canonical order, by a hash of their values and of their bag's 
 the seed draws ranks in that order. Drawing ranks, rather than keeping the smallest hashes, is
 what keeps the sample fair when rows repeat. Nothing is sorted in full: a histogram of the hashes
 says which bucket holds each rank, and only the rows of those buckets are collected.
+A row with a count takes as many ranks as it would if it were repeated.
 """
 
 from collections.abc import Callable, Iterator
@@ -98,8 +99,8 @@ class Sampler:
     @cached_property
     def _bucket_starts(self) -> np.ndarray:
         counts = np.zeros(2 ** (64 - int(self._shift)), dtype=np.int64)
-        for buckets in self._map(partial(_buckets, self._salts, self._shift)):
-            np.add.at(counts, buckets, 1)
+        for buckets, repeats in self._map(partial(_buckets, self._salts, self._shift)):
+            np.add.at(counts, buckets, 1 if repeats is None else repeats)
         return offsets_of(counts)
 
 
@@ -108,6 +109,8 @@ def _with_hashes(task: Callable[[Piece, np.ndarray], T], piece: Piece) -> T:
 
 
 def _sum_hashes(piece: Piece, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if (repeats := piece.chunk.repeats) is not None:
+        hashes = hashes * repeats.astype(np.uint64)
     return piece.bags, np.add.reduceat(hashes, piece.chunk.offsets[:-1])
 
 
@@ -117,8 +120,10 @@ def _keys(salts: np.ndarray, piece: Piece, hashes: np.ndarray) -> np.ndarray:
     return keys
 
 
-def _buckets(salts: np.ndarray, shift: np.uint64, piece: Piece, hashes: np.ndarray) -> np.ndarray:
-    return (_keys(salts, piece, hashes) >> shift).astype(np.int32)
+def _buckets(
+    salts: np.ndarray, shift: np.uint64, piece: Piece, hashes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    return (_keys(salts, piece, hashes) >> shift).astype(np.int32), piece.chunk.repeats
 
 
 def _canonical_order(keys: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
@@ -133,15 +138,17 @@ def _collect(
     rows = np.flatnonzero(wanted.take((keys >> shift).view(np.int64)))
     bag = piece.bags[np.searchsorted(chunk.offsets, rows, side="right") - 1]
     facts = {"key": keys[rows]}
-    if chunk.weights is not None:
-        facts["weight"] = chunk.weights[rows]
+    if (weights := chunk.unit_weights) is not None:
+        facts["weight"] = weights[rows]
     order = _canonical_order(facts["key"], facts.get("weight"))
     is_new = np.arange(len(rows)) == 0
     for values in facts.values():
         is_new[1:] |= np.diff(values[order]) != 0
     first = order[is_new]
     facts = {name: values[first] for name, values in (facts | {"bag": bag}).items()}
-    facts["copies"] = np.diff(np.flatnonzero(is_new), append=len(rows))
+    repeats = chunk.repeats
+    copies = np.ones(len(rows), dtype=np.int64) if repeats is None else repeats[rows[order]]
+    facts["copies"] = np.add.reduceat(copies, np.flatnonzero(is_new))
     return _DistinctRows(chunk.frame.iloc[rows[first]], facts)
 
 

@@ -36,8 +36,11 @@ class Schema:
     left_out: tuple[tuple[Hashable, str], ...] = ()
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame) -> Self:
-        """Infer each column's kind. Columns without names, as in an array, are never left out."""
+    def fit(cls, frame: pd.DataFrame, counts: np.ndarray | None = None) -> Self:
+        """Infer each column's kind. Columns without names, as in an array, are never left out.
+
+        `counts` says how many samples each row stands for.
+        """
         check_distinct(frame.columns)
         kinds = {
             name: NUMERIC if dtype.kind == "f" else infer_kind(frame[name])
@@ -54,8 +57,8 @@ class Schema:
         # Checked now, while an error can still name the user's own row.
         numeric = frame[[name for name in kinds if kinds[name] == NUMERIC]]
         _numbers(numeric)  # Refuses a cell that is not a finite number.
-        counts = {name: count_levels(frame[name]) for name in kinds if kinds[name] == CATEGORY}
-        return cls.from_counts(list(kinds), counts, left_out)
+        levels = {n: count_levels(frame[n], counts) for n in kinds if kinds[n] == CATEGORY}
+        return cls.from_counts(list(kinds), levels, left_out)
 
     @classmethod
     def from_counts(
@@ -165,10 +168,11 @@ class Schema:
         return pd.Categorical.from_codes(found[given.codes], known[: len(levels)])
 
 
-def count_levels(column: pd.Series) -> pd.Series:
+def count_levels(column: pd.Series, counts: np.ndarray | None = None) -> pd.Series:
     """How often each level occurs, indexed by its text. Blanks are not a level."""
-    counts = cells.to_categories(column).value_counts()
-    return counts.set_axis(counts.index.astype("str"))
+    given = cells.to_categories(column)
+    totals = np.bincount(given.codes.astype(np.int64) + 1, counts, len(given.categories) + 1)
+    return pd.Series(totals[1:], given.categories.astype("str"))
 
 
 def _numbers(frame: pd.DataFrame) -> np.ndarray:

@@ -20,16 +20,39 @@ T = TypeVar("T")
 class Chunk:
     """Samples of m bags: rows `offsets[i]:offsets[i + 1]` of `frame` belong to the i-th.
 
-    Each of the m has at least one row here, and may have more in other chunks.
+    Each of the m has at least one row here, and may have more in other chunks. With `counts`, a
+    row stands for that many samples, and its entry in `weights` is the total weight of them all.
     """
 
     frame: pd.DataFrame
     offsets: np.ndarray
     weights: np.ndarray | None = None
+    counts: np.ndarray | None = None
+
+    @classmethod
+    def ungrouped(
+        cls, frame: pd.DataFrame, unit_weights: np.ndarray | None, counts: np.ndarray | None
+    ) -> "Chunk":
+        """Rows as one bag, from the weight of a single sample in each row."""
+        weights = unit_weights
+        if counts is not None:
+            weights = counts if unit_weights is None else counts * unit_weights
+        return cls(frame, np.array([0, len(frame)]), weights, counts)
 
     @property
     def sizes(self) -> np.ndarray:
+        """Each bag's number of rows here, whatever their counts."""
         return np.diff(self.offsets)
+
+    @property
+    def repeats(self) -> np.ndarray | None:
+        """The counts as whole numbers of at least one, for drawing and counting samples."""
+        return None if self.counts is None else np.rint(self.counts).astype(np.int64).clip(1)
+
+    @property
+    def unit_weights(self) -> np.ndarray | None:
+        """The weight of one of the `repeats` of each row."""
+        return self.weights if self.counts is None else self.weights / self.repeats
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """Each bag's weighted sum of per-row values: [rows, k] -> [m, k]."""
@@ -37,10 +60,23 @@ class Chunk:
             values = values * self.weights[:, None]
         return np.add.reduceat(values, self.offsets[:-1], axis=0, dtype=np.float64)
 
+    def totals(self) -> np.ndarray:
+        """Each bag's number of samples, Σw and Σw²: [m, 3]."""
+        if self.weights is None:
+            return np.repeat(self.sizes[:, None].astype(np.float64), 3, axis=1)
+        squares = self.weights**2 if self.counts is None else self.weights**2 / self.counts
+        sums = np.add.reduceat(np.column_stack([self.weights, squares]), self.offsets[:-1])
+        return np.column_stack([self.n_samples(), sums])
+
+    def n_samples(self) -> np.ndarray:
+        """Each bag's number of samples here, which is its number of rows without `counts`."""
+        repeats = self.repeats
+        return self.sizes if repeats is None else np.add.reduceat(repeats, self.offsets[:-1])
+
     def rows(self, rows: np.ndarray | slice, offsets: np.ndarray) -> "Chunk":
         """The given rows, grouped anew."""
-        weights = None if self.weights is None else self.weights[rows]
-        return Chunk(self.frame.iloc[rows], offsets, weights)
+        weights, counts = (None if v is None else v[rows] for v in (self.weights, self.counts))
+        return Chunk(self.frame.iloc[rows], offsets, weights, counts)
 
 
 class Piece(NamedTuple):
@@ -50,13 +86,13 @@ class Piece(NamedTuple):
     chunk: Chunk
 
     @classmethod
-    def grouping(cls, frame: pd.DataFrame, bag: np.ndarray, weights: np.ndarray | None) -> Self:
-        """Group rows by their bag positions [rows]."""
+    def grouping(cls, chunk: Chunk, bag: np.ndarray) -> Self:
+        """Group a chunk's rows anew by their bag positions [rows]."""
         counts = np.bincount(bag)
         bags = np.flatnonzero(counts)
         offsets = offsets_of(counts[bags])
         rows = slice(None) if np.all(bag[1:] >= bag[:-1]) else _stable_order(bag)
-        return cls(bags, Chunk(frame, offsets, weights).rows(rows, offsets))
+        return cls(bags, chunk.rows(rows, offsets))
 
     @property
     def row_bags(self) -> np.ndarray:
@@ -124,7 +160,7 @@ class InMemory:
         return InMemory(step(self.whole), n_bags)
 
     def schema(self) -> Schema:
-        return Schema.fit(self.whole.chunk.frame)
+        return Schema.fit(self.whole.chunk.frame, self.whole.chunk.counts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +208,7 @@ def _run(steps: tuple[Callable, ...], task: Callable[[Piece], T], part: Any) -> 
 
 
 def _count_levels(names: list, piece: Piece) -> dict:
-    return {name: count_levels(piece.chunk.frame[name]) for name in names}
+    return {name: count_levels(piece.chunk.frame[name], piece.chunk.counts) for name in names}
 
 
 def split_source(source: Source, by: list) -> tuple[Source, pd.DataFrame]:
@@ -204,4 +240,4 @@ def _distinct(by: list, piece: Piece) -> pd.DataFrame:
 def _regroup(groups: pd.DataFrame, by: list, piece: Piece) -> Piece:
     rows = pd.MultiIndex.from_frame(_membership(by, piece))
     subgroup = pd.MultiIndex.from_frame(groups).get_indexer(rows)
-    return Piece.grouping(piece.chunk.frame, subgroup, piece.chunk.weights)
+    return Piece.grouping(piece.chunk, subgroup)

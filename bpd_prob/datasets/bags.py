@@ -100,7 +100,9 @@ def _knot_weights(knots: np.ndarray, chunk: Chunk) -> np.ndarray:
     left = np.clip(place.astype(np.int64), 0, k - 2)
     cell = (np.repeat(np.arange(m), chunk.sizes)[:, None] * k + left).ravel()
     share = (place - left).ravel()
-    return (np.bincount(cell, 1 - share, m * k) + np.bincount(cell + 1, share, m * k)).reshape(m, k)
+    weight = 1.0 if chunk.weights is None else np.repeat(chunk.weights, place.shape[1])
+    below, above = weight * (1 - share), weight * share
+    return (np.bincount(cell, below, m * k) + np.bincount(cell + 1, above, m * k)).reshape(m, k)
 
 
 def make_entropy_bags(

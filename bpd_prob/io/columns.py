@@ -8,8 +8,14 @@ import numpy as np
 import pandas as pd
 
 from bpd_prob.data import cells
-from bpd_prob.data.names import Names, as_list, find_columns, is_positional, present
+from bpd_prob.data.examples import holds_words, label_words
+from bpd_prob.data.names import Names, as_list, check_distinct, find_columns, is_positional, present
 from bpd_prob.data.schema import Schema
+
+Counts = Names | Mapping[Hashable, Names]
+
+# The kind of a label that is written in words.
+WORDS = "words"
 
 
 class Column(NamedTuple):
@@ -39,14 +45,24 @@ class Conversion:
         raw = frame[column.source]
         if column.kind == cells.NUMERIC:
             return cells.to_numbers(raw, self.decimals[column.source])
+        if column.kind == WORDS:
+            return label_words(raw)
         return cells.to_categories(raw) if column.kind == cells.CATEGORY else raw.array
 
 
 def numeric_columns(names: Names | None, available: list, role: str) -> list[Column]:
-    """Columns that have to hold numbers, such as labels. They keep the names asked for."""
+    """Columns that have to hold numbers, such as weights. They keep the names asked for."""
     asked = as_list(names)
     sources = find_columns(asked, available, role)
     return [Column(*pair, cells.NUMERIC) for pair in zip(sources, asked, strict=True)]
+
+
+def label_columns(names: Names | None, frame: pd.DataFrame) -> list[Column]:
+    """Columns of labels, which hold numbers or else two words such as yes and no."""
+    return [
+        column._replace(kind=WORDS) if holds_words(frame[column.source]) else column
+        for column in numeric_columns(names, frame.columns, "label")
+    ]
 
 
 def named_columns(
@@ -136,17 +152,26 @@ def decimal_marks(
 class Roles:
     """Labels and covariates are `facts` if they are beside the samples, and else `joined`.
 
-    `reserved` gives the role of each of the long table's columns that cannot be a feature.
+    `reserved` gives the role of each of the long table's columns that cannot be a feature. In a
+    wide table, `counts` has a column for each level of a feature called `group`.
     """
 
     keys: dict
     facts: list[Column]
     joined: list[Column]
     weight: list[Column]
+    counts: list[Column]
+    group: Hashable | None
     labels: list
     covariates: list
     categorical: list
     reserved: dict[Hashable, str]
+
+    @property
+    def counts_argument(self) -> Counts | None:
+        """The `counts=` that finds the same columns in another table."""
+        names = [column.name for column in self.counts]
+        return next(iter(names), None) if self.group is None else {self.group: names}
 
     @classmethod
     def find(
@@ -156,6 +181,7 @@ class Roles:
         bag: Names,
         label: Names | None,
         weight: str | None,
+        counts: Counts | None,
         covariates: Names | None,
         categorical: Names | None,
         schema: Schema | None,
@@ -165,6 +191,7 @@ class Roles:
             raise ValueError("bag= needs the column that says which bag each row belongs to")
         keys = dict(zip(find_columns(names, columns, "bag"), names, strict=True))
         weights = numeric_columns(weight, columns, "weight")
+        group, counted = _count_columns(counts, columns)
         wanted = as_list(covariates) if schema is None else list(schema.columns)
         everywhere = columns if second is None else list(dict.fromkeys([*columns, *second]))
         coded = find_columns(as_list(categorical), everywhere, "categorical")
@@ -172,18 +199,50 @@ class Roles:
         here = wanted if second is None else [name for name in wanted if present([name], columns)]
         facts = named_columns(frame, here, coded, schema, "covariate")
         if second is None:
-            targets, joined = numeric_columns(label, columns, "label"), []
+            targets, joined = label_columns(label, frame), []
         else:
             there = [name for name in wanted if name not in here]
-            targets, joined = [], numeric_columns(label, list(second), "label")
+            targets, joined = [], label_columns(label, second)
             joined += named_columns(second, there, coded, schema, "covariate")
         if both := present(wanted, as_list(label)):
             raise ValueError(f"{both[0]!r} is the label and cannot also be a covariate")
 
         reserved = {column.source: "covariate" for column in facts}
         reserved |= {column.source: "weight" for column in weights}
+        reserved |= {column.source: "counts" for column in counted}
         # A copy of the label beside the samples would give the answer away.
         reserved |= dict.fromkeys(present(as_list(label), columns), "label")
         reserved |= dict.fromkeys(keys, "bag")
         labels = [column.name for column in targets]
-        return cls(keys, [*targets, *facts], joined, weights, labels, wanted, coded, reserved)
+        return cls(
+            keys,
+            [*targets, *facts],
+            joined,
+            weights,
+            counted,
+            group,
+            labels,
+            wanted,
+            coded,
+            reserved,
+        )
+
+
+def _count_columns(counts: Counts | None, columns: list) -> tuple[Hashable | None, list[Column]]:
+    """The name of a wide table's grouping feature, or None for a long table, and the columns."""
+    group: Hashable | None = "group" if len(as_list(counts)) > 1 else None
+    if isinstance(counts, Mapping):
+        if len(counts) != 1:
+            raise ValueError(
+                "counts= takes one feature with its columns, such as {'race': ['black', 'white']}; "
+                "separate totals for two features do not say how many people have each pair"
+            )
+        ((group, counts),) = counts.items()
+    if group is not None and present([group], columns):
+        raise ValueError(
+            f"the columns of counts become a feature called {group!r}, but the table has a column "
+            "of that name; give the feature another name"
+        )
+    found = numeric_columns(counts, columns, "counts")
+    check_distinct([column.source for column in found])
+    return group, found

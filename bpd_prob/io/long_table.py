@@ -4,8 +4,8 @@ Those are either repeated beside the samples, or joined from a table with a row 
 """
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,23 +14,22 @@ import pandas as pd
 from bpd_prob.data.cells import is_numeric, refuse_cells, to_text
 from bpd_prob.data.examples import comparable, key_index
 from bpd_prob.data.names import counted, listing, notify
-from bpd_prob.data.storage import Piece
+from bpd_prob.data.storage import Chunk, Piece
 from bpd_prob.io.columns import Conversion, Roles
 
 
 class KeyedRows(NamedTuple):
-    """Raw rows, with each one's position in `ids`, or -1 if it was left out."""
+    """Unconverted rows, with each one's position in `ids`, or -1 if it was left out."""
 
-    frame: pd.DataFrame
+    chunk: Chunk
     ids: pd.Index
     bag: np.ndarray
     facts: pd.DataFrame
-    weights: np.ndarray | None
     left_out: Counter[str]
 
 
 class BagTable(NamedTuple):
-    """A row for each bag, in order of first appearance: labels and covariates; count, Σw, Σw²."""
+    """A row for each bag, in order of first appearance: labels and covariates; size, Σw, Σw²."""
 
     facts: pd.DataFrame
     totals: np.ndarray
@@ -42,31 +41,53 @@ class BagTable(NamedTuple):
             return either._replace(left_out=self.left_out + other.left_out)
         facts = pd.concat([self.facts, other.facts])
         bag, ids = number_keys(facts.index.to_frame(index=False))
-        totals = _sum_by(bag, np.vstack([self.totals, other.totals]))
+        totals = _sum_by(bag, np.vstack([self.totals, other.totals]), len(ids))
         return BagTable(agreed(facts, bag, ids), totals, self.left_out + other.left_out)
+
+    def occupied(self) -> "BagTable":
+        """Without the bags whose counts are all zero. Counts that are really shares are refused."""
+        sizes, people, squares = self.totals.T
+        keep = sizes > 0
+        if np.any(sizes > 1) and np.allclose([people[keep], squares[keep]], 1, atol=0.02):
+            raise ValueError(
+                "the counts add up to one in each bag, so they are shares; multiply them by each "
+                "bag's number of people"
+            )
+        if not keep.all():
+            empty = self.facts.index[~keep]
+            notify(f"left out {counted(len(empty), 'bag')} with counts of zero: {listing(empty)}")
+        return BagTable(self.facts[keep], self.totals[keep], self.left_out)
 
 
 @dataclass(frozen=True)
 class LongTable:
-    """The columns that describe bags. `facts` are the `labels`, by name, and the covariates."""
+    """The columns that describe bags. `facts` are the `labels`, by name, and the covariates.
+
+    With a `group`, the table is wide: a row is read as one row for each column of `counts`.
+    """
 
     keys: dict
     facts: Conversion
     labels: list
     weight: Conversion
+    counts: Conversion
+    group: Hashable | None
 
     @classmethod
     def of(cls, roles: Roles, decimals: Mapping) -> "LongTable":
-        facts, weight = Conversion(roles.facts, decimals), Conversion(roles.weight, decimals)
-        return cls(roles.keys, facts, roles.labels, weight)
+        numbers = roles.facts, roles.weight, roles.counts
+        facts, weight, counts = (Conversion(columns, decimals) for columns in numbers)
+        return cls(roles.keys, facts, roles.labels, weight, counts, roles.group)
 
     @property
     def sources(self) -> list:
-        return [*self.keys, *self.facts.sources, *self.weight.sources]
+        return [*self.keys, *self.facts.sources, *self.weight.sources, *self.counts.sources]
 
     def rows(self, frame: pd.DataFrame) -> KeyedRows:
         keys, facts = read_keys(frame, self.keys), self.facts(frame)
         weights = self._weights(frame)
+        counts = self.counts(frame).to_numpy(np.float64)
+        occupied = (counts != 0).any(axis=1) if self.counts.columns else np.True_
         reasons = {
             "without a bag id": keys.isna().any(axis=1).to_numpy(),
             "without a label": facts[self.labels].isna().any(axis=1).to_numpy(),
@@ -74,14 +95,15 @@ class LongTable:
         }
         keep, left_out = np.ones(len(frame), dtype=bool), Counter[str]()
         for reason, applies in reasons.items():
-            left_out[reason] = int(np.sum(keep & applies))
+            left_out[reason] = int(np.sum(keep & applies & occupied))
             keep &= ~applies
         if weights is not None:
-            blank, column = keep & np.isnan(weights), frame[self.weight.sources[0]]
+            blank, column = keep & occupied & np.isnan(weights), frame[self.weight.sources[0]]
             refuse_cells(column, blank, "holds the weights", "give every row a weight")
         bag = np.full(len(frame), -1)
         bag[keep], ids = number_keys(keys[keep])
-        return KeyedRows(frame, ids, bag, facts, weights, +left_out)
+        rows = KeyedRows(Chunk.ungrouped(frame, weights, None), ids, bag, facts, +left_out)
+        return self._counted(rows, counts) if self.counts.columns else rows
 
     def tabulate(self, frame: pd.DataFrame) -> BagTable:
         return tabulate(self.rows(frame))
@@ -94,14 +116,32 @@ class LongTable:
         refuse_cells(column, weights < 0, "holds the weights", "a weight cannot be negative")
         return weights
 
+    def _counted(self, rows: KeyedRows, counts: np.ndarray) -> KeyedRows:
+        """A row for each positive one of `counts` [rows, columns of counts]."""
+        frame, weights, kept = rows.chunk.frame, rows.chunk.weights, rows.bag[:, None] >= 0
+        for source, wrong in zip(self.counts.sources, (kept & ~(counts >= 0)).T, strict=True):
+            area = listing(rows.ids[rows.bag[wrong][:1]])
+            remedy = f"give bag {area} a count of zero or more"
+            refuse_cells(frame[source], wrong, "holds counts", remedy)
+        row, column = np.nonzero(kept & (counts > 0))
+        frame = frame.iloc[row]
+        if self.group is not None:
+            levels = [str(level.name) for level in self.counts.columns]
+            frame[self.group] = pd.Categorical.from_codes(column, levels)
+        weights = None if weights is None else weights[row]
+        chunk = Chunk.ungrouped(frame, weights, counts[row, column])
+        return rows._replace(chunk=chunk, bag=rows.bag[row], facts=rows.facts.iloc[row])
+
 
 def tabulate(rows: KeyedRows) -> BagTable:
-    keep = rows.bag >= 0
-    bag = rows.bag[keep]
-    if rows.weights is None:
+    """The bags of some rows. A bag whose counts are all zero has totals of zero."""
+    keep, chunk = rows.bag >= 0, rows.chunk
+    bag, n_bags = rows.bag[keep], len(rows.ids)
+    if chunk.weights is None:
         totals = np.repeat(np.bincount(bag).astype(np.float64)[:, None], 3, axis=1)
     else:
-        totals = _sum_by(bag, rows.weights[keep, None] ** np.arange(3))
+        singly = replace(chunk, offsets=np.arange(len(keep) + 1))
+        totals = _sum_by(bag, singly.totals()[keep], n_bags)
     return BagTable(agreed(rows.facts[keep], bag, rows.ids), totals, rows.left_out)
 
 
@@ -109,12 +149,12 @@ def to_piece(ids: pd.Index, features: Conversion, rows: KeyedRows) -> Piece:
     """The converted features of the rows that belong to one of `ids`, grouped by bag."""
     bag = np.append(ids.get_indexer(rows.ids), -1)[rows.bag]
     keep = slice(None) if np.all(bag >= 0) else bag >= 0
-    weights = None if rows.weights is None else rows.weights[keep]
-    return Piece.grouping(features(rows.frame.iloc[keep]), bag[keep], weights)
+    chunk = rows.chunk.rows(keep, rows.chunk.offsets)
+    return Piece.grouping(replace(chunk, frame=features(chunk.frame)), bag[keep])
 
 
-def _sum_by(bag: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return np.column_stack([np.bincount(bag, column) for column in values.T])
+def _sum_by(bag: np.ndarray, values: np.ndarray, n_bags: int) -> np.ndarray:
+    return np.column_stack([np.bincount(bag, column, n_bags) for column in values.T])
 
 
 def agreed(facts: pd.DataFrame, bag: np.ndarray, ids: pd.Index) -> pd.DataFrame:

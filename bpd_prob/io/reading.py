@@ -1,22 +1,27 @@
 """`read_bags` and `read_table`: from a file or a DataFrame to what the estimators take."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
 import pandas as pd
 
 from bpd_prob.data.bags import Bags
+from bpd_prob.data.cells import CATEGORY
+from bpd_prob.data.examples import coded_labels, label_numbers
 from bpd_prob.data.names import Names, as_list, counted, find_columns, listing, notify
 from bpd_prob.data.schema import Schema
 from bpd_prob.data.storage import InMemory, Partitioned, Source
 from bpd_prob.io.columns import (
+    Column,
     Conversion,
+    Counts,
     Roles,
     decimal_marks,
     feature_columns,
-    numeric_columns,
+    label_columns,
 )
-from bpd_prob.io.long_table import BagTable, LongTable, join_labels, tabulate, to_piece
+from bpd_prob.io.long_table import BagTable, LongTable, join_labels, read_keys, tabulate, to_piece
 from bpd_prob.io.partitions import first_rows, partitions_of
 from bpd_prob.io.tables import Loaded, open_table
 
@@ -32,6 +37,7 @@ def read_bags(
     drop: Names | None = None,
     categorical: Names | None = None,
     weight: str | None = None,
+    counts: Counts | None = None,
     covariates: Names | None = None,
     labels: Any = None,
     labels_key: Names | None = None,
@@ -49,11 +55,15 @@ def read_bags(
     Args:
         source: a DataFrame, a Dask DataFrame, or a CSV, TSV, Parquet or Excel file.
         bag: the column, or columns, that say which bag a row belongs to.
-        label: the column, or columns, to predict. They are constant within a bag.
+        label: the column, or columns, to predict. They are constant within a bag. Two words,
+            such as yes and no, become 1 and 0.
         features: the columns to use. By default, all but row counters, free text and dates.
         drop: columns not to use.
         categorical: columns whose numbers are codes.
         weight: a column of survey weights.
+        counts: a column that says how many samples each row stands for. For a wide table, a
+            column of head counts for each group: `{"race": ["black", "white"]}` makes them the
+            levels of a feature called race, and a plain list calls that feature "group".
         covariates: columns that describe the whole bag, here or in `labels`.
         labels: a second table that holds `label`, with a row for each bag.
         labels_key: its key columns, if they are not named as in `bag`.
@@ -80,9 +90,11 @@ def read_bags(
     elif labels_key is not None:
         raise ValueError("labels_key= names the key of a second table; pass that table as labels=")
 
-    roles = Roles.find(frame, labels, bag, label, weight, covariates, categorical, covariate_schema)
-    columns = feature_columns(
-        frame,
+    roles = Roles.find(
+        frame, labels, bag, label, weight, counts, covariates, categorical, covariate_schema
+    )
+    choose = partial(
+        feature_columns,
         reserved=roles.reserved,
         features=features,
         drop=drop,
@@ -90,7 +102,11 @@ def read_bags(
         schema=schema,
         leave_out=stream or label is not None or labels is not None,
     )
-    marks = decimal_marks(frame, [*columns, *roles.facts, *roles.weight], decimal)
+    if roles.group is None:
+        columns = choose(frame)
+    else:
+        columns = _wide_features(frame, roles, choose, features is not None or schema is not None)
+    marks = decimal_marks(frame, [*columns, *roles.facts, *roles.weight, *roles.counts], decimal)
     long, convert = LongTable.of(roles, marks), Conversion(columns, marks)
 
     if stream:
@@ -98,6 +114,8 @@ def read_bags(
     else:
         rows = long.rows(frame)
         found = tabulate(rows)
+    if roles.counts:
+        found = found.occupied()
     _report(found.left_out, len(found.facts))
     if labels is not None:
         joined = Conversion(roles.joined, decimal_marks(labels, roles.joined, decimal))
@@ -108,12 +126,15 @@ def read_bags(
     group = partial(to_piece, ids, convert)
     samples: Source
     if stream:
-        parts = partitions_of(table, [*long.sources, *convert.sources])
-        samples = Partitioned(parts, convert(frame.head(0)), (long.rows, group), len(ids))
+        stored = [source for source in convert.sources if source != roles.group]
+        parts = partitions_of(table, [*long.sources, *stored])
+        template = convert(long.rows(frame.head(0)).chunk.frame)
+        samples = Partitioned(parts, template, (long.rows, group), len(ids))
     else:
         samples = InMemory(group(rows), len(ids))
     X = Bags(samples, ids=ids, covariates=found.facts[roles.covariates])
     X.totals = found.totals
+    X.reading = {"bag": as_list(bag), "weight": weight, "counts": roles.counts_argument}
     return X, _as_labels(found.facts[as_list(label)])
 
 
@@ -137,7 +158,7 @@ def read_table(
     ([50.0, 72.5], 'price')
     """
     frame = _not_empty(open_table(source, encoding).read())
-    targets = numeric_columns(label, frame.columns, "label")
+    targets = label_columns(label, frame)
     columns = feature_columns(
         frame,
         reserved={column.source: "label" for column in targets},
@@ -171,6 +192,26 @@ def _with_keys_as_columns(source: Any, keys: Names) -> Any:
     return frame.reset_index(levels) if levels else frame
 
 
+def _wide_features(
+    frame: pd.DataFrame, roles: Roles, choose: Callable, named: bool
+) -> list[Column]:
+    """The feature that a wide table's columns of counts become, and any others.
+
+    Where a bag has one row, the other columns are its totals or its results, and no sample's own.
+    """
+    group = Column(roles.group, roles.group, CATEGORY)
+    frame = frame.copy(deep=False)
+    frame[roles.group] = pd.Categorical([""]).repeat(len(frame))
+    columns = [column for column in choose(frame) if column.source != roles.group]
+    if columns and not named and not read_keys(frame, roles.keys).dropna().duplicated().any():
+        notify(
+            f"left out {listing(column.name for column in columns)}, which describe whole bags; "
+            "to use such a column, name it in covariates="
+        )
+        return [group]
+    return [group, *columns]
+
+
 def _not_empty(frame: pd.DataFrame) -> pd.DataFrame:
     if not len(frame):
         raise ValueError(f"the table has no rows below its header ({listing(frame.columns)})")
@@ -180,7 +221,7 @@ def _not_empty(frame: pd.DataFrame) -> pd.DataFrame:
 def _report(left_out: dict[str, int], n_kept: int) -> None:
     reasons = [f"{counted(count, 'row')} {why}" for why, count in left_out.items() if count]
     if not n_kept:
-        raise ValueError(f"no row can be used: there are {' and '.join(reasons)}")
+        raise ValueError(f"no row can be used: there are {' and '.join(reasons) or 'no samples'}")
     if reasons:
         notify(f"left out {' and '.join(reasons)}")
 
@@ -188,4 +229,9 @@ def _report(left_out: dict[str, int], n_kept: int) -> None:
 def _as_labels(labels: pd.DataFrame) -> pd.Series | pd.DataFrame | None:
     if labels.shape[1] == 0:
         return None
+    labels = coded_labels(labels)
+    for name, column in list(labels.items()):
+        # One word alone is left for a fitted model, which knows the other one.
+        if column.dtype.kind != "f" and column.nunique() > 1:
+            labels[name] = label_numbers(column)
     return labels.iloc[:, 0] if labels.shape[1] == 1 else labels

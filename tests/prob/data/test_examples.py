@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bpd_prob.data import Bags, align_labels, as_table, table_labels
+from bpd_prob.data import Bags, align_labels, as_table, coded_labels, label_levels, table_labels
 
 
 def bags(ids):
@@ -67,3 +67,32 @@ def test_tables_may_have_blanks_but_not_infinities_or_bags():
         as_table([[np.inf]])
     with pytest.raises(TypeError, match="X holds bags"):
         as_table(bags(None))
+
+
+@pytest.mark.parametrize("box", [list, np.array, pd.Series, pd.Categorical, pd.DataFrame])
+@pytest.mark.parametrize(
+    ("zero", "one"),
+    [(False, True), ("no", "yes"), ("N", "Y"), ("not cured", "cured"), ("cat", "dog")],
+)
+def test_two_words_are_yes_and_no_even_where_only_one_is_present(box, zero, one):
+    y, table = box([one, zero, one]), as_table(np.zeros((3, 1)))
+    levels = label_levels(y)
+    assert levels == ((str(zero), str(one)),)
+    assert align_labels(y, bags(None)).tolist() == table_labels(y, table).tolist() == [1, 0, 1]
+    assert align_labels(box([one] * 3), bags(None), levels).tolist() == [1, 1, 1]
+    assert table_labels(box([str(zero).upper()] * 3), table, levels=levels).tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("y", "levels", "message"),
+    [
+        (pd.Series(["a", "b", "c"]), (), "a number or one of two words"),
+        (["a", "b", "c"], (), "a number or one of two words"),
+        (pd.Series(["yes", "no", "NA"]), (), "NaN or infinity for bag 2"),
+        (["dog", "fox", "dog"], [("cat", "dog")], "is 'cat' or 'dog' but row 1 holds 'fox'"),
+        (coded_labels(pd.Series(["dog", "fox", "dog"])), [("cat", "dog")], "holds 'fox'"),
+    ],
+)
+def test_other_words_are_refused(y, levels, message):
+    with pytest.raises(ValueError, match=message):
+        align_labels(y, bags(None), levels)

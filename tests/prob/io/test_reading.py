@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bpd_prob.data import DataNotice, Schema
+from bpd_prob.data import DataNotice, Schema, align_labels, label_levels
 from bpd_prob.io import read_bags, read_frame, read_table
 
 
@@ -151,3 +151,23 @@ def test_accents_match_however_they_are_stored():
     X, y = read_bags(samples, bag="city", label="y", labels=labels)
     assert y.to_dict() == {joined: 1.0, "Bonn": 2.0}
     assert X.schema().encode(pd.DataFrame({apart: [apart]})).tolist() == [[0.0, 1.0]]
+
+
+@pytest.mark.parametrize(("zero", "one"), [("FALSE", "TRUE"), ("No", "Yes"), ("alive", "dead")])
+def test_two_words_are_read_as_yes_and_no(read, tmp_path, zero, one):
+    """The file is sorted, so that its first part holds one of the words only."""
+    path = tmp_path / "a.csv"
+    rows = [f"b{i // 100},{i % 7},{word}" for i, word in enumerate([one] * 200 + [zero] * 100)]
+    path.write_text("\n".join(["bag,x,y", *rows, "b9,1,NA"]))
+    with pytest.warns(DataNotice, match="1 row without a label"):
+        (_, y), (_, by_row) = read(path, "bag", "y"), read_table(path, "y")
+    assert (y.tolist(), by_row.sum()) == ([1, 1, 0], 200)
+    assert label_levels(y) == label_levels(by_row[:5]) == ((zero, one),)
+    path.write_text("\n".join(["bag,x,y", *rows[:200]]))
+    X, alike = read(path, "bag", "y")
+    assert align_labels(alike, X, label_levels(y)).tolist() == [1, 1]
+
+
+def test_a_label_of_three_words_is_refused(table):
+    with pytest.raises(ValueError, match="the label 'y' holds 'a', 'b', 'c', but a label is"):
+        read_bags(table.assign(y=list("abac")), "bag", "y")
