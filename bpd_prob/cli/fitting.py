@@ -32,6 +32,7 @@ from bpd_prob.cli.models import (
 from bpd_prob.cli.output import as_json, check_output, print_json, print_tables, tell, with_flags
 
 ModelName = Annotated[str | None, typer.Option(help=MODEL_HELP)]
+_TRAINING_DATA_HELP = "Also save each training example, for refits and checks in Python."
 Inference = Annotated[str | None, typer.Option(help=ENGINE_HELP)]
 # A comparison is too wide for a terminal, and is printed as these tables.
 _COMPARISON = {
@@ -54,6 +55,9 @@ def fit(
     ),
     model: ModelName = None,
     inference: Inference = None,
+    training_data: Annotated[
+        bool, typer.Option("--training-data", help=_TRAINING_DATA_HELP)
+    ] = False,
 ) -> None:
     """Fit a model, print its summary and save it.
 
@@ -71,13 +75,13 @@ def fit(
         X, y, groups = source.labelled(split.groups)
         estimator.fit(X, y, **({} if groups is None else {"groups": groups}))
     estimator.reading_ = source.memory
-    estimator.save(output)
+    estimator.save(output, training_data=training_data)
     print(f"{_summary(estimator)}\n\nSaved the model to {output}")
 
 
 def _summary(estimator: Any) -> str:
     """The summary, with advice that names flags, and a line on the choice of target."""
-    from bpd_prob.estimators.debiased.tradeoff import ADVICE
+    from bpd_prob.estimators.score.tradeoff import ADVICE
     from bpd_prob.summary import Summary
 
     summary = estimator.summary()

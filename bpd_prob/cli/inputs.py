@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ONLY_FOR_BAGS = ("weight", "counts", "covariates", "labels", "labels_key", "stream", "scheduler")
-_REMEMBERED = ("weight", "counts", "labels_key")
+_REMEMBERED = ("bag", "weight", "counts", "labels_key")
 _CONNECT_SECONDS = 10
 
 
@@ -41,7 +41,7 @@ class Input:
         labelled: bool = False,
     ) -> Self:
         """With the key, weight and label columns of a fitted `model`, unless flags name others."""
-        from bpd_prob.estimators.inputs import BagModel
+        from bpd_prob.estimators.base import BagModel
 
         kind, known = type(model).__name__, dict(getattr(model, "reading_", {}))
         if labelled:
@@ -49,8 +49,7 @@ class Input:
         if columns.labels is None:
             known.pop("labels_key", None)
         if isinstance(model, BagModel):
-            known["bag"] = [name for name in model.index_.names if isinstance(name, str)]
-            if not (columns.bag or known["bag"]):
+            if not (columns.bag or known.get("bag")):
                 raise ValueError(f"this {kind} was fitted on bags: name their key with --bag")
         elif columns.bag:
             raise ValueError(f"this {kind} was fitted on rows, not bags: leave out --bag")
@@ -94,11 +93,11 @@ class Input:
             if value
         }
         options |= {"encoding": self.reading.encoding, "decimal": self.reading.decimal}
-        options["schema"] = getattr(model, "schema_", None)
+        options["schema"] = None if model is None else model.schema_
         if not self.columns.bag:
             return bp.read_table(self.path, **options | changes)
         options["counts"] = self._counts()
-        options["covariate_schema"] = getattr(model, "covariate_schema_", None)
+        options["covariate_schema"] = None if model is None else model.covariate_schema_
         return bp.read_bags(self._source, stream=self.reading.stream, **options | changes)
 
     def beside(self, X: Any, names: list[str], role: str) -> "pd.DataFrame":

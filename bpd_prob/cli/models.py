@@ -93,7 +93,7 @@ def _letters(name: str) -> str:
 def _configure(inference: str, options: dict[str, Any]) -> tuple[Any, set[str]]:
     """The engine with those of the options that it has, and their names."""
     from bpd_inference import resolve_engine
-    from bpd_prob.estimators.closed_form import CLOSED_FORM
+    from bpd_prob.estimators.embedding_model import CLOSED_FORM
 
     if inference.replace("-", "_") == CLOSED_FORM:
         return CLOSED_FORM, set()

@@ -7,6 +7,7 @@ from typing import IO, Any
 
 import pandas as pd
 
+from bpd_prob.io.atomic import atomic_write
 from bpd_prob.io.tables import EXCEL, FOREIGN, PARQUET
 
 # gzip would otherwise record the name of the temporary file.
@@ -33,8 +34,6 @@ def write_table(frame: pd.DataFrame, path: str | PathLike | IO[str]) -> None:
     if not isinstance(path, str | PathLike):
         _write_text(frame, path, ",", None)
         return
-    from bpd_prob.archive.atomic import atomic_write  # Readers need not load the archive.
-
     suffixes = Path(path).name.lower().split(".")
     ending = f".{suffixes[-1]}"
     if ending in FOREIGN:
