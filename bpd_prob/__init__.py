@@ -13,13 +13,13 @@ _HOMES = {
     "DataNotice": "bpd_prob.data",
     "read_bags": "bpd_prob.data",
     "read_table": "bpd_prob.data",
-    "RBFNetwork": "bpd_prob.estimators.rbf_network",
-    "BLR": "bpd_prob.estimators.blr",
+    "RBFNetwork": "bpd_prob.estimators.linear",
+    "BLR": "bpd_prob.estimators.linear",
     "Shrinkage": "bpd_prob.estimators.shrinkage",
     "BDR": "bpd_prob.estimators.shrinkage",
-    "BagRegressor": "bpd_prob.estimators.bag_regressor",
+    "BagRegressor": "bpd_prob.estimators.score.bag_regressor",
     "BayesianPD": "bpd_prob.estimators.bayesian_pd",
-    "DebiasedRegressor": "bpd_prob.estimators.debiased",
+    "DebiasedRegressor": "bpd_prob.estimators.score.debiased",
     "refit_head": "bpd_prob.estimators.bayesian_pd",
     "adjust": "bpd_prob.adjustment",
     "adjust_logits": "bpd_prob.logits",
@@ -35,7 +35,17 @@ _HOMES = {
     "NUTS": "bpd_inference",
     "ConvergenceWarning": "bpd_inference",
 }
-_MODULES = ("analysis", "datasets", "kernels", "losses", "metrics", "plot", "priors", "reweighting")
+_MODULES = (
+    "adjustment",
+    "analysis",
+    "datasets",
+    "kernels",
+    "losses",
+    "metrics",
+    "plot",
+    "priors",
+    "reweighting",
+)
 
 __all__ = [*_HOMES, *_MODULES]
 

@@ -1,15 +1,19 @@
 """Python, NumPy and pandas values, each taken apart into simpler ones and put together again."""
 
 import datetime as dt
+import re
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from itertools import chain
 from types import MappingProxyType
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
+
+_NO_TIME = dt.timedelta(0)
 
 
 class Codec(NamedTuple):
@@ -58,8 +62,28 @@ def _frame(index: pd.Index, columns: pd.Index, *values: Any) -> pd.DataFrame:
     return frame.set_axis(index).set_axis(columns, axis=1)
 
 
+def _zone_name(zone: dt.tzinfo | None) -> str | None:
+    """The name by which pandas finds the zone. One that has no name is stored as UTC."""
+    if zone is None:
+        return None
+    # zoneinfo keeps the name in `key`, pytz in `zone`, and dateutil only in its repr.
+    if name := getattr(zone, "key" if isinstance(zone, ZoneInfo) else "zone", None):
+        return name
+    return dateutil_zone_name(repr(zone)) or str(dt.timezone(zone.utcoffset(None) or _NO_TIME))
+
+
+def dateutil_zone_name(text: str) -> str | None:
+    """The name of a dateutil zone from the time zone database, given its repr."""
+    found = re.fullmatch(r"tzfile\('(?:.*zoneinfo[/\\]+)?(\w[\w/+-]*)'\)", text)
+    return f"dateutil/{found[1]}" if found else None
+
+
 def _timestamp(instant: np.datetime64, zone: str | None) -> pd.Timestamp:
     return pd.Timestamp(instant, tz="UTC").tz_convert(zone)
+
+
+def _is_zoned(values: Any) -> bool:
+    return isinstance(values, pd.arrays.DatetimeArray) and values.tz is not None
 
 
 # The first match is used, so subclasses come before their parents.
@@ -91,7 +115,7 @@ CODECS = {
     "na": _constant(pd.NA),
     "nat": _constant(pd.NaT),
     "timestamp": Codec(
-        _any_of(pd.Timestamp), lambda t: (t.to_datetime64(), t.tz and str(t.tz)), _timestamp
+        _any_of(pd.Timestamp), lambda t: (t.to_datetime64(), _zone_name(t.tz)), _timestamp
     ),
     "timedelta": Codec(_any_of(pd.Timedelta), lambda t: [t.to_timedelta64()], pd.Timedelta),
     "period": Codec(_any_of(pd.Period), lambda p: (str(p), p.freqstr), pd.Period),
@@ -103,6 +127,16 @@ CODECS = {
         _any_of(pd.Categorical),
         lambda values: (values.codes, values.dtype),
         lambda codes, dtype: pd.Categorical.from_codes(codes, dtype=dtype),
+    ),
+    "zoned times": Codec(
+        _is_zoned,
+        lambda times: (times.tz_convert(None).to_numpy(), _zone_name(times.tz)),
+        lambda instants, zone: pd.DatetimeIndex(instants, tz="UTC").tz_convert(zone).array,
+    ),
+    "intervals": Codec(
+        _any_of(pd.arrays.IntervalArray),
+        lambda values: (values.left, values.right, values.closed),
+        pd.arrays.IntervalArray.from_arrays,
     ),
     "extension": Codec(
         _any_of(ExtensionArray),

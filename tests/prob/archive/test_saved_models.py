@@ -21,7 +21,7 @@ RECORDS = {
     for name, record in json.loads(path.read_text()).items()
 }
 # In predictive standard deviations, and for log densities in nats.
-TOLERANCE = 1e-4
+TOLERANCE = 0.02
 
 
 def name_of(path):

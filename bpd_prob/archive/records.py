@@ -1,0 +1,142 @@
+"""The package's own objects as records: a tag from the registry, and a value for every field."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import fields, is_dataclass
+from functools import cache, cached_property
+from pkgutil import resolve_name
+from typing import Any
+
+from sklearn import config_context
+from sklearn.base import BaseEstimator
+
+from bpd_prob.archive import registry
+from bpd_prob.archive.errors import ModelFileError
+
+_PACKAGES = ("bpd_prob", "bpd_models", "bpd_inference")
+# An estimator's fields are its arguments and these two.
+_ATTRIBUTES, _REQUESTS = "attributes", "metadata_requests"
+_FITTED = frozenset({"fitted_", "n_features_in_", "feature_names_in_", "reading_"})
+_ROUTED_METHODS = ("fit", "predict", "score")
+
+
+def is_ours(value: Any) -> bool:
+    """Whether its class belongs to this distribution, and so has to be in the registry."""
+    return type(value).__module__.partition(".")[0] in _PACKAGES
+
+
+def tag_of(kind: type) -> str:
+    """The tag of a class. Only the registry's classes of the same name are imported."""
+    for tag, name in registry.CLASSES.items():
+        if name.endswith(f":{kind.__name__}") and resolve_name(name) is kind:
+            return tag
+    raise ModelFileError(
+        f"the model holds a {kind.__module__}.{kind.__name__}, which has no tag in "
+        "bpd_prob.archive.registry"
+    )
+
+
+def class_of(tag: str) -> Any:
+    """The class that a tag stands for today, whatever the tag's version."""
+    return resolve_name(registry.CLASSES[_versions(tag)[-1]])
+
+
+def take_apart(value: Any) -> tuple[str, dict[str, Any]]:
+    """The tag and the fields, from which `build` makes an equal object."""
+    kind = type(value)
+    tag = tag_of(kind)
+    if isinstance(value, tuple):
+        return tag, dict(zip(_field_names(kind), value, strict=True))
+    if tag == "boosting/1":
+        return tag, vars(value)
+    if isinstance(value, BaseEstimator):
+        return tag, _estimator_fields(value)
+    state = [k for k in vars(value) if not isinstance(getattr(kind, k, None), cached_property)]
+    require_fields(tag, {*state, *_field_names(kind)}, _field_names(kind))
+    return tag, {name: getattr(value, name) for name in _field_names(kind)}
+
+
+def build(tag: str, values: dict[str, Any]) -> Any:
+    """The object for a record, upgraded to its tag's newest version.
+
+    Fields are set directly, because a constructor that normalises them could change them.
+    """
+    *older, newest = _versions(tag)
+    for version in older:
+        values = registry.UPGRADES[version](dict(values))
+    kind = class_of(newest)
+    if tag == "boosting/1":
+        vars(learner := object.__new__(kind)).update(values)
+        return learner
+    names = _field_names(kind)
+    require_fields(tag, values, names)
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, [values[name] for name in names])
+    if issubclass(kind, BaseEstimator):
+        return _estimator(tag, kind, values)
+    instance = object.__new__(kind)
+    vars(instance).update({name: values[name] for name in names})
+    return instance
+
+
+def require_fields(
+    tag: str, found: Collection[str], expected: Collection[str], optional: Iterable[str] = ()
+) -> None:
+    """Refuse a record unless it has the `expected` fields, and no others but `optional` ones."""
+    missing, extra = set(expected) - set(found), set(found) - {*expected, *optional}
+    faults = [f"lacks the field {name!r}" for name in sorted(missing)]
+    faults += [f"has the unknown field {name!r}" for name in sorted(extra)]
+    if faults:
+        raise ModelFileError(f"its record {tag!r} {' and '.join(faults)}")
+
+
+def _versions(tag: str) -> list[str]:
+    """The tag, and each later version of it up to the registry's."""
+    found = [tag]
+    while found[-1] in registry.UPGRADES:
+        name, _, version = found[-1].rpartition("/")
+        found.append(f"{name}/{int(version) + 1}")
+    if found[-1] not in registry.CLASSES:
+        raise ModelFileError(
+            f"it holds a record {tag!r}, which this version does not know: upgrade bpd-prob"
+        )
+    return found
+
+
+@cache
+def _field_names(kind: Any) -> tuple[str, ...]:
+    if is_dataclass(kind):
+        return tuple(field.name for field in fields(kind))
+    if issubclass(kind, tuple):
+        return kind._fields
+    return (*kind().get_params(deep=False), _ATTRIBUTES, _REQUESTS)
+
+
+def _estimator_fields(estimator: Any) -> dict[str, Any]:
+    """The arguments, what `fit` has set, and what methods like `set_fit_request` have set."""
+    routing = estimator.get_metadata_routing()
+    requests = {
+        method: {k: v for k, v in getattr(routing, method).requests.items() if v is not None}
+        for method in _ROUTED_METHODS
+    }
+    attributes = {k: v for k, v in vars(estimator).items() if k.endswith("_") and k[0] != "_"}
+    require_fields(tag_of(type(estimator)), attributes, (), _FITTED)
+    return estimator.get_params(deep=False) | {
+        _ATTRIBUTES: attributes,
+        _REQUESTS: {method: asked for method, asked in requests.items() if asked},
+    }
+
+
+def _estimator(tag: str, kind: Any, values: dict[str, Any]) -> BaseEstimator:
+    arguments = dict(values)
+    attributes, requests = arguments.pop(_ATTRIBUTES), arguments.pop(_REQUESTS)
+    require_fields(tag, attributes, (), _FITTED)
+    require_fields(tag, requests, (), _ROUTED_METHODS)
+    # A GPU belongs to the machine that fitted the model. "auto" uses one where there is one.
+    if arguments["device"] != "cpu":
+        arguments["device"] = "auto"
+    estimator = kind(**arguments)
+    vars(estimator).update(attributes)
+    with config_context(enable_metadata_routing=True):
+        for method, asked in requests.items():
+            getattr(estimator, f"set_{method}_request")(**asked)
+    return estimator

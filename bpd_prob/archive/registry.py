@@ -1,0 +1,102 @@
+"""The classes that a model file can hold, under tags that never change.
+
+To rename or move a class, edit its line. To change its fields or their meaning, raise the version
+in its tag, and add a step to `UPGRADES` that turns the old version's fields into the new ones:
+
+    UPGRADES = {"landmarks/1": lambda fields: fields | {"jitter": 0.0}}
+
+Classes are given by name, so that loading a file imports only what that file needs.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+CLASSES = {
+    # Estimators.
+    "bag-regressor/1": "bpd_prob:BagRegressor",
+    "bayesian-pd/1": "bpd_prob:BayesianPD",
+    "bdr/1": "bpd_prob:BDR",
+    "blr/1": "bpd_prob:BLR",
+    "debiased-regressor/1": "bpd_prob:DebiasedRegressor",
+    "rbf-network/1": "bpd_prob:RBFNetwork",
+    "shrinkage/1": "bpd_prob:Shrinkage",
+    # Fitted models.
+    "fitted-bayesian-pd/1": "bpd_prob.estimators.bayesian_pd.fitted:FittedBayesianPD",
+    "fitted-blr/1": "bpd_prob.estimators.linear:FittedBLR",
+    "fitted-rbf-network/1": "bpd_prob.estimators.linear:FittedRBFNetwork",
+    "fitted-shrinkage/1": "bpd_prob.estimators.shrinkage:FittedShrinkage",
+    "training-data/1": "bpd_prob.estimators.fitted:TrainingData",
+    "bag-range/1": "bpd_prob.estimators.training_range:BagRange",
+    "feature-range/1": "bpd_prob.estimators.training_range:FeatureRange",
+    "table-range/1": "bpd_prob.estimators.training_range:TableRange",
+    # Labels and their priors.
+    "binned/1": "bpd_models.priors:Binned",
+    "empirical/1": "bpd_models.priors:Empirical",
+    "gaussian-mixture/1": "bpd_models.priors:GaussianMixture",
+    "independent/1": "bpd_models.priors:Independent",
+    "label-grid/1": "bpd_models.likelihoods.boxes:Grid",
+    "label-summary/1": "bpd_models.labels:LabelSummary",
+    "shift/1": "bpd_prob.shift:Shift",
+    "simplex/1": "bpd_models.likelihoods.joint:Simplex",
+    "target/1": "bpd_models.targets:Target",
+    "uniform/1": "bpd_models.priors:Uniform",
+    # Columns, features and embeddings.
+    "covariates/1": "bpd_prob.embedding.pipeline:Covariates",
+    "design/1": "bpd_prob.embedding.design:Design",
+    "double-sum/1": "bpd_models.features.landmarks:DoubleSum",
+    "embedder/1": "bpd_prob.embedding.embeddings:Embedder",
+    "embedding-posterior/1": "bpd_models.shrinkage.posterior:EmbeddingPosterior",
+    "encoder/1": "bpd_prob.embedding.pipeline:Encoder",
+    "feature-map/1": "bpd_prob.estimators.bayesian_pd.fitted:FeatureMap",
+    "landmarks/1": "bpd_models.features.landmarks:Landmarks",
+    "leaves/1": "bpd_models.features.leaves:Leaves",
+    "marginal/1": "bpd_models.features.additive:Marginal",
+    "sample-features/1": "bpd_prob.embedding.embeddings:SampleFeatures",
+    "schema/1": "bpd_prob.data:Schema",
+    "standardiser/1": "bpd_prob.data:Standardiser",
+    # Linear models.
+    "basis/1": "bpd_models.basis:Basis",
+    "initial-fit/1": "bpd_models.ridge:InitialFit",
+    "linear-priors/1": "bpd_models.programs.linear:LinearPriors",
+    "ridge/1": "bpd_models.ridge:Ridge",
+    # Inference.
+    "diagnostics/1": "bpd_inference:Diagnostics",
+    "laplace/1": "bpd_inference:Laplace",
+    "map/1": "bpd_inference:MAP",
+    "nuts/1": "bpd_inference:NUTS",
+    "posterior/1": "bpd_inference:Posterior",
+    "svi/1": "bpd_inference:SVI",
+    # The score models.
+    "fitted-bags/1": "bpd_prob.estimators.score.bag_regressor:FittedBags",
+    "fitted-table/1": "bpd_prob.estimators.score.debiased:FittedTable",
+    "head/1": "bpd_prob.estimators.score.bag_head:Head",
+    "bag-stage/1": "bpd_prob.estimators.score.bag_stage:BagStage",
+    "member/1": "bpd_prob.estimators.score.bag_stage:Member",
+    "stage/1": "bpd_prob.estimators.score.stage:Stage",
+    "doubt/1": "bpd_prob.estimators.score.stage:Doubt",
+    "guard/1": "bpd_prob.estimators.score.guard:Guard",
+    "curves/1": "bpd_prob.estimators.score.guard:Curves",
+    "boosting/1": "bpd_prob.estimators.score.learners:Boosting",
+    "forest/1": "bpd_models.features.forest:Forest",
+    "layer/1": "bpd_models.features.layer:Layer",
+    "evidence/1": "bpd_models.likelihoods.score:Evidence",
+    "warp/1": "bpd_models.likelihoods.score:Warp",
+    "huber/1": "bpd_models.likelihoods.families:Huber",
+    "design-of-stack/1": "bpd_prob.estimators.score.experts:Design",
+    "linear-expert-of-stack/1": "bpd_prob.estimators.score.experts:LinearExpert",
+    "layer-expert-of-stack/1": "bpd_prob.estimators.score.experts:LayerExpert",
+    "forest-expert-of-stack/1": "bpd_prob.estimators.score.experts:ForestExpert",
+    # The score models of format 1, which can be saved again.
+    "format1-bag-head/1": "bpd_prob.archive.format1.bags:BagHead",
+    "format1-bags/1": "bpd_prob.archive.format1.bags:Format1Bags",
+    "format1-boosting/1": "bpd_prob.archive.format1.learners:StoredBoosting",
+    "format1-evidence/1": "bpd_prob.archive.format1.score_model:WarpedEvidence",
+    "format1-forest-expert/1": "bpd_prob.archive.format1.learners:StoredForest",
+    "format1-kernel-expert/1": "bpd_prob.archive.format1.learners:StoredKernelRidge",
+    "format1-linear-expert/1": "bpd_prob.archive.format1.learners:StoredRidge",
+    "format1-table/1": "bpd_prob.archive.format1.table:Format1Table",
+    "format1-trees/1": "bpd_prob.archive.format1.learners:StoredTrees",
+}
+
+UPGRADES: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {}
+"""For a tag "name/N" that is no longer written, the step from its fields to those of "name/N+1"."""
