@@ -1,15 +1,30 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.13
+OLDEST_PYTHON ?= python3.11
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
+PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint notebooks performance gpu
+.PHONY: demo test test-newest test-oldest lint notebooks performance gpu
 
 demo: .venv/package
 	$(BIN)/bpd demo
 
 # One thread a worker: the tests are small, and the workers would fight over the cores.
 test: .venv/dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
+
+# Each builds its own environment afresh, since what is newest changes from day to day.
+test-newest:
+	$(NEWEST_PYTHON) -m venv --clear .venv-newest
+	.venv-newest/bin/python -m pip install --quiet editables -e '.[dev]'
+	OMP_NUM_THREADS=1 .venv-newest/bin/$(PYTEST)
+
+test-oldest:
+	$(OLDEST_PYTHON) -m venv --clear .venv-oldest
+	.venv-oldest/bin/python .ci/oldest-versions > .venv-oldest/oldest.txt
+	.venv-oldest/bin/python -m pip install --quiet -c .venv-oldest/oldest.txt editables -e '.[dev]'
+	OMP_NUM_THREADS=1 .venv-oldest/bin/$(PYTEST)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -30,7 +45,7 @@ performance: .venv/benchmarks
 	$(BIN)/python benchmarks/streaming.py
 	$(BIN)/python benchmarks/sweep.py
 
-gpu: .venv/dev
+gpu: .venv/cuda
 	$(BIN)/pytest -q -m gpu
 	$(BIN)/python benchmarks/gpu.py
 	$(BIN)/python benchmarks/loss_speed.py --device cuda
@@ -48,4 +63,8 @@ $(BIN)/python:
 
 .venv/benchmarks: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) editables -e '.[benchmarks]'
+	touch $@
+
+.venv/cuda: .venv/dev
+	$(INSTALL) -e '.[cuda]'
 	touch $@

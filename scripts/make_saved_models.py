@@ -72,6 +72,9 @@ def read(folder, data):
     features = ["u", "v", "noisy"] + (["gaps", "town"] if "mixed" in data else [])
     X, y = bp.read_table(folder / "table.csv", label=labels, features=features)
     X, y = (X, y) if "long" in data else (X[:120], y[:120])
+    if "dated" in data:
+        hours = pd.date_range("2020-03-28", periods=len(X), freq="h", tz="dateutil/Europe/Paris")
+        X, y = X.set_axis(hours), y.set_axis(hours)
     if "noise" in data:
         X = X[::-1].set_axis(X.index)
     return (X.to_numpy(), y.to_numpy()) if "array" in data else (X, y)
@@ -156,6 +159,8 @@ def cases(folder):
         "debiased-pipeline": (debiased(pipeline, cv=KFold(3), bounds=(0, 25)), "long table"),
         "debiased-forest": (debiased(forest, inference=svi, point="median"), "array table"),
         "debiased-frozen": (debiased(frozen, target=mixture), "table"),
+        "debiased-splitter": (debiased(cv=KFold(2), inference="map"), "dated table"),
+        "debiased-wrapped": (debiased(bp.BayesianPD(inference="map"), cv=2), "table"),
         "debiased-no-signal": (debiased(Ridge()), "noise table"),
     }
 
@@ -173,9 +178,9 @@ COMMANDS = {
 }
 
 
-def record(folder, name, data):
-    """The answers of a saved model to every question that suits its labels."""
-    model, (X, y) = bp.load(folder / f"{name}.bpd"), read(folder, data)
+def record(folder, model, data):
+    """The answers of a model to every question that suits its labels."""
+    X, y = read(folder, data)
     questions = ["own", "train", "balanced", "uniform", "mixture"]
     if np.ndim(y) == 2:
         swaps = isinstance(model, bp.BagRegressor | bp.BayesianPD)
@@ -189,12 +194,13 @@ def main(folder):
     write_data(folder)
     records = {}
     for name, (model, data) in cases(folder).items():
-        model.set_params(random_state=0).fit(*read(folder, data)).save(folder / f"{name}.bpd")
-        records[name] = record(folder, name, data)
+        model.set_params(random_state=0).fit(*read(folder, data))
+        model.save(folder / f"{name}.bpd", training_data=True)
+        records[name] = record(folder, model, data)
     for name, (arguments, data) in COMMANDS.items():
         command = [sys.executable, "-m", "bpd_prob.cli", "fit", *arguments.split()]
         subprocess.run([*command, "-o", f"{name}.bpd"], cwd=folder, check=True)
-        records[name] = record(folder, name, data)
+        records[name] = record(folder, bp.load(folder / f"{name}.bpd"), data)
     digits = np.vectorize(lambda value: float(f"{value:.9g}"))
     lines = [
         f'"{name}": {json.dumps(each, default=lambda array: digits(array).tolist())}'

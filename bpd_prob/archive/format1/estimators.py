@@ -37,6 +37,9 @@ def migrate(name: str, fields: dict[str, Any]) -> Any:
     if any(field.endswith("_") for field in fields):
         require_fields(name, fields, [*arguments, *fitted.split()], [*_KEPT, "correlation_"])
         attributes["fitted_"] = known.step(Record(**fields))
+        if fields.keys() & {"design_", "heads_"}:  # Only bag models have these.
+            key = [level for level in fields["index_"].names if isinstance(level, str)]
+            attributes["reading_"] = attributes.get("reading_", {}) | {"bag": key}
     else:
         require_fields(name, fields, arguments)
     given = class_of(known.tag)().get_params(deep=False) | {k: fields[k] for k in arguments}
