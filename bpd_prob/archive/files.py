@@ -7,6 +7,7 @@
 `nodes` describes the two folders.
 """
 
+import copy
 import json
 import zipfile
 import zlib
@@ -42,6 +43,9 @@ def save(model: Any, path: str | PathLike[str], training_data: bool = False) -> 
         )
     if training_data:
         model.fitted_.training_data("saving with training_data=True")
+    elif "fitted_" in vars(model):
+        model = copy.copy(model)
+        model.fitted_ = model.fitted_.without_training_data()
     training: list[Any] = []
     kind = records.class_of(_TRAINING_TAG)
 

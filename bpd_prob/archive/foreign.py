@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from bpd_prob.archive.errors import ModelFileError
-from bpd_prob.archive.manifest import version_changes
+from bpd_prob.archive.manifest import LIBRARIES, version_changes
 
 # What skops does not trust by default but everyday scikit-learn models hold. None of these runs
 # code or opens anything. The two kinds of tree hold raw indices, which `_check_trees` verifies.
@@ -115,8 +115,8 @@ class Trust:
 
     def _other_versions(self) -> str:
         """Advice for a file that was written with other libraries, and otherwise nothing."""
-        theirs = {k: v for k, v in self.libraries.items() if k not in ("python", "bpd-prob")}
-        changes = version_changes(theirs)
+        others = {"python", "bpd-prob", *LIBRARIES} - {"scikit-learn"}
+        changes = version_changes({k: v for k, v in self.libraries.items() if k not in others})
         return changes and (
             f"It was saved with {changes}, and a third-party object may load only under the "
             "version that wrote it: install that version, or fit the model again"

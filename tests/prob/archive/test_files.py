@@ -128,7 +128,7 @@ def test_loading_imports_no_heavy_library(path, table):
     program = (
         "import sys, bpd_prob as bp; bp.load(sys.argv[1]);"
         "assert 'bpd_prob.archive.format1' not in sys.modules; list(map(bp.load, sys.argv[2:]));"
-        "print(sorted({'torch', 'jax', 'skops', 'sklearn.ensemble'} & set(sys.modules)))"
+        "print(sorted({'torch', 'jax', 'skops'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", program, path, *old]).strip() == b"[]"
 

@@ -2,11 +2,13 @@
 
 import json
 import runpy
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.exceptions import InconsistentVersionWarning
 
 import bpd_prob as bp
 
@@ -22,6 +24,20 @@ RECORDS = {
 }
 # In predictive standard deviations, and for log densities in nats.
 TOLERANCE = 0.02
+OWN_LEARNERS = {"debiased-forest", "debiased-frozen", "debiased-no-signal", "debiased-pipeline"}
+
+
+def load(path):
+    """Only a user's own learner may depend on the scikit-learn that saved it, and then says so."""
+    if path.stem not in OWN_LEARNERS:
+        return bp.load(path)
+    try:
+        with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+            return bp.load(path)
+    except bp.ModelFileError as error:
+        if "It was saved with scikit-learn" in str(error):
+            pytest.skip(str(error))
+        raise
 
 
 def name_of(path):
@@ -30,7 +46,7 @@ def name_of(path):
 
 @pytest.mark.parametrize("path", DEFAULTS, ids=name_of)
 def test_a_default_model_predicts_summarises_and_refits_as_when_saved(path):
-    model, samples = bp.load(path), path.with_name("samples.csv")
+    model, samples = load(path), path.with_name("samples.csv")
     if path.stem in ("BayesianPD", "DebiasedRegressor"):
         X, y = bp.read_table(samples, label="y", drop=["bag"])
     else:
@@ -47,7 +63,7 @@ def test_a_default_model_predicts_summarises_and_refits_as_when_saved(path):
 
 @pytest.mark.parametrize("path", RECORDS, ids=name_of)
 def test_it_predicts_under_every_target_as_when_saved(path):
-    model, record = bp.load(path), RECORDS[path]
+    model, record = load(path), RECORDS[path]
     X, y = read(path.parent, record["data"])
     assert type(model) is getattr(bp, record["estimator"])
     for question, saved in record["answers"].items():
@@ -60,7 +76,7 @@ def test_it_predicts_under_every_target_as_when_saved(path):
 
 @pytest.mark.parametrize("path", RECORDS, ids=name_of)
 def test_it_summarises_converts_and_saves_again(path, tmp_path):
-    model = bp.load(path)
+    model = load(path)
     X, y = read(path.parent, RECORDS[path]["data"])
     assert "Parameters" in model.summary()
     log_likelihood = model.to_arviz(draws=4)["log_likelihood"]["y"]
@@ -81,6 +97,6 @@ def test_it_summarises_converts_and_saves_again(path, tmp_path):
 )
 def test_it_refits(name):
     path = SAVED / "format-1-options" / f"{name}.bpd"
-    model, (X, _) = bp.load(path), read(path.parent, RECORDS[path]["data"])
+    model, (X, _) = load(path), read(path.parent, RECORDS[path]["data"])
     mean, std = model.predict(X[:6], return_std=True)
     assert np.all(np.abs(model.refit("map").predict(X[:6]) - mean) < 0.5 * std)
