@@ -15,7 +15,7 @@ def sample_prior(program: Program, data: Data, n: int, seed: int) -> dict[str, n
 
     data = to_tensors(data, "cpu")
     # One by one, because vmap cannot batch torch's in-place samplers.
-    with OwnGenerator(seed, "cpu"):
+    with OwnGenerator(seed):
         draws = [
             Sites(lambda _, prior: prior.sample().double()).run(program, data) for _ in range(n)
         ]

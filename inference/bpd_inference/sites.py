@@ -62,19 +62,24 @@ def _backend() -> Backend:
 class OwnGenerator(TorchFunctionMode):
     """Makes torch's samplers use a generator of their own, in the present thread alone.
 
-    Distributions take no generator, and seeding the global one would disturb other threads.
+    Distributions take no generator, and seeding the global one would disturb other threads. The
+    generator is on the CPU, so that filling a tensor in place gives the same draws on any device.
     """
 
-    def __init__(self, seed: int, device: str | torch.device) -> None:
+    def __init__(self, seed: int) -> None:
         super().__init__()
-        self._generator = torch.Generator(device).manual_seed(int(seed))
+        self._generator = torch.Generator().manual_seed(int(seed))
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if getattr(function, "__name__", "").strip("_") in _SAMPLERS:
-            kwargs = {**(kwargs or {}), "generator": self._generator}
-        return function(*args, **(kwargs or {}))
+        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        if name.strip("_") not in _SAMPLERS:
+            return function(*args, **kwargs)
+        kwargs = {**kwargs, "generator": self._generator}
+        if name.endswith("_"):
+            return args[0].copy_(function(args[0].cpu(), *args[1:], **kwargs))
+        return function(*args, **kwargs)
 
 
 def to_tensors(data: Data, device: str) -> Data:

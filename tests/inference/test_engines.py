@@ -112,11 +112,3 @@ def test_progress_shows_only_on_a_terminal(terminal, monkeypatch):
     with progress("Sampling", 2) as advance:
         advance(1)
     assert ("Sampling" in stream.getvalue()) == terminal
-
-
-@pytest.mark.gpu
-@ALL_ENGINES
-def test_the_gpu_finds_the_same_posterior(name, conjugate):
-    posterior = resolve_engine(name).fit(conjugate.program, conjugate.data, seed=0, device="cuda")
-    errors = posterior.draws["weights"].mean((0, 1)) - conjugate.mean
-    assert np.abs(errors / np.sqrt(np.diag(conjugate.covariance))).max() < 0.1

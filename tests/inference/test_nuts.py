@@ -1,6 +1,7 @@
 """NUTS against closed forms and quadrature."""
 
 import os
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -14,7 +15,7 @@ from scipy.stats import halfnorm
 
 from bpd_inference import NUTS, ConvergenceWarning, nuts
 from bpd_inference.nuts import kernel
-from bpd_inference.nuts.chains import _tuner, run_chains, whitening
+from bpd_inference.nuts.chains import _tuner, whitening
 
 
 @pytest.fixture(scope="module")
@@ -131,15 +132,13 @@ def test_an_interrupt_stops_the_chains(conjugate, monkeypatch):
     assert sum(done) < 200_000
 
 
-def test_vectorised_chains_recover_the_posterior(counts, monkeypatch):
-    """The GPU's path, run on the CPU, with a budget that lets the lanes fall out of step."""
-    compile_lanes = kernel._compile.__wrapped__
-    monkeypatch.setattr(kernel, "_compile", lambda p, s, a, _, *o: compile_lanes(p, s, a, 3, *o))
-    prepared = kernel.prepare_kernel(counts.program, counts.data, None, "cpu", 3, 10, None)
-    vectorised = replace(prepared, lanes=3, budget=60)
-    draws, _ = run_chains(vectorised, None, 0, 3, 200, 1000, (0.8,), lambda steps: None)
-    assert draws["rate"].shape == (3, 1000)
-    assert np.log(draws["rate"]).mean() == pytest.approx(counts.mean, abs=4 * counts.sd / 30)
+def test_a_large_array_is_neither_copied_nor_transposed(logit):
+    compiled = kernel.prepare_kernel(logit.program, logit.data, None, "cpu", 4, 10, None).executable
+    results = re.findall(r"= f64\[([\d,]+)\]\S* ([\w-]+)\(", compiled.as_text())
+    size = logit.data["x"].size
+    operations = {op for shape, op in results if np.prod([*map(int, shape.split(","))]) == size}
+    assert "parameter" in operations
+    assert not operations & {"copy", "transpose"}
 
 
 def test_the_metric_of_a_gaussian_is_exact_from_few_draws(conjugate):

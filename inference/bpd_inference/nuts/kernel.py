@@ -83,8 +83,7 @@ def prepare_kernel(
     with _TRACING, jax.enable_x64():
         target = jax_device(device, data_size(data))
         lanes = chains if target in _gpus() else 1
-        # Programs write `weights @ features.T`, and XLA would redo that transpose at every step.
-        leaves = [jax.device_put(in_double(leaf.T), target) for leaf in leaves]
+        leaves = [jax.device_put(in_double(leaf), target) for leaf in leaves]
         shapes = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=a.sharding) for a in leaves)
         executable, sizes, dense = _compile(
             program, structure, shapes, lanes, max_tree_depth, dense_mass
@@ -103,8 +102,7 @@ def _compile(
     max_tree_depth: int,
     dense_mass: bool | None,
 ) -> tuple[Any, dict[str, int], bool]:
-    def inputs(transposed: list[Array]) -> tuple[Data, dict[str, Array]]:
-        return unflatten(structure, (leaf.T for leaf in transposed))
+    inputs = partial(unflatten, structure)
 
     def transitions(leaves: list[Array], settings: Settings, chains: Chain, wanted: Array) -> Run:
         run = partial(run_transitions, program, max_tree_depth, *inputs(leaves), settings)

@@ -87,9 +87,9 @@ class Guide(autoguide.AutoContinuous):
     scale_constraint = constraints.positive
     window: ClassVar[int]
 
-    def start(self, seed: int, like: Tensor) -> None:
-        """Create the parameters, for a site with the size and device of `like`."""
-        self.randomness = OwnGenerator(seed, like.device)
+    def start(self, seed: int) -> None:
+        """Create the parameters, and the generator of all later draws."""
+        self.randomness = OwnGenerator(seed)
         with self.randomness:
             self.forward()
         for value in self.parameters():
@@ -195,7 +195,7 @@ def _standard_guide(model: WhitenedModel, seed: int) -> Guide:
     else:
         guide = _FullRank(model, origin, init_scale=1.0)
     with HANDLERS, poutine.block():
-        guide.start(seed, model.centre)
+        guide.start(seed)
     if model.curvature.is_diagonal:
         # The factor starts small, but not at zero, which is a stationary point.
         guide.cov_factor.detach().mul_(0.1 * math.sqrt(_RANK / len(model.centre)))

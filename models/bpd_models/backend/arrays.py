@@ -110,18 +110,23 @@ def torch_device(device: str, work: float) -> str:
     index = cuda_index(device)
     if device == "cpu" or (device == "auto" and work < _GPU_WORK):
         return "cpu"
-    import torch
-
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    kind, count = _torch_gpus()
     if index is None:
-        return "cuda" if count else "cpu"
+        return kind if count else "cpu"
     if index >= count:
         raise ValueError(
-            f"device={device!r} was asked for, but torch {torch.__version__} sees "
+            f"device={device!r} was asked for, but torch sees "
             f"{count or 'no'} CUDA device{'s' * (count > 1)}: install a CUDA build of torch on a "
             "machine with a GPU, or pass device='cpu'"
         )
-    return device
+    return device.replace("cuda", kind)
+
+
+def _torch_gpus() -> tuple[str, int]:
+    """The type and number of torch's GPUs. Tests put a stand-in device here."""
+    import torch
+
+    return "cuda", torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 T = TypeVar("T")
