@@ -1,5 +1,0 @@
-"""The former home of `MAP`."""
-
-from bpd_inference.laplace import MAP
-
-__all__ = ["MAP"]
