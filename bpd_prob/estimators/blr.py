@@ -1,3 +1,0 @@
-"""Moved."""
-
-from bpd_prob.estimators.linear import BLR  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from bpd_prob.estimators.embedding_model import CLOSED_FORM  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from bpd_prob.estimators.base import BagModel  # noqa: F401

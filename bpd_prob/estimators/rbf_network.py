@@ -1,3 +1,0 @@
-"""Moved."""
-
-from bpd_prob.estimators.linear import RBFNetwork  # noqa: F401
