@@ -19,7 +19,9 @@ _engine = partial(typer.Option, rich_help_panel="Engine details")
 DEFAULT_FOLDS = 5
 
 Names = list[str] | None
-Data = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or Excel file.")]
+Data = Annotated[
+    Path, typer.Argument(help="A text, Parquet, Excel, Stata, SPSS or SAS file, or the like.")
+]
 ModelFile = Annotated[Path, typer.Argument(help="A file from bpd fit, or from model.save.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 Level = Annotated[float, typer.Option(help="The probability inside each interval.")]
@@ -54,6 +56,9 @@ class ReadingFlags:
     encoding: Annotated[str, _reading(help="That of text files, such as cp1252.")] = "utf-8"
     decimal: Annotated[
         str | None, _reading(metavar="MARK", help="'.' or ',', where the file does not show it.")
+    ] = None
+    sheet: Annotated[
+        str | None, _reading(metavar="NAME", help="A workbook's sheet, if not the first.")
     ] = None
     stream: Annotated[
         bool | None, _reading(help="Reread bags for each pass. The default for large files.")

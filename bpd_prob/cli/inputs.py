@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,6 +12,8 @@ from bpd_prob.cli.flags import ColumnFlags, ReadingFlags, flag, given, items
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from bpd_prob.io.tables import Table
 
 _ONLY_FOR_BAGS = ("weight", "counts", "covariates", "labels", "labels_key", "stream", "scheduler")
 _REMEMBERED = ("bag", "weight", "counts", "labels_key")
@@ -95,24 +97,22 @@ class Input:
         options |= {"encoding": self.reading.encoding, "decimal": self.reading.decimal}
         options["schema"] = None if model is None else model.schema_
         if not self.columns.bag:
-            return bp.read_table(self.path, **options | changes)
+            return bp.read_table(self._table, **options | changes)
         options["counts"] = self._counts()
         options["covariate_schema"] = None if model is None else model.covariate_schema_
-        return bp.read_bags(self._source, stream=self.reading.stream, **options | changes)
+        return bp.read_bags(self._table, stream=self.reading.stream, **options | changes)
 
     def beside(self, X: Any, names: list[str], role: str) -> "pd.DataFrame":
         """Unconverted columns, with a row for each row or bag of `X`."""
         from bpd_prob.data.names import find_columns
-        from bpd_prob.io import read_frame
         from bpd_prob.io.long_table import read_keys
 
         if not self.columns.bag:
-            cells = read_frame(self.path, encoding=self.reading.encoding)
+            cells = self._table.read().reset_index(drop=True)
             sources = dict(zip(find_columns(names, cells.columns, role), names, strict=True))
             return read_keys(cells.loc[X.index], sources)
         # As covariates, they are checked to have one value in each bag.
-        facts = replace(self, columns=replace(self.columns, label=None))
-        bags, _ = facts.read(covariates=names, categorical=names, schema=X.schema())
+        bags, _ = self.read(label=None, covariates=names, categorical=names, schema=X.schema())
         return bags.covariates.loc[X.ids].astype(object)
 
     def names(self, values: list[str] | None) -> list[str]:
@@ -140,14 +140,15 @@ class Input:
     def _header(self, path: Path) -> list[str]:
         from bpd_prob.io.tables import open_table
 
-        return open_table(
-            self._source if path == self.path else path, self.reading.encoding
+        return (
+            self._table if path == self.path else open_table(path, self.reading.encoding)
         ).columns
 
     @cached_property
-    def _source(self) -> Any:
-        from bpd_prob.io.partitions import read_on_workers
+    def _table(self) -> "Table":
+        from bpd_prob.io.partitions import on_workers
+        from bpd_prob.io.tables import open_table
 
-        if self.reading.scheduler is None:
-            return self.path
-        return read_on_workers(self.path, self.reading.encoding)
+        label = [*(self.columns.label or ()), *items(self.columns.label)]
+        table = open_table(self.path, self.reading.encoding, self.reading.sheet, label)
+        return table if self.reading.scheduler is None else on_workers(table)

@@ -116,6 +116,10 @@ def check_output(path: Path, *inputs: Path | None) -> None:
             raise ValueError(f"cannot write {path}: it is not a regular file; give a file's name")
         if any(source.exists() and target.samefile(source) for source in sources):
             raise ValueError(f"{path} is an input of this command: give -o another name")
+    if any(source.is_dir() and target.is_relative_to(source.resolve()) for source in sources):
+        raise ValueError(
+            f"{path} would become a part of this command's input: give -o another folder"
+        )
     if not target.parent.is_dir():
         raise ValueError(f"cannot write {path}: there is no folder {target.parent}")
     if not all(os.access(part, os.W_OK) for part in (target, target.parent) if part.exists()):

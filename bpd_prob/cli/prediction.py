@@ -51,10 +51,11 @@ def predict(
 
     The model file knows its key, weight, feature and covariate columns, so they need no flags.
     """
-    from bpd_prob.io import write_table
+    from bpd_prob.io.writing import check_table_name, write_table
 
     if output:
         check_output(output, model, data, columns.labels)
+        check_table_name(output)
     if columns.label:
         raise ValueError("predictions need no --label: --keep copies a column to the output")
     if target not in (None, *_TARGETS):

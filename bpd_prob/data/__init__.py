@@ -1,7 +1,7 @@
 """Bags and tables: checking them, sampling them and turning their columns into numbers."""
 
 from bpd_prob.data.bags import Bags, as_bags
-from bpd_prob.data.cells import NUMERIC, is_numeric
+from bpd_prob.data.cells import NUMERIC, as_pandas, is_numeric
 from bpd_prob.data.examples import (
     align_labels,
     as_table,
@@ -28,6 +28,7 @@ __all__ = [
     "align_labels",
     "as_bags",
     "as_list",
+    "as_pandas",
     "as_table",
     "coded_labels",
     "counted",
@@ -42,9 +43,3 @@ __all__ = [
     "scramble",
     "table_labels",
 ]
-
-
-def __getattr__(name: str) -> object:
-    if name not in ("read_bags", "read_table"):
-        raise AttributeError(name)
-    return getattr(__import__("importlib").import_module("bpd_prob.io"), name)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bpd_prob.data.cells import as_pandas
 from bpd_prob.data.names import Names, as_list, check_distinct, counted, find_columns, listing
 from bpd_prob.data.sampling import Sampler, Subsample
 from bpd_prob.data.schema import Schema
@@ -58,7 +59,11 @@ class Bags:
         # The arguments of `read_bags` that named the key, weight and count columns.
         self.reading: dict[str, Any] = {}
         self.ids: pd.Index = pd.RangeIndex(n) if ids is None else _as_index(ids)
-        table = pd.DataFrame(index=range(n)) if covariates is None else pd.DataFrame(covariates)
+        table = (
+            pd.DataFrame(index=range(n))
+            if covariates is None
+            else pd.DataFrame(as_pandas(covariates))
+        )
         for name, length in (("ids", len(self.ids)), ("covariates", len(table))):
             if length != n:
                 raise ValueError(f"{name} has length {length} for {counted(n, 'bag')}")
@@ -223,6 +228,8 @@ def _stack(samples: Any) -> tuple[np.ndarray | pd.DataFrame, np.ndarray]:
         )
     if not samples:
         raise ValueError(f"X is empty, but {_EXPECTED}")
+    if hasattr(samples[0], "__arrow_c_stream__"):
+        samples = list(map(as_pandas, samples))
     rows = (
         _stack_frames(samples) if isinstance(samples[0], pd.DataFrame) else _stack_arrays(samples)
     )

@@ -12,23 +12,29 @@ import pyarrow.compute as pc
 from bpd_prob.data.names import folded, notify
 
 _BLANKS = ["", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"]
+_BLANKS += ["-", "--", "---", "–", "—", "?", "..", "...", "nd", "n.d.", "n.a."]
 _TRUTH = {"true": "1", "false": "0"}
 _SPACES = "[ '’\u00a0\u202f\u2009]"
 _DATE = (
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d{4}-\d\d"
     r"|\d\d?[ -][a-z]{3,9}\.?[ -]\d{2,4}|[a-z]{3,9}\.? \d\d?,? \d{4})([t ,]+\d\d?:\d\d.*)?"
 )
-# What a person would call a number, even with a currency or a unit that is not read.
-_NUMBER_LIKE = (
-    rf"[-+(<>]?[$€£¥]? ?-?[.,]?\d([\d.,]|{_SPACES})*(e[-+]?\d+)?( ?[%$€£¥)-]| (eur|usd|gbp))?"
-)
+_DIGITS = rf"[.,]?\d([\d.,]|{_SPACES})*(e[-+]?\d+)?"
+_MONEY = "[$€£¥₹]|eur|usd|gbp|chf"
+# What a person would call a number, even where it cannot be read as one.
+_NUMBER_LIKE = rf"[-+(<>]?({_MONEY})?{_SPACES}?[-(]?{_DIGITS}(%|{_MONEY})?[)-]?"
+# A unit follows a space, or is a usual one: 3b and 4wd are codes.
+_MEASUREMENT = rf"[-+]?{_DIGITS}({_SPACES}[a-zµ°][a-z/²³]{{0,9}}|[km]?g|lbs?|[kcm]?m|ml|°[cf]?)"
 NUMERIC, CATEGORY = "numeric", "category"
 COUNTER, TEXT, DATE, UNNAMED = "row counter", "near-unique text", "date", "unnamed index"
+LABEL_COPY = "copy of the label"
 # The kinds that are left out by default, and what each becomes if it is used after all.
 IF_USED = {COUNTER: NUMERIC, TEXT: CATEGORY, DATE: NUMERIC, UNNAMED: NUMERIC}
 
-_UNNAMED = re.compile(r"unnamed: \d+|__index_level_\d+__")
-_COUNTER_NAME = re.compile(r"(.*[ _.])?(id|idx|index)|idnum|row[ _.]?(id|no|num|number|names)?|#")
+_UNNAMED = re.compile(r"|unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__|\.\.\.\d+")
+_COUNTER_NAME = re.compile(r"(.*[ _.])?idx?|index|idnum|row[ _.]?(id|index|no|num|number|names)?|#")
+# What R calls a column of row names when it reads back a file that it wrote.
+_ROW_NAMES = re.compile(r"X(\.\d+)?|V1")
 
 
 def _number_pattern(decimal: str) -> str:
@@ -39,6 +45,21 @@ def _number_pattern(decimal: str) -> str:
 
 def is_numeric(dtype: Any) -> bool:
     return dtype.kind in "biuf"
+
+
+def from_arrow(cells: Any) -> Any:
+    """An Arrow table, batch or column as a DataFrame or Series. A saved index is a column."""
+    # Integers with blanks would otherwise become floats, which round long ids.
+    return cells.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+
+
+def as_pandas(data: Any) -> Any:
+    """A Polars or Arrow table or column as a pandas one, and anything else as it is."""
+    if isinstance(data, pd.DataFrame | pd.Series) or not hasattr(data, "__arrow_c_stream__"):
+        return data
+    if hasattr(data, "schema"):
+        return from_arrow(pa.table(data))
+    return from_arrow(pa.chunked_array(data)).rename(getattr(data, "name", None) or None)
 
 
 def to_text(column: pd.Series) -> pd.Series:
@@ -86,27 +107,45 @@ def plain_numbers(column: pd.Series) -> np.ndarray | None:
         return None
 
 
-def decimal_proofs(column: pd.Series) -> dict[str, int]:
+def unit_of(column: pd.Series) -> str:
+    """The unit, currency or percent sign that every filled cell has, or "" if there is none.
+
+    >>> unit_of(pd.Series(["5 kg", "NA", "7.5kg"])), unit_of(pd.Series(["5 kg", "80 g"]))
+    ('kg', '')
+    """
+    if plain_numbers(column.head(100)) is not None and column.head(100).notna().any():
+        return ""
+    values = written_values(pd.Series(column.unique())).dropna()
+    units = _units(values).unique()
+    written = looks_numeric(values) | values.str.fullmatch(_MEASUREMENT).to_numpy()
+    is_unit = len(units) == 1 and written.all() and not values.str.match("[<>a-z]+$|[<>]").any()
+    return units[0] if is_unit else ""
+
+
+def decimal_proofs(column: pd.Series, unit: str = "") -> dict[str, int]:
     """How many cells prove each decimal mark to be in use. '1,234' proves neither.
 
     >>> decimal_proofs(pd.Series(["1,234", "0,5"])), decimal_proofs(pd.Series(["1,234"]))
     ({',': 1}, {})
     """
-    values = written_values(column)
+    values = _without_unit(written_values(column), unit)
     point, comma = (values.str.fullmatch(_number_pattern(mark)) for mark in ".,")
     counts = {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
     return {mark: count for mark, count in counts.items() if count}
 
 
-def to_numbers(column: pd.Series, decimal: str = ".") -> np.ndarray:
-    """Cells as float64, with NaN for blanks and dates as days since 1970.
+def to_numbers(column: pd.Series, decimal: str = ".", unit: str | None = None) -> np.ndarray:
+    """Cells as float64, with NaN for blanks, dates as days since 1970 and percentages as fractions.
+
+    Every filled cell has to have the `unit`, which by default is the column's `unit_of`.
 
     >>> to_numbers(pd.Series(["1.234,5", "NA", " 2 "]), decimal=",").tolist()
     [1234.5, nan, 2.0]
     """
-    numbers = plain_numbers(column) if decimal == "." or is_numeric(column.dtype) else None
+    is_plain = is_numeric(column.dtype) or (decimal == "." and not unit)
+    numbers = plain_numbers(column) if is_plain else None
     if numbers is None:
-        numbers = _days(column) if column.dtype.kind in "mM" else _parse(column, decimal)
+        numbers = _days(column) if column.dtype.kind in "mM" else _parse(column, decimal, unit)
     refuse_cells(column, np.isinf(numbers), "needs finite numbers", "correct it or leave it blank")
     return numbers
 
@@ -121,8 +160,12 @@ def refuse_cells(column: pd.Series, wrong: np.ndarray, rule: str, remedy: str) -
         )
 
 
-def _parse(column: pd.Series, decimal: str) -> np.ndarray:
-    values = written_values(column)
+def _parse(column: pd.Series, decimal: str, unit: str | None) -> np.ndarray:
+    values, unit = written_values(column), unit_of(column) if unit is None else unit
+    if unit:
+        other = (values.notna() & (_units(values) != unit)).to_numpy()
+        refuse_cells(column, other, f"is in {unit!r}", "write every cell in one unit")
+        values = _without_unit(values, unit)
     for word, digit in _TRUTH.items():
         values = values.mask(values == word, digit)
     filled = values.notna().to_numpy()
@@ -137,7 +180,21 @@ def _parse(column: pd.Series, decimal: str) -> np.ndarray:
     values = values.str.replace(f"{_SPACES}|[{',' if decimal == '.' else '.'}]", "", regex=True)
     numbers = plain_numbers(values.str.replace(",", ".").str.removeprefix("+"))
     assert numbers is not None
-    return numbers
+    return numbers / 100 if unit == "%" else numbers
+
+
+def _units(values: pd.Series) -> pd.Series:
+    """What each cell holds beside its number, in the singular."""
+    rest = values.str.replace(rf"{_DIGITS}|[-+()]|{_SPACES}", "", regex=True)
+    return rest.str.replace(r"([a-z]{2})s$", r"\1", regex=True)
+
+
+def _without_unit(values: pd.Series, unit: str) -> pd.Series:
+    if not unit:
+        return values
+    bare = values.str.replace(f"{_SPACES}*{re.escape(unit)}s?{_SPACES}*", "", regex=True)
+    # Accountants put a negative amount in brackets.
+    return bare.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
 
 
 def _days(column: pd.Series) -> np.ndarray:
@@ -171,7 +228,13 @@ def infer_kind(column: pd.Series, *, written: bool = False) -> str:
     counts, values = counts.to_numpy()[values.notna()], values.dropna()
     if 2 * counts[looks_dated(values)].sum() > counts.sum():
         return DATE
-    if 2 * counts[looks_numeric(values)].sum() >= counts.sum():
+    numeric, measured = looks_numeric(values), values.str.fullmatch(_MEASUREMENT).to_numpy()
+    measured = measured & ~numeric
+    # In "1 poor" and "2 fair" the words are not units, since each has only one number.
+    if numeric.any() or measured.sum() >= 3 * _units(values[measured]).nunique():
+        numeric = numeric | measured
+    # A placeholder may fill most cells, but it is only one of the distinct values.
+    if 2 * counts[numeric].sum() >= counts.sum() or numeric.sum() > max((~numeric).sum(), 2):
         return NUMERIC
     return TEXT if len(counts) >= max(0.8 * counts.sum(), 10) else CATEGORY
 
@@ -183,7 +246,7 @@ def is_padding(column: pd.Series) -> bool:
 
 def unusable_columns(kinds: Mapping) -> dict:
     """The columns to leave out, and why. A notice names them."""
-    left_out = {name: kind for name, kind in kinds.items() if kind in IF_USED}
+    left_out = {name: kind for name, kind in kinds.items() if kind not in (NUMERIC, CATEGORY)}
     if len(kinds) == 1 and COUNTER in left_out.values():
         return {}  # The only feature, such as a time step, is there on purpose.
     if left_out:
@@ -195,7 +258,10 @@ def unusable_columns(kinds: Mapping) -> dict:
 def _counts_rows(name: object, numbers: np.ndarray) -> bool:
     """Distinct whole numbers that run up from 0 or 1, or whose name says that they are ids."""
     n = len(numbers)
-    named = _COUNTER_NAME.fullmatch(folded(name))
+    named = bool(_COUNTER_NAME.fullmatch(folded(name)))
+    if _ROW_NAMES.fullmatch(str(name)) and n >= 10 and numbers.min() >= 1:
+        # Rows that were filtered leave gaps.
+        named = bool(numbers.max() <= 3 * n or np.all(np.diff(numbers) > 0))
     if not named and (n < 10 or numbers.min() not in (0, 1) or np.ptp(numbers) != n - 1):
         return False
     return bool(n > 0 and np.all(numbers == np.round(numbers)) and pd.Index(numbers).is_unique)

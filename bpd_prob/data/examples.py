@@ -17,15 +17,16 @@ from bpd_prob.data.schema import Schema
 Levels = tuple[str, str]
 
 _NO = ("no", "not", "non", "none", "nein", "negative", "absent", "false")
-_YES_NO = (("no", "yes"), ("false", "true"), ("n", "y"))
+_YES_NO = (("no", "yes"), ("false", "true"), ("n", "y"), ("-", "+"))
 _BY_POSITION = "pass y.to_numpy() to pair labels by position"
 _BLOCK_ROWS = 2**16
 
 
 def as_table(X: Any) -> pd.DataFrame:
-    """A DataFrame as it is, or a 2-D array of numbers as one with columns 0, 1, 2, ..."""
+    """A pandas, Polars or Arrow table as a DataFrame. An array's columns are 0, 1, 2, ..."""
     if isinstance(X, Bags):
         raise TypeError("X holds bags, but this model takes a table; use a bag model")
+    X = cells.as_pandas(X)
     if not isinstance(X, pd.DataFrame):
         return pd.DataFrame(_check_array(X, "X", ensure_all_finite="allow-nan"), copy=False)
     if X.empty:
@@ -134,7 +135,8 @@ def label_words(column: pd.Series) -> pd.Categorical:
     """A column of labels as words. A blank such as NA is missing, but "none" is an answer."""
     given = cells.to_categories(column)
     words = given.categories.to_series()
-    blank = cells.written_values(words).isna() & (words.str.lower() != "none")
+    answers = ["none", "-"] if "+" in words else ["none"]
+    blank = cells.written_values(words).isna() & ~words.str.lower().isin(answers)
     return given.remove_categories(words[blank])
 
 

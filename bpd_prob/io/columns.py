@@ -1,14 +1,14 @@
 """Giving each column of a table its role, and converting its cells to numbers or categories."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from bpd_prob.data import cells
-from bpd_prob.data.examples import holds_words, label_words
+from bpd_prob.data.examples import coded_labels, holds_words, label_words
 from bpd_prob.data.names import Names, as_list, check_distinct, find_columns, is_positional, present
 from bpd_prob.data.schema import Schema
 
@@ -16,6 +16,9 @@ Counts = Names | Mapping[Hashable, Names]
 
 # The kind of a label that is written in words.
 WORDS = "words"
+
+_COMPARABLE = (cells.NUMERIC, cells.CATEGORY)
+_NO_FEATURE = "no column is left to serve as a feature; name some in features="
 
 
 class Column(NamedTuple):
@@ -26,12 +29,19 @@ class Column(NamedTuple):
     kind: str
 
 
+class Notation(NamedTuple):
+    """How a column's numbers are written."""
+
+    decimal: str
+    unit: str
+
+
 @dataclass(frozen=True)
 class Conversion:
-    """`decimals` has the decimal mark of each numeric column, by its name in the table."""
+    """`notations` has an entry for each numeric column, by its name in the table."""
 
     columns: list[Column]
-    decimals: Mapping[Hashable, str]
+    notations: Mapping[Hashable, Notation]
 
     @property
     def sources(self) -> list:
@@ -44,7 +54,7 @@ class Conversion:
     def _convert(self, frame: pd.DataFrame, column: Column) -> Any:
         raw = frame[column.source]
         if column.kind == cells.NUMERIC:
-            return cells.to_numbers(raw, self.decimals[column.source])
+            return cells.to_numbers(raw, *self.notations[column.source])
         if column.kind == WORDS:
             return label_words(raw)
         return cells.to_categories(raw) if column.kind == cells.CATEGORY else raw.array
@@ -117,33 +127,75 @@ def feature_columns(
             found = {name: cells.IF_USED.get(found[name], found[name]) for name in used}
         columns = [Column(name, name, kind) for name, kind in found.items()]
     if not columns:
-        raise ValueError("no column is left to serve as a feature; name some in features=")
+        raise ValueError(_NO_FEATURE)
     return columns
 
 
-def decimal_marks(
+def without_label_copies(
+    features: Conversion, frame: pd.DataFrame, labels: pd.DataFrame
+) -> Conversion:
+    """Without the columns that repeat a label. `labels` has a row for each row of `frame`."""
+    y = coded_labels(labels).select_dtypes(float).to_numpy()
+    # Few columns match even the first rows, and only those are converted whole.
+    head = replace(features, columns=[c for c in features.columns if c.kind in _COMPARABLE])
+    copies = [
+        column
+        for column, (_, first) in zip(head.columns, head(frame.head(50)).items(), strict=True)
+        if _repeats(first, y[:50], 0)
+        and _repeats(replace(head, columns=[column])(frame).iloc[:, 0], y, 2 if len(y) > 9 else 3)
+    ]
+    kept = [column for column in features.columns if column not in copies]
+    if copies:
+        cells.unusable_columns({column.name: cells.LABEL_COPY for column in copies})
+    if not kept:
+        raise ValueError(_NO_FEATURE)
+    return replace(features, columns=kept)
+
+
+def _repeats(column: pd.Series, y: np.ndarray, distinct: int) -> bool:
+    """Whether a column equals one of `y` [rows, D] where both are filled, on `distinct` values."""
+    column = coded_labels(column)
+    if column.dtype.kind != "f":
+        return distinct == 0 and column.nunique() <= 1
+    values = column.to_numpy()
+    for label in y.T:
+        both = ~np.isnan(values + label)
+        if np.allclose(values[both], label[both], rtol=1e-6, atol=0):
+            return len(np.unique(label[both])) >= distinct
+    return False
+
+
+def find_notations(
     frame: pd.DataFrame, columns: Iterable[Column], decimal: str | None
-) -> dict[Hashable, str]:
-    """Each numeric column's decimal mark: as stated, or as its cells or its neighbours prove."""
+) -> dict[Hashable, Notation]:
+    """Each numeric column's unit, and its decimal mark as stated or as the table's cells prove."""
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal is {decimal!r}, but needs to be '.' or ','")
     numeric = [column.source for column in columns if column.kind == cells.NUMERIC]
-    marks = dict.fromkeys(numeric, decimal or ".")
     written = {name: frame[name].astype("str") for name in numeric if frame[name].dtype.kind == "O"}
-    if decimal or not any(text.str.contains(",", regex=False).any() for text in written.values()):
+    units = {name: cells.unit_of(text) for name, text in written.items()}
+    marks = {} if decimal else _decimal_marks(written, units)
+    return {n: Notation(marks.get(n, decimal or "."), units.get(n, "")) for n in numeric}
+
+
+def _decimal_marks(written: dict[Hashable, pd.Series], units: dict) -> dict[Hashable, str]:
+    marks: dict[Hashable, str] = {}
+    if not any(text.str.contains(",", regex=False).any() for text in written.values()):
         return marks
-    proofs = {name: cells.decimal_proofs(text) for name, text in written.items()}
+    proofs = {name: cells.decimal_proofs(text, units[name]) for name, text in written.items()}
     in_table = {mark for proof in proofs.values() for mark in proof}
     for name, proof in proofs.items():
         if proof:
             marks[name] = max(proof, key=proof.__getitem__)
+            continue
+        if units[name] in ("$", "£") and "," not in in_table:
             continue
         # What is left looks like 1,234 or 1.234. A comma takes its meaning from the other
         # columns; a point is too common a decimal mark to be read as anything else unasked.
         comma, point = (written[name].str.contains(rf"\d[{mark}]\d").to_numpy() for mark in ",.")
         unclear = np.logical_or(comma & (len(in_table) != 1), point & (in_table == {","}))
         remedy = "its mark could be for decimals or for thousands: pass decimal='.' or decimal=','"
-        cells.refuse_cells(frame[name], unclear, "is numeric", remedy)
+        cells.refuse_cells(written[name], unclear, "is numeric", remedy)
         marks[name] = "," if in_table == {","} else "."
     return marks
 

@@ -27,6 +27,10 @@ class KeyedRows(NamedTuple):
     facts: pd.DataFrame
     left_out: Counter[str]
 
+    def positions(self, ids: pd.Index) -> np.ndarray:
+        """Each row's position among other ids, or -1 if its bag is not one of them."""
+        return np.append(ids.get_indexer(self.ids), -1)[self.bag]
+
 
 class BagTable(NamedTuple):
     """A row for each bag, in order of first appearance: labels and covariates; size, Σw, Σw²."""
@@ -74,9 +78,9 @@ class LongTable:
     group: Hashable | None
 
     @classmethod
-    def of(cls, roles: Roles, decimals: Mapping) -> "LongTable":
+    def of(cls, roles: Roles, notations: Mapping) -> "LongTable":
         numbers = roles.facts, roles.weight, roles.counts
-        facts, weight, counts = (Conversion(columns, decimals) for columns in numbers)
+        facts, weight, counts = (Conversion(columns, notations) for columns in numbers)
         return cls(roles.keys, facts, roles.labels, weight, counts, roles.group)
 
     @property
@@ -147,7 +151,7 @@ def tabulate(rows: KeyedRows) -> BagTable:
 
 def to_piece(ids: pd.Index, features: Conversion, rows: KeyedRows) -> Piece:
     """The converted features of the rows that belong to one of `ids`, grouped by bag."""
-    bag = np.append(ids.get_indexer(rows.ids), -1)[rows.bag]
+    bag = rows.positions(ids)
     keep = slice(None) if np.all(bag >= 0) else bag >= 0
     chunk = rows.chunk.rows(keep, rows.chunk.offsets)
     return Piece.grouping(replace(chunk, frame=features(chunk.frame)), bag[keep])

@@ -1,15 +1,19 @@
-"""Passes over a table that is never held whole: a file part by part, or Dask's partitions."""
+"""Passes over a table that is never held whole: a file part by part, or on Dask's workers."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
+import pyarrow.parquet as pq
 
-from bpd_prob.data.storage import Partitions, rows_per_chunk
-from bpd_prob.io.tables import DaskTable, ParquetFile, Table, open_table
+from bpd_prob.data.names import notify
+from bpd_prob.data.storage import rows_per_chunk
+from bpd_prob.io.files import compression_of
+from bpd_prob.io.tables import DaskTable, ParquetTable, Table
 from bpd_prob.io.text import DelimitedFile
 
 T = TypeVar("T")
@@ -19,36 +23,36 @@ _WINDOW = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Streamed:
+class TableParts:
+    """Some columns of a table, whose files have to keep the `version_of` that they first had.
+
+    Dask's tasks run on its current scheduler, which reruns those that a dead worker held.
+    """
+
     table: Table
     columns: list
+    version: list
 
     def map(self, task: Callable[[pd.DataFrame], T]) -> Iterator[T]:
-        return map(task, self.table.parts(self.columns))
+        columns = list(dict.fromkeys(self.columns))
+        self._check_unchanged()
+        if isinstance(self.table, DaskTable):
+            yield from _on_workers(task, self.table.delayed(columns))
+        else:
+            yield from map(task, self.table.parts(columns))
+        self._check_unchanged()
+
+    def _check_unchanged(self) -> None:
+        for path, then, now in zip(
+            self.table.paths, self.version, version_of(self.table), strict=True
+        ):
+            if then != now:
+                raise ValueError(f"{path.name} has changed since read_bags read it; call it again")
 
 
-@dataclass(frozen=True, eq=False)
-class Distributed:
-    """Tasks run on Dask's current scheduler, which reruns those that a dead worker held."""
-
-    frame: Any
-
-    def map(self, task: Callable[[pd.DataFrame], T]) -> Iterator[T]:
-        import dask
-
-        parts = self.frame.to_delayed()
-        # As a node of the graph, the task and its arrays travel once and not with each partition.
-        shared = dask.delayed([task], traverse=False)
-        for start in range(0, len(parts), _WINDOW):
-            window = parts[start : start + _WINDOW]
-            yield from dask.compute(*(dask.delayed(_apply)(shared, part) for part in window))
-
-
-def partitions_of(table: Table, columns: list) -> Partitions:
-    columns = list(dict.fromkeys(columns))
-    if isinstance(table, DaskTable):
-        return Distributed(table.frame[columns])
-    return Streamed(table, columns)
+def version_of(table: Table) -> list[tuple[int, int]]:
+    """The size of each of a table's files, and the time when it was last written."""
+    return [(facts.st_size, facts.st_mtime_ns) for facts in map(Path.stat, table.paths)]
 
 
 def first_rows(table: Table) -> pd.DataFrame:
@@ -61,35 +65,77 @@ def first_rows(table: Table) -> pd.DataFrame:
     return pd.concat(parts) if parts else table.read()
 
 
+def on_workers(table: Table, block_bytes: int = 2**26) -> Table:
+    """A file that Dask's workers read in parts, by the same rules as one process would.
+
+    Text is cut at line ends, so a quoted cell that holds a line break may be refused.
+    """
+    from dask import compute, delayed
+
+    if isinstance(table, ParquetTable):
+        readers = [
+            partial(member.read, group=group)
+            for member in table.members
+            for group in range(pq.read_metadata(member.path).num_row_groups)
+        ]
+    elif isinstance(table, DelimitedFile) and _can_be_cut(table):
+        spans = list(pairwise(_line_starts(table.path, block_bytes)))
+        # Counting the lines first lets an error name its row in the whole file.
+        counts = compute(*(delayed(_count_lines)(table.path, span) for span in spans[:-1]))
+        starts = zip(spans, accumulate(counts, initial=0), strict=True)
+        readers = [partial(_read_lines, table, span, before) for span, before in starts]
+    else:
+        notify(
+            "this process reads the data, since workers can share only Parquet files and "
+            "uncompressed text"
+        )
+        return table
+    return DaskTable(table.columns, partial(_delayed_reads, readers), table.paths)
+
+
+def _on_workers(task: Callable[[pd.DataFrame], T], parts: list) -> Iterator[T]:
+    import dask
+
+    # As a node of the graph, the task and its arrays travel once and not with each partition.
+    shared = dask.delayed([task], traverse=False)
+    for start in range(0, len(parts), _WINDOW):
+        window = parts[start : start + _WINDOW]
+        yield from dask.compute(*(dask.delayed(_apply)(shared, part) for part in window))
+
+
 def _apply(tasks: list[Callable[[pd.DataFrame], T]], part: pd.DataFrame) -> T:
     return tasks[0](part)
 
 
-def read_on_workers(path: Path, encoding: str = "utf-8", block_bytes: int = 2**26) -> Any:
-    """The cells of a text file, a Parquet file or a folder of them, which every worker can open.
+def _delayed_reads(readers: list, columns: list) -> list[Any]:
+    from dask import delayed
 
-    Text is cut at line ends, so a quoted cell that holds a line break may be refused.
-    """
-    import dask
-    import dask.dataframe as dd
-    from dask.bytes import read_bytes
-
-    path = path.expanduser().absolute()
-    table = None if path.is_dir() else open_table(path, encoding)
-    if table is None or isinstance(table, ParquetFile):
-        return dd.read_parquet(path, index=False)
-    if not isinstance(table, DelimitedFile) or table.is_compressed or not _has_plain_lines(table):
-        raise ValueError(
-            f"{path.name} cannot be shared out among workers: save it as Parquet, or as "
-            "uncompressed UTF-8 text"
-        )
-    _, (blocks,) = read_bytes([str(path)], delimiter=b"\n", blocksize=block_bytes, sample=False)
-    # Counting the lines first lets an error name its row in the whole file.
-    counts = dask.compute(*(block.count(b"\n") for block in blocks[:-1]))
-    read = dask.delayed(table.read_block)
-    parts = [read(*pair) for pair in zip(blocks, accumulate(counts, initial=0), strict=True)]
-    return dd.from_delayed(parts, meta=table.read_block(b"", 0))
+    return [delayed(partial(read, columns))() for read in readers]
 
 
-def _has_plain_lines(table: DelimitedFile) -> bool:
-    return "\n".encode(table.encoding) == b"\n"
+def _can_be_cut(table: DelimitedFile) -> bool:
+    return not compression_of(table.path) and "\n".encode(table.encoding) == b"\n"
+
+
+def _line_starts(path: Path, block_bytes: int) -> list[int]:
+    """Positions about `block_bytes` apart at which a line starts, and then the file's size."""
+    starts, size = [0], path.stat().st_size
+    with path.open("rb") as file:
+        while starts[-1] < size:
+            starts.append(min(file.seek(starts[-1] + block_bytes) + len(file.readline()), size))
+    return starts
+
+
+def _read_span(path: Path, span: tuple[int, int]) -> bytes:
+    with path.open("rb") as file:
+        return file.read(span[1] - file.seek(span[0]))
+
+
+def _count_lines(path: Path, span: tuple[int, int]) -> int:
+    return _read_span(path, span).count(b"\n")
+
+
+def _read_lines(
+    table: DelimitedFile, span: tuple[int, int], before: int, columns: list
+) -> pd.DataFrame:
+    return table.read_block(_read_span(table.path, span), before)[columns]

@@ -17,12 +17,13 @@ from bpd_prob.io.columns import (
     Conversion,
     Counts,
     Roles,
-    decimal_marks,
     feature_columns,
+    find_notations,
     label_columns,
+    without_label_copies,
 )
 from bpd_prob.io.long_table import BagTable, LongTable, join_labels, read_keys, tabulate, to_piece
-from bpd_prob.io.partitions import first_rows, partitions_of
+from bpd_prob.io.partitions import TableParts, first_rows, version_of
 from bpd_prob.io.tables import Loaded, open_table
 
 STREAM_ABOVE_BYTES = 2**28
@@ -43,6 +44,7 @@ def read_bags(
     labels_key: Names | None = None,
     encoding: str = "utf-8",
     decimal: str | None = None,
+    sheet: str | None = None,
     stream: bool | None = None,
     schema: Schema | None = None,
     covariate_schema: Schema | None = None,
@@ -53,11 +55,12 @@ def read_bags(
     None without `label`. Whatever is left out is reported by a `DataNotice` warning.
 
     Args:
-        source: a DataFrame, a Dask DataFrame, or a CSV, TSV, Parquet or Excel file.
+        source: a pandas, Polars, Arrow or Dask table, a file, or a folder of Parquet files.
         bag: the column, or columns, that say which bag a row belongs to.
         label: the column, or columns, to predict. They are constant within a bag. Two words,
             such as yes and no, become 1 and 0.
-        features: the columns to use. By default, all but row counters, free text and dates.
+        features: the columns to use. By default, all but row counters, free text, dates and
+            copies of the label.
         drop: columns not to use.
         categorical: columns whose numbers are codes.
         weight: a column of survey weights.
@@ -69,6 +72,7 @@ def read_bags(
         labels_key: its key columns, if they are not named as in `bag`.
         encoding: that of text files.
         decimal: "." or ",", for numbers such as 1,234 that do not show which is meant.
+        sheet: the sheet of a workbook, if it is not the first.
         stream: whether to read the source again for each pass rather than hold its samples.
             By default Dask DataFrames are streamed, and files of over about 250 MB.
         schema: a fitted model's features, to read new data with the same types.
@@ -79,14 +83,15 @@ def read_bags(
     >>> X.sizes, y.to_dict()
     (array([2, 1]), {'b': 5.0, 'a': 7.0})
     """
-    table = open_table(_with_keys_as_columns(source, bag), encoding)
+    table = open_table(_with_keys_as_columns(source, bag), encoding, sheet, label)
+    version = version_of(table)
     if stream is None:
         stream = table.memory > STREAM_ABOVE_BYTES
     stream = stream and not isinstance(table, Loaded)
     frame = _not_empty(first_rows(table) if stream else table.read())
     key = bag if labels_key is None else labels_key
     if labels is not None:
-        labels = open_table(_with_keys_as_columns(labels, key), encoding).read()
+        labels = open_table(_with_keys_as_columns(labels, key), encoding, label=label).read()
     elif labels_key is not None:
         raise ValueError("labels_key= names the key of a second table; pass that table as labels=")
 
@@ -106,29 +111,34 @@ def read_bags(
         columns = choose(frame)
     else:
         columns = _wide_features(frame, roles, choose, features is not None or schema is not None)
-    marks = decimal_marks(frame, [*columns, *roles.facts, *roles.weight, *roles.counts], decimal)
-    long, convert = LongTable.of(roles, marks), Conversion(columns, marks)
+    notations = find_notations(
+        frame, [*columns, *roles.facts, *roles.weight, *roles.counts], decimal
+    )
+    long, convert = LongTable.of(roles, notations), Conversion(columns, notations)
 
+    rows = long.rows(frame)
     if stream:
-        found = reduce(BagTable.merge, partitions_of(table, long.sources).map(long.tabulate))
+        found = reduce(BagTable.merge, TableParts(table, long.sources, version).map(long.tabulate))
     else:
-        rows = long.rows(frame)
         found = tabulate(rows)
     if roles.counts:
         found = found.occupied()
     _report(found.left_out, len(found.facts))
     if labels is not None:
-        joined = Conversion(roles.joined, decimal_marks(labels, roles.joined, decimal))
+        joined = Conversion(roles.joined, find_notations(labels, roles.joined, decimal))
         key_columns = find_columns(as_list(key), labels.columns, "labels' key")
         found = join_labels(found, labels, key_columns, joined, as_list(label))
 
     ids = found.facts.index
+    if label is not None and features is None and schema is None:
+        repeated = found.facts[as_list(label)].reset_index(drop=True).reindex(rows.positions(ids))
+        convert = without_label_copies(convert, rows.chunk.frame, repeated)
     group = partial(to_piece, ids, convert)
     samples: Source
     if stream:
         stored = [source for source in convert.sources if source != roles.group]
-        parts = partitions_of(table, [*long.sources, *stored])
-        template = convert(long.rows(frame.head(0)).chunk.frame)
+        parts = TableParts(table, [*long.sources, *stored], version)
+        template = convert(rows.chunk.frame.head(0))
         samples = Partitioned(parts, template, (long.rows, group), len(ids))
     else:
         samples = InMemory(group(rows), len(ids))
@@ -147,6 +157,7 @@ def read_table(
     categorical: Names | None = None,
     encoding: str = "utf-8",
     decimal: str | None = None,
+    sheet: str | None = None,
     schema: Schema | None = None,
 ) -> tuple[pd.DataFrame, Any]:
     """Features as floats and categoricals, and their labels. The arguments are `read_bags`'s.
@@ -157,7 +168,7 @@ def read_table(
     >>> X["Area"].tolist(), y.name
     ([50.0, 72.5], 'price')
     """
-    frame = _not_empty(open_table(source, encoding).read())
+    frame = _not_empty(open_table(source, encoding, sheet, label).read())
     targets = label_columns(label, frame)
     columns = feature_columns(
         frame,
@@ -168,23 +179,31 @@ def read_table(
         schema=schema,
         leave_out=label is not None,
     )
-    marks = decimal_marks(frame, [*columns, *targets], decimal)
-    y = Conversion(targets, marks)(frame)
+    notations = find_notations(frame, [*columns, *targets], decimal)
+    y = Conversion(targets, notations)(frame)
     keep = y.notna().all(axis=1).to_numpy()
     _report({"without a label": int((~keep).sum())}, int(keep.sum()))
     index = frame.index if isinstance(source, pd.DataFrame) else y.index
     if not keep.all():
         frame, y, index = frame[keep], y[keep], index[keep]
-    return Conversion(columns, marks)(frame).set_axis(index), _as_labels(y.set_axis(index))
+    convert = Conversion(columns, notations)
+    if targets and features is None and schema is None:
+        convert = without_label_copies(convert, frame, y)
+    return convert(frame).set_axis(index), _as_labels(y.set_axis(index))
 
 
-def read_frame(source: Any, *, encoding: str = "utf-8") -> pd.DataFrame:
+def read_frame(source: Any, *, encoding: str = "utf-8", sheet: str | None = None) -> pd.DataFrame:
     """Every column unconverted, with the rows numbered from 0. Text files give text."""
-    return open_table(source, encoding).read().reset_index(drop=True)
+    return open_table(source, encoding, sheet).read().reset_index(drop=True)
 
 
 def _with_keys_as_columns(source: Any, keys: Names) -> Any:
     """A DataFrame may hold its key in the index, and a Series of labels always does."""
+    if hasattr(source, "to_delayed"):
+        name = source.index.name
+        return (
+            source.reset_index() if name in as_list(keys) and name not in source.columns else source
+        )
     if not isinstance(source, pd.DataFrame | pd.Series):
         return source
     frame = pd.DataFrame(source)

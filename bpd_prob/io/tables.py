@@ -1,22 +1,21 @@
-"""One view of everything that can be read: DataFrames, CSV, TSV, Parquet, Excel and Dask."""
+"""One view of everything that can be read: tables in memory, files, folders and Dask."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol
-from zipfile import BadZipFile
+from typing import Any, Protocol, Self
+from urllib.parse import unquote
 
 import pandas as pd
-import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bpd_prob.data.names import check_distinct, listing, notify
+from bpd_prob.data.cells import as_pandas, from_arrow
+from bpd_prob.data.names import Names, check_distinct, listing
 from bpd_prob.data.storage import rows_per_chunk
-from bpd_prob.io.text import DelimitedFile, column_names, data_rows, find_header
-
-PARQUET, EXCEL = (".parquet", ".pq"), (".xlsx", ".xlsm")
-FOREIGN = (".xls", ".ods", ".zip", ".json", ".jsonl")
+from bpd_prob.io import files, formats
+from bpd_prob.io.text import DelimitedFile, explained
 
 
 class Table(Protocol):
@@ -24,6 +23,10 @@ class Table(Protocol):
 
     @property
     def columns(self) -> list: ...
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        """The files that each pass reads again."""
 
     @property
     def memory(self) -> float:
@@ -37,6 +40,7 @@ class Table(Protocol):
 @dataclass(frozen=True, eq=False)
 class Loaded:
     frame: pd.DataFrame
+    paths = ()
     memory = 0
 
     @property
@@ -52,90 +56,153 @@ class Loaded:
 
 @dataclass(frozen=True)
 class ParquetFile:
-    """Rows are indexed from 1. An index that pandas saved is a column like any other."""
+    """Rows are indexed from `start` + 1. `keys` are columns that the names of its folders give."""
 
     path: Path
+    keys: dict[str, str | None]
+    start: int
 
-    @property
-    def columns(self) -> list:
-        return pq.read_schema(self.path).names
-
-    @property
-    def memory(self) -> int:
-        metadata = pq.read_metadata(self.path)
-        return 8 * metadata.num_rows * metadata.num_columns
-
-    def read(self) -> pd.DataFrame:
-        return _from_arrow(pq.read_table(self.path), 0)
+    def read(self, columns: list, group: int | None = None) -> pd.DataFrame:
+        """All the rows, or those of one row group."""
+        with self._open() as file:
+            groups = range(file.num_row_groups) if group is None else [group]
+            skipped = sum(file.metadata.row_group(i).num_rows for i in range(group or 0))
+            return self._frame(file.read_row_groups(groups, self._own(columns)), columns, skipped)
 
     def parts(self, columns: list) -> Iterator[pd.DataFrame]:
-        start = 0
+        skipped = 0
+        with self._open() as file:
+            for batch in file.iter_batches(
+                rows_per_chunk(len(columns)), columns=self._own(columns)
+            ):
+                yield self._frame(batch, columns, skipped)
+                skipped += batch.num_rows
+
+    def _open(self) -> pq.ParquetFile:
         # Without a buffer size, a whole row group is read at once, however large.
-        with pq.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False) as file:
-            for batch in file.iter_batches(rows_per_chunk(len(columns)), columns=columns):
-                yield _from_arrow(batch, start)
-                start += batch.num_rows
+        return pq.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False)
+
+    def _own(self, columns: list) -> list:
+        return [name for name in columns if name not in self.keys]
+
+    def _frame(self, cells: Any, columns: list, skipped: int) -> pd.DataFrame:
+        index = pd.RangeIndex(cells.num_rows) + self.start + skipped + 1
+        keys = {name: pd.Series(key, index, dtype="str") for name, key in self.keys.items()}
+        return from_arrow(cells).set_axis(index).assign(**keys)[columns]
+
+
+@dataclass(frozen=True)
+class ParquetTable:
+    """A Parquet file, or a folder of them. A folder such as `month=01` gives a column of text."""
+
+    members: list[ParquetFile]
+    columns: list
+    memory: int
+
+    @classmethod
+    def open(cls, root: Path) -> Self:
+        members, first, start = list[ParquetFile](), list[str](), 0
+        for path in _parquet_files(root) if root.is_dir() else [root]:
+            metadata = pq.read_metadata(path)
+            stored = metadata.schema.to_arrow_schema().names
+            pairs = (
+                part.split("=", 1) for part in path.relative_to(root).parts[:-1] if "=" in part
+            )
+            keys = {
+                unquote(name): None if key == "__HIVE_DEFAULT_PARTITION__" else unquote(key)
+                for name, key in pairs
+                if unquote(name) not in stored
+            }
+            first = first or [*stored, *keys]
+            check_distinct(stored)
+            if odd := set(first) ^ {*stored, *keys}:
+                raise ValueError(f"only some of its files have the columns {listing(sorted(odd))}")
+            members.append(ParquetFile(path, keys, start))
+            start += metadata.num_rows
+        return cls(members, first, 8 * start * len(first))
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return tuple(member.path for member in self.members)
+
+    def read(self) -> pd.DataFrame:
+        return pd.concat([member.read(self.columns) for member in self.members])
+
+    def parts(self, columns: list) -> Iterator[pd.DataFrame]:
+        return (part for member in self.members for part in member.parts(columns))
 
 
 @dataclass(frozen=True, eq=False)
 class DaskTable:
-    frame: Any
+    """`delayed(columns)` gives a Dask task for each part, which returns those columns of it."""
+
+    columns: list
+    delayed: Callable[[list], list]
+    paths: tuple[Path, ...] = ()
     memory = float("inf")
 
-    @property
-    def columns(self) -> list:
-        return list(self.frame.columns)
-
     def read(self) -> pd.DataFrame:
-        return self.frame.compute()
+        import dask
+
+        return pd.concat(dask.compute(*self.delayed(self.columns)))
 
     def parts(self, columns: list) -> Iterator[pd.DataFrame]:
-        return (part.compute() for part in self.frame[columns].to_delayed())
+        return (part.compute() for part in self.delayed(columns))
 
 
-def open_table(source: Any, encoding: str) -> Table:
-    """A DataFrame, a Dask DataFrame or a path, whose ending says what kind of file it is."""
+def open_table(
+    source: Any, encoding: str = "utf-8", sheet: str | None = None, label: Names | None = None
+) -> Table:
+    """A table in memory, a Dask DataFrame, or a path whose ending says what kind of file it is.
+
+    `label` names the columns to predict, whose value labels are read differently.
+    """
+    source = as_pandas(source)
+    if isinstance(source, str | PathLike):
+        return _open_path(Path(source), encoding, sheet, label)
+    if isinstance(source, Loaded | DelimitedFile | ParquetTable | DaskTable):
+        return source
+    if sheet is not None:
+        raise ValueError("sheet= is for a workbook, and this is a table in memory")
     if isinstance(source, pd.DataFrame):
         check_distinct(source.columns)
         return Loaded(source)
     if hasattr(source, "to_delayed"):
-        return DaskTable(source)
-    if not isinstance(source, str | PathLike):
-        raise TypeError(f"expected a path or a DataFrame, but got a {type(source).__name__}")
-    path = Path(source).expanduser().absolute()
+        return DaskTable(list(source.columns), lambda columns: source[columns].to_delayed())
+    raise TypeError(f"expected a path or a DataFrame, but got a {type(source).__name__}")
+
+
+def _open_path(given: Path, encoding: str, sheet: str | None, label: Names | None) -> Table:
+    path = given.expanduser().absolute()
     if not path.exists():
-        raise FileNotFoundError(f"there is no file {source}")
-    if path.is_dir():
-        raise IsADirectoryError(f"{source} is a folder; name one file, or read it with Dask")
-    suffix = path.suffix.lower()
-    if suffix in FOREIGN:
-        raise ValueError(f"cannot read {suffix} files; save {path.name} as CSV, Parquet or .xlsx")
-    if suffix not in PARQUET + EXCEL:
-        return DelimitedFile.open(path, encoding)
-    try:
-        if suffix in EXCEL:
-            return Loaded(_read_sheet(path))
-        check_distinct(pq.read_schema(path).names)
-    except (ValueError, KeyError, BadZipFile) as error:
-        raise ValueError(f"cannot read {path.name}: {error}") from error
-    return ParquetFile(path)
+        raise FileNotFoundError(f"there is no file {given}")
+    with explained(path, encoding):
+        compression = files.compression_of(path)
+        ending = files.ending_of(Path(files.member_of(path)) if compression == "zip" else path)
+        if sheet is not None and ending not in files.EXCEL:
+            raise ValueError("it is not a workbook, so it has no sheets; leave out sheet=")
+        if path.is_dir() or (ending in files.PARQUET and not compression):
+            return ParquetTable.open(path)
+        if ending in files.UNSUPPORTED:
+            raise ValueError(
+                f"{ending} files are not supported; save it as CSV, or as {files.FORMATS}"
+            )
+        if ending in formats.ENDINGS:
+            frame = formats.read_whole(path, ending, encoding, sheet, label)
+            check_distinct(frame.columns)
+            return Loaded(frame)
+    return DelimitedFile.open(path, encoding)
 
 
-def _from_arrow(cells: pa.Table | pa.RecordBatch, start: int) -> pd.DataFrame:
-    # Integers with blanks would otherwise become floats, which round long ids.
-    frame = cells.to_pandas(ignore_metadata=True, integer_object_nulls=True)
-    return frame.set_axis(pd.RangeIndex(start + 1, start + 1 + len(frame)))
-
-
-def _read_sheet(path: Path) -> pd.DataFrame:
-    """The first sheet as text, indexed by the rows' numbers in the spreadsheet."""
-    with pd.ExcelFile(path, engine="openpyxl") as book:
-        first, *others = book.sheet_names
-        cells = pd.read_excel(book, first, header=None, dtype=object, keep_default_na=False)
-    if others:
-        notify(f"read the first sheet of {path.name}, {first!r}, and not {listing(others)}")
-    cells = cells.astype("str").fillna("").set_axis(cells.index + 1)
-    rows = cells.head(100).to_numpy().tolist()
-    header = find_header(rows)
-    body = cells.iloc[header + 1 :].set_axis(column_names(rows[header], cells.shape[1]), axis=1)
-    return data_rows(body.mask(body == ""))
+def _parquet_files(folder: Path) -> list[Path]:
+    """In the order of their numbers, without the hidden files that Spark and Dask leave."""
+    found = [
+        path
+        for path in folder.rglob("*")
+        if path.is_file()
+        and files.ending_of(path) in files.PARQUET
+        and not any(re.fullmatch("[._][^=]*", part) for part in path.relative_to(folder).parts)
+    ]
+    if not found:
+        raise ValueError("it is a folder without Parquet files; name one file in it")
+    return sorted(found, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)))

@@ -6,13 +6,17 @@ The separator, the header and the rows of data are found from the first lines.
 import codecs
 import csv
 import io
+import re
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
+from lzma import LZMAError
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
@@ -21,11 +25,14 @@ from pyarrow import csv as arrow_csv
 
 from bpd_prob.data.cells import looks_numeric, to_text, written_values
 from bpd_prob.data.names import check_distinct, folded
+from bpd_prob.io.files import FORMATS, compression_of, open_bytes
 
 _HEAD_LINES = 100
 _BLOCK_BYTES = 2**23
 # The first wins a tie: commas also serve as decimal marks and in prose, and tabs never do.
 _SEPARATORS = "\t;|,"
+# Four zero bytes in a row are not text in any encoding.
+_BINARY = re.compile(b"\0{4}")
 _TOTALS = ("total", "totals", "grand total")
 
 
@@ -45,12 +52,18 @@ class DelimitedFile:
 
     @classmethod
     def open(cls, path: Path, encoding: str) -> Self:
-        with _explained(path, encoding):
+        with explained(path, encoding):
             encoding = codecs.lookup(encoding).name.removesuffix("-sig")
-            with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as stream:
-                text = "".join(islice(stream, _HEAD_LINES)).removeprefix("\ufeff")
+            with open_bytes(path) as stream:
+                if _BINARY.search(stream.read(2**10)):
+                    raise ValueError(f"it is not text, and its name is not that of {FORMATS}")
+            with io.TextIOWrapper(open_bytes(path), encoding, newline="") as lines:
+                text = "".join(islice(lines, _HEAD_LINES)).removeprefix("\ufeff")
             separator, rows = split_rows(text)
             header = find_header(rows)
+            if header and _lacks_row_names(*rows[header - 1 : header + 1]):
+                header -= 1
+                rows[header].insert(0, "")
             if header + 1 == len(rows):
                 raise ValueError("it has no rows below its header")
             columns = column_names(rows[header], usual_width(rows[header + 1 :]))
@@ -59,13 +72,13 @@ class DelimitedFile:
         return cls(path, encoding, separator, header + 1 + breaks, columns)
 
     @property
-    def is_compressed(self) -> bool:
-        return self.path.suffix.lower() in (".gz", ".bz2", ".zst")
+    def paths(self) -> tuple[Path, ...]:
+        return (self.path,)
 
     @property
     def memory(self) -> int:
         """Roughly the bytes that its cells take once read."""
-        return self.path.stat().st_size * (4 if self.is_compressed else 1)
+        return self.path.stat().st_size * (4 if compression_of(self.path) else 1)
 
     def read(self) -> pd.DataFrame:
         skipped: list[int] = []
@@ -108,9 +121,9 @@ class DelimitedFile:
             skipped.append(row.number)
             return "skip"
 
-        with _explained(self.path, self.encoding):
+        with explained(self.path, self.encoding), self._bytes() as stream:
             try:
-                with self._open(on_ragged) as reader:
+                with self._open(stream, on_ragged) as reader:
                     yield reader
             except pa.ArrowInvalid as error:
                 if not ragged:
@@ -122,9 +135,17 @@ class DelimitedFile:
                     f"put quotes round any cell that holds {self.separator!r}"
                 ) from error
 
-    def _open(self, on_ragged: object) -> pa.RecordBatchReader:
+    def _bytes(self) -> IO[bytes]:
+        stream = open_bytes(self.path) if self.block is None else pa.BufferReader(self.block)
+        if self.separator != " ":
+            return stream
+        with stream:
+            text = _single_spaced(stream.read().decode(self.encoding))
+        return pa.BufferReader(text.encode(self.encoding))
+
+    def _open(self, stream: IO[bytes], on_ragged: object) -> pa.RecordBatchReader:
         return arrow_csv.open_csv(
-            self.path if self.block is None else pa.BufferReader(self.block),
+            stream,
             arrow_csv.ReadOptions(
                 column_names=self.columns,
                 skip_rows=self.header_lines if self.block is None else 0,
@@ -147,10 +168,20 @@ class DelimitedFile:
 
 
 @contextmanager
-def _explained(path: Path, encoding: str) -> Iterator[None]:
+def explained(path: Path, encoding: str) -> Iterator[None]:
+    """Turn the ways in which reading fails into one error that names the file."""
     try:
         yield
-    except (ValueError, LookupError, OSError, csv.Error) as error:
+    except (
+        ValueError,
+        LookupError,
+        OSError,
+        EOFError,
+        csv.Error,
+        BadZipFile,
+        LZMAError,
+        zlib.error,
+    ) as error:
         cause = str(error)
         if isinstance(error, UnicodeError) or "invalid UTF8" in cause:
             cause = (
@@ -176,7 +207,25 @@ def split_rows(text: str) -> tuple[str, list[list[str]]]:
         return len(fitting) if width > 1 else 0
 
     best = max(_SEPARATORS, key=agreement)
+    # Prose has spaces too, so they separate cells only if all the rows below a header agree.
+    spaced = list(csv.reader(io.StringIO(_single_spaced(text), newline=""), delimiter=" "))
+    widths = [len(row) for row in spaced if row and not row[0].startswith("#")]
+    width = _commonest(widths[1:])
+    has_header = bool(widths) and widths[0] > 1 and width - widths[0] in (0, 1)
+    if has_header and widths[1:].count(width) >= max(agreement(best), 0.9 * len(widths) - 1):
+        return " ", [[" ".join(row)] if row and row[0].startswith("#") else row for row in spaced]
     return best, splits[best]
+
+
+def _single_spaced(text: str) -> str:
+    """Without the spaces that line columns up. Those in quotes stay."""
+    return re.sub(r'("[^"]*")|^[ \t]+|[ \t]+(?=[ \t\r\n]|\Z)', r"\1", text, flags=re.MULTILINE)
+
+
+def _lacks_row_names(above: list[str], row: list[str]) -> bool:
+    """Whether `above` is a header from R's `write.table`, which has no cell over the row names."""
+    is_names = all(cell and cell == cell.strip() for cell in above) and not _has_number(above)
+    return is_names and 1 < len(above) == len(row) - 1 and _has_number(row)
 
 
 def usual_width(rows: list[list[str]]) -> int:

@@ -1,23 +1,25 @@
 """Writing results so that a spreadsheet shows their text, and never runs it."""
 
 import csv
+import io
 from os import PathLike
 from pathlib import Path
 from typing import IO, Any
 
 import pandas as pd
+import pyarrow as pa
 
-from bpd_prob.io.atomic import atomic_write
-from bpd_prob.io.tables import EXCEL, FOREIGN, PARQUET
+from bpd_prob.io import files
 
-# gzip would otherwise record the name of the temporary file.
-_COMPRESSION = {".gz": {"method": "gzip", "filename": ""}, ".bz2": "bz2"}
+_NOT_WRITTEN = (*files.UNSUPPORTED, *files.STATISTICAL, *files.JSON_LINES, ".xlsm")
+_BINARY = (*files.PARQUET, *files.FEATHER, *files.EXCEL)
+_SHEET_ROWS = 2**20 - 1
 _FORMULA = r"\s*[=+\-@]|[\t\r]"
 _SIGNED_NUMBER = r"[-+]\d+(\.\d+)?"
 
 
 def write_table(frame: pd.DataFrame, path: str | PathLike | IO[str]) -> None:
-    """Write the columns, not the index, as Parquet, Excel, TSV or else CSV, by the path's ending.
+    """Write the columns, not the index, in the format that the path's ending names, or as CSV.
 
     A file that is already there is replaced only once the new one is whole.
 
@@ -34,17 +36,36 @@ def write_table(frame: pd.DataFrame, path: str | PathLike | IO[str]) -> None:
     if not isinstance(path, str | PathLike):
         _write_text(frame, path, ",", None)
         return
-    suffixes = Path(path).name.lower().split(".")
-    ending = f".{suffixes[-1]}"
-    if ending in FOREIGN:
-        raise ValueError(f"cannot write {ending} files; name a .csv, .tsv, .parquet or .xlsx file")
-    with atomic_write(path) as file:
-        if ending in PARQUET:
+    path = Path(path)
+    check_table_name(path)
+    ending, compression = files.ending_of(path), files.compression_of(path)
+    separator = "\t" if ending == ".tsv" else ","
+    with files.atomic_write(path) as file:
+        if ending in files.PARQUET:
             frame.to_parquet(file, index=False)
-        elif ending in EXCEL:
+        elif ending in files.FEATHER:
+            frame.reset_index(drop=True).to_feather(file)
+        elif ending in files.EXCEL:
             _write_sheet(frame, file)
+        elif compression == "zstd":  # pandas would need another package for this.
+            _write_text(frame, text := io.BytesIO(), separator, None)
+            file.write(pa.compress(text.getbuffer(), compression))
         else:
-            _write_text(frame, file, "\t" if "tsv" in suffixes else ",", _COMPRESSION.get(ending))
+            # Without a name, these two would record that of the temporary file.
+            names = {"gzip": {"filename": ""}, "zip": {"archive_name": path.stem}}
+            _write_text(
+                frame, file, separator, {"method": compression, **names.get(compression or "", {})}
+            )
+
+
+def check_table_name(path: Path) -> None:
+    """Refuse a name whose ending promises a format that is not written."""
+    ending = files.ending_of(path)
+    if ending in _NOT_WRITTEN or (ending in _BINARY and files.compression_of(path)):
+        raise ValueError(
+            f"cannot write {path.name} in that format; name a .csv, .tsv, .csv.gz, .parquet, "
+            ".feather or .xlsx file"
+        )
 
 
 def _write_text(frame: pd.DataFrame, file: IO, separator: str, compression: Any) -> None:
@@ -67,6 +88,26 @@ def _defused(column: pd.Series) -> pd.Series:
 
 
 def _write_sheet(frame: pd.DataFrame, file: IO[bytes]) -> None:
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    remedy = "write a .csv or .parquet file"
+    if len(frame) > _SHEET_ROWS:
+        raise ValueError(
+            f"a workbook holds {_SHEET_ROWS:,} rows and there are {len(frame):,}; {remedy}"
+        )
+    frame = frame.copy(deep=False)
+    for position, (_, column) in enumerate(list(frame.items())):
+        if column.dtype.kind in "iuO":
+            text = column.astype("str")
+            illegal = text.str.contains(ILLEGAL_CHARACTERS_RE.pattern).to_numpy()
+            if illegal.any():
+                cell = text[illegal].iloc[0]
+                raise ValueError(
+                    f"a workbook cannot hold the control character in {cell!r}; {remedy}"
+                )
+            # A spreadsheet keeps 15 digits of a number.
+            if text.str.fullmatch(r"-?\d{16,}").any():
+                frame.isetitem(position, text)
     with pd.ExcelWriter(file, engine="openpyxl") as writer:
         frame.to_excel(writer, index=False)
         for row in writer.book.active.iter_rows():

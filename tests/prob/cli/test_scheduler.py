@@ -5,7 +5,8 @@ import pytest
 from distributed import LocalCluster
 
 import bpd_prob as bp
-from bpd_prob.io.partitions import read_on_workers
+from bpd_prob.io.partitions import on_workers
+from bpd_prob.io.tables import open_table
 
 
 def test_a_cluster_gives_the_result_of_one_process(bpd, pupils, quick_bags, bag_model, tmp_path):
@@ -32,8 +33,8 @@ def test_blocks_of_an_untidy_file_read_as_the_whole_does(pupils, tmp_path):
     lines = pupils.read_text().replace(",", ";").replace(".", ",").splitlines()
     path = tmp_path / "untidy.csv"
     path.write_bytes("\r\n".join(["\ufeffA title", "", *lines[:99], "", *lines[99:], ""]).encode())
-    frame = read_on_workers(path, block_bytes=4000)
-    assert frame.npartitions > 2
+    frame = on_workers(open_table(path), block_bytes=4000)
+    assert len(frame.delayed([])) > 2
     (X, y), (whole, labels) = (
         bp.read_bags(source, "school", "score", decimal=",") for source in (frame, path)
     )
@@ -48,15 +49,11 @@ def test_an_error_names_its_row_in_the_whole_file(pupils, tmp_path, line):
     path = tmp_path / "bad.csv"
     path.write_text("\n".join([*lines[:350], line, *lines[350:]]))
     with pytest.raises(ValueError, match="row 351"):
-        bp.read_bags(read_on_workers(path, block_bytes=4000), "school")[0].subsample(9, 0)
+        bp.read_bags(on_workers(open_table(path), block_bytes=4000), "school")[0].subsample(9, 0)
 
 
-@pytest.mark.usefixtures("in_this_thread")
-def test_parquet_folders_are_read_and_compressed_text_is_refused(pupils, tmp_path):
-    frame = pd.read_csv(pupils, dtype={"school": str}, keep_default_na=False)
-    frame[:200].to_parquet(tmp_path / "a.parquet", index=False)
-    frame[200:].to_parquet(tmp_path / "b.parquet", index=False)
-    assert bp.read_bags(read_on_workers(tmp_path), "school")[0].sizes.sum() == 400
-    frame.to_csv(tmp_path / "c.csv.gz")
-    with pytest.raises(ValueError, match="save it as Parquet"):
-        read_on_workers(tmp_path / "c.csv.gz")
+def test_a_file_that_workers_cannot_share_is_read_here(pupils, tmp_path):
+    pd.read_csv(pupils).to_csv(tmp_path / "c.csv.gz")
+    table = open_table(tmp_path / "c.csv.gz")
+    with pytest.warns(bp.DataNotice, match="this process reads the data"):
+        assert on_workers(table) is table

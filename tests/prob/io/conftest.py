@@ -1,3 +1,5 @@
+import warnings
+
 import dask
 import pytest
 
@@ -12,7 +14,12 @@ def read(request, monkeypatch):
 
     def read(path, *columns, **options):
         if request.param == "dask":
-            path = partitions.read_on_workers(path, block_bytes=2**10)
+            table = tables.open_table(
+                path, options.get("encoding", "utf-8"), options.pop("sheet", None), columns[1:2]
+            )
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "this process reads the data")
+                path = partitions.on_workers(table, block_bytes=2**10)
         return read_bags(path, *columns, stream=request.param != "memory", **options)
 
     with dask.config.set(scheduler="synchronous"):

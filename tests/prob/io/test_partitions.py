@@ -79,13 +79,39 @@ def test_a_label_that_varies_between_parts_is_refused(table, tmp_path):
         read_bags(tmp_path / "a.parquet", **ROLES, stream=True)
 
 
-def test_a_large_file_is_streamed_unasked_and_may_not_change(table, tmp_path, monkeypatch):
+def test_a_large_file_is_streamed_unasked(table, tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "STREAM_ABOVE_BYTES", 1000)
     table.to_parquet(tmp_path / "a.parquet")
     X, _ = read_bags(tmp_path / "a.parquet", **ROLES)
-    table.head(900).to_parquet(tmp_path / "a.parquet")
-    with pytest.raises(ValueError, match="the samples have changed"):
+    (tmp_path / "a.parquet").unlink()
+    with pytest.raises(FileNotFoundError):
         means(X)
+
+
+@pytest.mark.parametrize("change", ["values", "order", "rows"])
+def test_a_file_that_changes_is_never_used(read, table, tmp_path, change, request):
+    path = tmp_path / "a.csv"
+    table.to_csv(path, index=False)
+    os.utime(path, (0, 0))
+    X, _ = read(path, **ROLES)
+    before = means(X)
+    changed = {
+        "values": table.assign(x=table["x"].to_numpy()[::-1]),
+        "order": table[["bag", "w", "kind", "x", "zone", "y"]],
+        "rows": table.head(900),
+    }
+    changed[change].to_csv(path, index=False)
+    if "memory" in request.node.name:
+        np.testing.assert_array_equal(means(X), before)
+    else:
+        with pytest.raises(ValueError, match=r"a\.csv has changed since read_bags"):
+            means(X)
+
+
+def test_a_dask_frame_may_have_its_key_in_the_index(table):
+    indexed = table.set_index("bag").sort_index(kind="stable")
+    X, _ = read_bags(dd.from_pandas(indexed, npartitions=3), **ROLES)
+    assert_same(X, read_bags(indexed, **ROLES)[0])
 
 
 def test_memory_does_not_follow_the_number_of_samples(tmp_path, monkeypatch):
