@@ -9,10 +9,11 @@ import pandas as pd
 
 from bpd_prob.data import cells
 from bpd_prob.data.cells import CATEGORY, IF_USED, NUMERIC, infer_kind, unusable_columns
-from bpd_prob.data.names import check_distinct, find_columns, is_positional
+from bpd_prob.data.names import check_distinct, find_columns, folded, is_positional
 
 MAX_LEVELS = 64
 POOLED = "(other)"
+_BLANK, _UNSEEN = -1, -2
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,8 @@ class Schema:
     """The features in use. `kinds`, `categories` and `pooled` have an entry for each of `columns`.
 
     A category column has an indicator for each of its `categories`, and one more for all of its
-    rarer, `pooled` levels. `left_out` pairs each unused column with the reason.
+    rarer, `pooled` levels. `left_out` pairs each unused column with the reason, and `complete`
+    lists the columns that had no blank in the fit.
 
     >>> schema = Schema.fit(pd.DataFrame({"age": [30.0, 40.0], "sex": ["f", "m"]}))
     >>> schema.names
@@ -34,6 +36,7 @@ class Schema:
     categories: tuple[tuple[str, ...], ...]
     pooled: tuple[tuple[str, ...], ...]
     left_out: tuple[tuple[Hashable, str], ...] = ()
+    complete: tuple[Hashable, ...] = ()
 
     @classmethod
     def fit(cls, frame: pd.DataFrame, counts: np.ndarray | None = None) -> Self:
@@ -56,13 +59,18 @@ class Schema:
         }
         # Checked now, while an error can still name the user's own row.
         numeric = frame[[name for name in kinds if kinds[name] == NUMERIC]]
-        _numbers(numeric)  # Refuses a cell that is not a finite number.
+        filled = dict(zip(numeric, ~np.isnan(_numbers(numeric)).any(axis=0), strict=True))
         levels = {n: count_levels(frame[n], counts) for n in kinds if kinds[n] == CATEGORY}
-        return cls.from_counts(list(kinds), levels, left_out)
+        filled |= {name: not cells.to_categories(frame[name]).isna().any() for name in levels}
+        return cls.from_counts(list(kinds), levels, left_out, [n for n in kinds if filled[n]])
 
     @classmethod
     def from_counts(
-        cls, columns: Sequence[Hashable], counts: Mapping[Hashable, pd.Series], left_out: Mapping
+        cls,
+        columns: Sequence[Hashable],
+        counts: Mapping[Hashable, pd.Series],
+        left_out: Mapping,
+        complete: Sequence[Hashable],
     ) -> Self:
         """From the `count_levels` of each category column; the others are numeric."""
         ranked = {
@@ -76,6 +84,7 @@ class Schema:
             categories=tuple(tuple(sorted(each[:MAX_LEVELS])) for each in levels),
             pooled=tuple(tuple(sorted(each[MAX_LEVELS:])) for each in levels),
             left_out=tuple(left_out.items()),
+            complete=tuple(complete),
         )
 
     @property
@@ -84,13 +93,13 @@ class Schema:
         names: list[str] = []
         for i, (column, kind) in enumerate(zip(self.columns, self.kinds, strict=True)):
             name = f"x{column}" if isinstance(column, int) else str(column)
-            names += [name] if kind == NUMERIC else [f"{name}={v}" for v in self._levels(i)]
+            names += [name] if kind == NUMERIC else [f"{name}={v}" for v in self._indicators(i)]
         return tuple(names)
 
     @property
     def sources(self) -> np.ndarray:
         """The position in `columns` that each encoded feature comes from: int [p]."""
-        widths = [1 if k == NUMERIC else len(self._levels(i)) for i, k in enumerate(self.kinds)]
+        widths = [1 if k == NUMERIC else len(self._indicators(i)) for i, k in enumerate(self.kinds)]
         return np.repeat(np.arange(len(widths)), np.array(widths, dtype=np.int64))
 
     @property
@@ -101,8 +110,8 @@ class Schema:
     def select(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The fitted columns in the fitted order, as floats and pandas categoricals.
 
-        Columns match by name, or by position if either side has no names. A level that was not
-        seen in the fit becomes blank.
+        Columns match by name, or by position if either side has no names. Levels match whatever
+        their case and padding, unless the fit had both spellings. An unseen level becomes blank.
         """
         frame = self._match(frame)
         if CATEGORY not in self.kinds:
@@ -131,13 +140,40 @@ class Schema:
             matrix[rows, np.searchsorted(sources, i) + codes[rows]] = 1.0
         return matrix
 
+    def levels(self, i: int) -> tuple[str, ...]:
+        """Every level of the i-th column, including those that share one indicator."""
+        return (*self.categories[i], *self.pooled[i])
+
+    def level_codes(self, frame: pd.DataFrame) -> dict[int, np.ndarray]:
+        """For each category column i, each row's position in `levels(i)`: -1 if blank or unseen."""
+        frame = self._match(frame)
+        categories = (i for i, kind in enumerate(self.kinds) if kind == CATEGORY)
+        return {i: self._codes(i, frame.iloc[:, i]).clip(-1) for i in categories}
+
+    def unseen(self, frame: pd.DataFrame) -> np.ndarray:
+        """Which cells are a new level, or a blank in a `complete` column: bool [rows, columns].
+
+        >>> schema = Schema.fit(pd.DataFrame({"age": [30.0, 40.0], "sex": ["f", None]}))
+        >>> schema.unseen(pd.DataFrame({"age": [None, 1, 2], "sex": ["F", "x", None]})).tolist()
+        [[True, False], [False, True], [False, False]]
+        """
+        frame, known = self._match(frame), set(self.complete)
+        numeric = np.array([kind == NUMERIC for kind in self.kinds], dtype=bool)
+        complete = np.array([name in known for name in self.columns], dtype=bool)
+        mask = np.zeros(frame.shape, dtype=bool)
+        mask[:, numeric] = np.isnan(_numbers(frame.iloc[:, numeric])) & complete[numeric]
+        for i in np.flatnonzero(~numeric).tolist():
+            codes = self._codes(i, frame.iloc[:, i])
+            mask[:, i] = (codes == _UNSEEN) | ((codes == _BLANK) & complete[i])
+        return mask
+
     def describe(self) -> pd.DataFrame:
         """A row for each column seen in the fit: its name, its type and whether it is used."""
         used = [(name, kind, True) for name, kind in zip(self.columns, self.kinds, strict=True)]
         unused = [(name, reason, False) for name, reason in self.left_out]
         return pd.DataFrame(used + unused, columns=["column", "type", "used"])
 
-    def _levels(self, i: int) -> tuple[str, ...]:
+    def _indicators(self, i: int) -> tuple[str, ...]:
         return (*self.categories[i], POOLED) if self.pooled[i] else self.categories[i]
 
     def _match(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -157,15 +193,22 @@ class Schema:
         return frame.set_axis(fitted, axis=1)
 
     def _categorise(self, i: int, column: pd.Series) -> pd.Categorical:
-        levels = self._levels(i)
-        known = pd.Index([*levels, *self.pooled[i]], dtype="str")
-        given = cells.to_categories(column)
-        text = pd.Series(given.categories, dtype="str")
+        indicators = pd.Index(self._indicators(i), dtype="str")
+        codes = np.minimum(self._codes(i, column).clip(-1), len(indicators) - 1)
+        return pd.Categorical.from_codes(codes, indicators)
+
+    def _codes(self, i: int, column: pd.Series) -> np.ndarray:
+        """Each cell's position in `levels(i)`, or _BLANK, or _UNSEEN."""
+        known, given = pd.Index(self.levels(i), dtype="str"), cells.to_categories(column)
+        text = given.categories.astype("str")
         found = known.get_indexer(text)
-        if np.any(found < 0):
-            found = np.where(found < 0, _find_by_value(text, known), found)
-        found = np.append(np.minimum(found, len(levels) - 1), -1)  # The last is for blanks.
-        return pd.Categorical.from_codes(found[given.codes], known[: len(levels)])
+        for spelling in (_without_case, _by_value):
+            if np.any(found < 0):
+                # Levels that this spelling would merge were told apart in the fit.
+                apart = spelling(known).dropna().drop_duplicates(keep=False)
+                alike = np.append(apart.index, _UNSEEN)[pd.Index(apart).get_indexer(spelling(text))]
+                found = np.where(found < 0, alike, found)
+        return np.append(found, _BLANK)[given.codes]
 
 
 def count_levels(column: pd.Series, counts: np.ndarray | None = None) -> pd.Series:
@@ -184,12 +227,12 @@ def _numbers(frame: pd.DataFrame) -> np.ndarray:
     return np.column_stack([cells.to_numbers(column) for _, column in frame.items()])
 
 
-def _find_by_value(text: pd.Series, known: pd.Index) -> np.ndarray:
-    """Where '1' is among levels such as '01': a new file may have had its codes read as numbers."""
+def _without_case(levels: pd.Index) -> pd.Series:
+    return pd.Series([folded(level) for level in levels], dtype="str")
 
-    def value(words: pd.Series) -> pd.Series:
-        words = words.str.lower().replace({"true": "1", "false": "0"})
-        return pd.to_numeric(words, errors="coerce")
 
-    values = value(pd.Series(known)).dropna().drop_duplicates(keep=False)
-    return np.append(values.index, -1)[pd.Index(values).get_indexer(value(text))]
+def _by_value(levels: pd.Index) -> pd.Series:
+    """'01' as 1, since a new file may have had its codes read as numbers."""
+    return pd.to_numeric(
+        _without_case(levels).replace({"true": "1", "false": "0"}), errors="coerce"
+    )

@@ -186,10 +186,11 @@ class Partitioned:
     def schema(self) -> Schema:
         names = list(self.template.select_dtypes("category"))
         counts = {name: count_levels(self.template[name]) for name in names}
-        if names:
-            for part in self.map(partial(_count_levels, names)):
-                counts = {name: counts[name].add(part[name], fill_value=0) for name in names}
-        return Schema.from_counts(list(self.columns), counts, left_out={})
+        complete = np.ones(len(self.columns), dtype=bool)
+        for part, filled in self.map(partial(_levels_and_blanks, names)):
+            counts = {name: counts[name].add(part[name], fill_value=0) for name in names}
+            complete &= filled
+        return Schema.from_counts(list(self.columns), counts, {}, list(self.columns[complete]))
 
 
 Source = InMemory | Partitioned
@@ -207,8 +208,11 @@ def _run(steps: tuple[Callable, ...], task: Callable[[Piece], T], part: Any) -> 
     return [task(piece) for piece in _cut(part)]
 
 
-def _count_levels(names: list, piece: Piece) -> dict:
-    return {name: count_levels(piece.chunk.frame[name], piece.chunk.counts) for name in names}
+def _levels_and_blanks(names: list, piece: Piece) -> tuple[dict, np.ndarray]:
+    """The count of each level in the columns `names`, and whether each column has no blank."""
+    frame = piece.chunk.frame
+    levels = {name: count_levels(frame[name], piece.chunk.counts) for name in names}
+    return levels, frame.notna().all().to_numpy()
 
 
 def split_source(source: Source, by: list) -> tuple[Source, pd.DataFrame]:

@@ -96,3 +96,70 @@ def test_standardising_removes_units(scale, shift):
 def test_constant_and_empty_columns_stay_silent_on_new_values():
     standardiser = Standardiser.fit(np.array([[5.0, np.nan], [5.0, np.nan]]))
     assert standardiser.transform(np.array([[1e9, 3.0]]))[0, :2].tolist() == [0, 0]
+
+
+def test_levels_match_in_any_case_unless_the_fit_told_them_apart():
+    schema = Schema.fit(pd.DataFrame({"k": ["A", "a", "New York", "north"]}))
+    new = pd.DataFrame({"k": [" NORTH", "new  york", "a ", "A", "west", None]})
+    assert schema.level_codes(new)[0].tolist() == [3, 1, 2, 0, -1, -1]
+    assert schema.encode(new).sum(axis=1).tolist() == [1, 1, 1, 1, 0, 0]
+    assert schema.unseen(new)[:, 0].tolist() == [False] * 4 + [True] * 2
+
+
+def test_a_blank_is_unseen_only_in_a_column_that_had_none():
+    frame = pd.DataFrame({"a": [0.5, 2], "b": [0.5, None], "c": ["u", "v"], "d": ["u", " "]})
+    schema = Schema.fit(frame)
+    assert not schema.unseen(frame).any()
+    assert schema.unseen(frame.reindex([9])).tolist() == [[True, False, True, False]]
+
+
+def test_every_level_of_many_has_a_code():
+    districts = [f"d{i}" for i in np.random.default_rng(0).permutation(900) % 300]
+    frame = pd.DataFrame({"x": 0.5, "district": districts})
+    schema = Schema.fit(frame)
+    assert np.array(schema.levels(1))[schema.level_codes(frame)[1]].tolist() == districts
+    assert not schema.unseen(frame).any()
+
+
+BULKS = {
+    "normal": lambda rng, n: rng.normal(size=n),
+    "ages": lambda rng, n: rng.integers(18, 90, n).astype(float),
+    "yes or no": lambda rng, n: rng.integers(2, size=n).astype(float),
+    "counts": lambda rng, n: rng.poisson(2, n).astype(float),
+    "skewed": lambda rng, n: rng.lognormal(size=n),
+}
+
+
+@pytest.mark.parametrize("bulk", BULKS)
+@pytest.mark.parametrize(
+    ("n", "codes"), [(12, [-999]), (600, [-999]), (600, [-999] * 120), (600, [-999, 998, 9999])]
+)
+def test_a_missing_code_is_the_same_as_a_blank(bulk, n, codes):
+    coded = BULKS[bulk](np.random.default_rng(0), n)[:, None]
+    blank = coded.copy()
+    coded[: len(codes), 0], blank[: len(codes)] = codes, np.nan
+    found, expected = Standardiser.fit(coded), Standardiser.fit(blank)
+    np.testing.assert_allclose(found.transform(coded), expected.transform(blank))
+    beyond = np.array([[-1000.0], [2000.0]])
+    linear = (beyond - expected.centre) * expected.factor
+    np.testing.assert_allclose(found.transform(beyond)[:, :1], linear)
+
+
+def test_a_lone_wild_cell_neither_sets_the_scale_nor_has_leverage():
+    matrix = np.random.default_rng(0).normal(size=(300, 1))
+    matrix[7] = 1234.5
+    standardiser = Standardiser.fit(matrix)
+    result = standardiser.transform(matrix)
+    assert (result[7].tolist(), np.delete(result, 7).std()) == ([0], pytest.approx(1))
+    assert standardiser.describe(Schema.fit(pd.DataFrame(matrix)))[0].startswith("1234.5 in x0")
+
+
+@pytest.mark.parametrize("n", [30, 600])
+def test_real_extremes_are_kept(n):
+    """Each heavy-tailed column may lose its extreme with a chance of one in a thousand."""
+    rng, shape = np.random.default_rng(0), (n, 500)
+    tails = rng.lognormal(0, 2, shape), rng.pareto(1, shape), rng.standard_cauchy(shape)
+    assert len(set(Standardiser.fit(np.hstack(tails)).outliers[:, 0])) <= 7  # Poisson(1.5)
+    cluster = np.r_[rng.normal(50, 1, 6), rng.normal(size=n - 6)]
+    doses, rare = np.resize([0, 1, 10, 100], n), 500.0 * (np.arange(n) == 3)
+    assert not len(Standardiser.fit(np.column_stack([cluster, doses, rare])).outliers)
