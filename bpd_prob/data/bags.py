@@ -56,9 +56,9 @@ class Bags:
         self._source: Source = samples
         n = self._source.n_bags
         self.has_ids = ids is not None
-        # The arguments of `read_bags` that named the key, weight and count columns.
-        self.reading: dict[str, Any] = {}
         self.ids: pd.Index = pd.RangeIndex(n) if ids is None else _as_index(ids)
+        # The arguments with which `read_bags` finds the key, weight and count columns of new data.
+        self.reading: dict[str, Any] = {"bag": [n for n in self.ids.names if isinstance(n, str)]}
         table = (
             pd.DataFrame(index=range(n))
             if covariates is None

@@ -144,7 +144,7 @@ def read_bags(
         samples = InMemory(group(rows), len(ids))
     X = Bags(samples, ids=ids, covariates=found.facts[roles.covariates])
     X.totals = found.totals
-    X.reading = {"bag": as_list(bag), "weight": weight, "counts": roles.counts_argument}
+    X.reading |= {"weight": weight, "counts": roles.counts_argument}
     return X, _as_labels(found.facts[as_list(label)])
 
 
