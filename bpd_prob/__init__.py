@@ -11,8 +11,8 @@ __version__ = "0.2.0"
 _HOMES = {
     "Bags": "bpd_prob.data",
     "DataNotice": "bpd_prob.data",
-    "read_bags": "bpd_prob.data",
-    "read_table": "bpd_prob.data",
+    "read_bags": "bpd_prob.io",
+    "read_table": "bpd_prob.io",
     "RBFNetwork": "bpd_prob.estimators.linear",
     "BLR": "bpd_prob.estimators.linear",
     "Shrinkage": "bpd_prob.estimators.shrinkage",

@@ -1,3 +1,3 @@
 """The old home of `atomic_write`."""
 
-from bpd_prob.io.atomic import atomic_write  # noqa: F401
+from bpd_prob.io.files import atomic_write  # noqa: F401

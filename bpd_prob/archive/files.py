@@ -24,7 +24,7 @@ from bpd_prob.archive.errors import ModelFileError
 from bpd_prob.archive.foreign import Trust
 from bpd_prob.archive.kernels import build_kernel
 from bpd_prob.archive.values import Codec
-from bpd_prob.io.atomic import atomic_write
+from bpd_prob.io.files import atomic_write
 
 _MODEL, _TRAINING = "model/", "training/"
 _TRAINING_TAG = "training-data/1"

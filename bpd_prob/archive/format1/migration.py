@@ -112,8 +112,10 @@ _CLASSES: dict[str, tuple[str, Callable[[Record], Any]]] = {
         "landmark_mean representer_mean directions spectrum loadings",
         _as("embedding-posterior/1")),
 
-    "bpd_prob.data.schema.Schema": ("columns kinds categories pooled left_out", _as("schema/1")),
-    "bpd_prob.data.standardiser.Standardiser": ("centre factor had_blanks", _as("standardiser/1")),
+    "bpd_prob.data.schema.Schema": (
+        "columns kinds categories pooled left_out", _as("schema/1", complete=())),
+    "bpd_prob.data.standardiser.Standardiser": (
+        "centre factor had_blanks", _as("standardiser/1", outliers=np.empty((0, 2)))),
     "bpd_prob.embedding.covariates.Covariates": ("encoder log_size", _as("covariates/1")),
     "bpd_prob.embedding.design.Design": (
         "encoder covariates landmarks representers shrinkage eta within_scale whitening "
