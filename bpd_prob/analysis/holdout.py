@@ -11,11 +11,11 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from bpd_models.joined import JoinedPredictive
 from bpd_models.predictive import Predictive
 from bpd_prob import metrics
 from bpd_prob.analysis.findings import Findings
 from bpd_prob.analysis.reliability import calibration
-from bpd_prob.analysis.stitched import Stitched
 from bpd_prob.data import Bags, counted
 from bpd_prob.data.folds import Fold, count_units, make_folds
 from bpd_prob.estimators.base import BayesianRegressor, Examples, as_seed, require_estimator
@@ -151,7 +151,7 @@ class HeldOut:
         if len(parts) == 1 and np.array_equal(self.tests[0], self._at):
             return replace(parts[0], index=self.index)
         positions = [np.searchsorted(self._at, at) for at in self.tests]
-        return Stitched.of(parts, positions, self.index, self.examples.names)
+        return JoinedPredictive.of(parts, positions, self.index, self.examples.names)
 
     def _scores(self, name: str, level: float, target: Any) -> np.ndarray:
         key = name, level, self.dist(target)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from bpd_models.predictive import Predictive
 from bpd_prob.analysis.findings import Findings
 from bpd_prob.analysis.uniformity import SIGNIFICANCE, uniformity
-from bpd_prob.metrics.regions import position
+from bpd_prob.metrics.balanced import position
 
 _BY_LABEL = (
     "Even a perfect model is not calibrated given the true label, because predictions shrink "
@@ -48,7 +48,7 @@ def calibration(
 def _binned_by(by: Any, y: ArrayLike, dist: Predictive) -> tuple[str, np.ndarray]:
     if isinstance(by, str) and by in ("prediction", "label"):
         values = (
-            dist.mean() if by == "prediction" else dist.shift + dist.scale * dist._standardise(y)
+            dist.mean() if by == "prediction" else dist.shift + dist.scale * dist.standardise(y)
         )
         return by, position(values, values)
     if np.shape(by) != (len(dist),) or not np.isfinite(values := np.asarray(by, dtype=float)).all():

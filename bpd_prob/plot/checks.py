@@ -39,7 +39,7 @@ def predicted_against_true(
 
     `dimension` picks one of a vector label's.
     """
-    labels = dist.shift + dist.scale * dist._standardise(y)
+    labels = dist.shift + dist.scale * dist.standardise(y)
     true, mean, sd = (_column(values, dimension) for values in (labels, dist.mean(), dist.std()))
     name = dist.names[dimension] if dist.names else label_name(y)
     ax = axes(ax, f"true {name}", f"predicted {name}")

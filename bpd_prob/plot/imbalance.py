@@ -14,8 +14,8 @@ from bpd_models.labels import LabelSummary
 from bpd_models.priors import Binned
 from bpd_models.targets import Target
 from bpd_prob.metrics import absolute_errors
-from bpd_prob.metrics.inputs import as_rows
-from bpd_prob.metrics.regions import Regions, position
+from bpd_prob.metrics.balanced import LabelBins, position
+from bpd_prob.metrics.point import as_rows
 from bpd_prob.plot.canvas import (
     BACKDROP,
     BLUE,
@@ -64,7 +64,7 @@ def gain_by_label(
     gain = absolute_errors(y, baseline) - absolute_errors(y, pred)
     labels = as_rows(y, "y")
     train = labels if y_train is None else as_rows(y_train, "y_train")
-    regions = Regions.fit(position(train, train), bins, None)
+    regions = LabelBins.fit(position(train, train), bins, None)
     edges = regions.edges
     by_bin = pd.Series(gain).groupby(regions.index(position(labels, train))).agg(["mean", "sem"])
     mean, error = by_bin.reindex(range(bins)).to_numpy().T

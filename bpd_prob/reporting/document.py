@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from bpd_prob.archive.atomic import atomic_write
+from bpd_prob.io.atomic import atomic_write
 from bpd_prob.reporting import insight, performance, provenance
 from bpd_prob.reporting.page import Block, render
 from bpd_prob.reporting.trial import Trial
