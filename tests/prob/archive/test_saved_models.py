@@ -1,6 +1,7 @@
 """Files that earlier versions saved open whole. If a test here fails, write a migration."""
 
 import json
+import pickle
 import runpy
 import warnings
 from pathlib import Path
@@ -100,3 +101,25 @@ def test_it_refits(name):
     model, (X, _) = load(path), read(path.parent, RECORDS[path]["data"])
     mean, std = model.predict(X[:6], return_std=True)
     assert np.all(np.abs(model.refit("map").predict(X[:6]) - mean) < 0.5 * std)
+
+
+@pytest.mark.parametrize(
+    ("name", "subgroups", "parts"),
+    [
+        ("bag-survey", [4.7625, 4.0404, 5.5374, 4.3802], [0.036772, 0.004642, 0.06448]),
+        ("bag-shares", [0.43317, 0.23491, 0.33193, 0.32773], [0.000448, 0.00125, 0.000023]),
+    ],
+)
+def test_a_format_1_bag_regressor_explains_itself_as_it_did(name, subgroups, parts):
+    path = SAVED / "format-1-options" / f"{name}.bpd"
+    model, (X, _) = load(path), read(path.parent, RECORDS[path]["data"])
+    found = model.predict_subgroups(X[:2], by="kind").mean()
+    np.testing.assert_allclose(found.ravel()[:4], subgroups, rtol=1e-3)
+    np.testing.assert_allclose(bp.analysis.decompose(model, X[:1]).iloc[0, :3], parts, rtol=0.03)
+
+
+@pytest.mark.parametrize("name", ["bag-survey", "bag-shares", "debiased-default", "pd-mixed"])
+def test_a_format_1_predictive_pickles(name):
+    path = SAVED / "format-1-options" / f"{name}.bpd"
+    dist = load(path).predict_dist(read(path.parent, RECORDS[path]["data"])[0][:3])
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(dist)).to_frame(), dist.to_frame())
