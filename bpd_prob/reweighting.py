@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bpd_models.labels import LabelSummary
 from bpd_models.priors import Binned, LabelPrior, to_numpy
 from bpd_models.priors.interface import require_scalar
 
@@ -21,7 +20,7 @@ def label_weights(
     """Weights [n] ∝ prior(y)^−power with mean one, for a `sample_weight=`.
 
     `power=1` is inverse and `power=0.5` square-root reweighting. The default prior is the labels'
-    smoothed histogram (label distribution smoothing), over their range without isolated extremes;
+    smoothed histogram (label distribution smoothing);
     `Binned.fit(y, smoothing="histogram")` gives no smoothing. No weight exceeds `max_ratio` times
     that of the label with the median density.
 
@@ -36,7 +35,6 @@ def label_weights(
         )
     labels = labels.ravel()
     if prior is None:
-        labels = LabelSummary.fit(labels).clip(labels)
         prior = Binned.fit(labels, smoothing="lds")
     cuts, weights = cell_weights(prior, power, max_ratio)
     weights = weights[np.searchsorted(cuts, labels, side="right")]
@@ -57,7 +55,7 @@ def cell_weights(
             f"need power >= 0 and a finite max_ratio >= 1, not {power} and {max_ratio}"
         )
     require_scalar(prior.dim, "reweighting")
-    cells = prior.to_binned()
+    cells = prior.to_binned().spread()
     typical = np.quantile(cells.log_density, 0.5, weights=cells.mass, method="inverted_cdf")
     weights = np.exp(np.minimum(power * (typical - cells.log_density), np.log(max_ratio)))
     return cells.edges[1:-1], weights / (cells.mass @ weights)

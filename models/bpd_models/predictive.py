@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 
 from bpd_models.backend import NUMPY, Array, Likelihood
 from bpd_models.features.sums import thread_count
-from bpd_models.likelihoods.cells import Histogram
-from bpd_models.quantiles import TOLERANCE, invert
+from bpd_models.likelihoods.steps import CellEvidence, Histogram
+from bpd_models.priors import Atoms, LabelPrior
+from bpd_models.quantiles import TOLERANCE, invert, invert_with_atoms
 
 # Elements of [draws, rows, width] worked on at once: small enough to stay in cache.
 _BLOCK = 2**18
@@ -26,7 +27,11 @@ _MOST_SAMPLES, _MOST_SAMPLED_VALUES = 10**7, 5 * 10**8
 class Distribution(Likelihood, Protocol):
     """A likelihood on NumPy that can predict. For vector labels both methods give marginals.
 
-    An optional `width` says how many terms it sums for one row and draw, which sizes the blocks.
+    It may also have:
+    - `width`, the number of terms that it sums for one row and draw, which sizes the blocks;
+    - `atoms`, those of its standardised label prior, where `log_prob` is a mass and `cdf` jumps;
+    - `mass(y)` in place of `atoms`, the probability of exactly y, if its atoms differ by row;
+    - `mixed()`, its average over the draws with batch shape [1, rows] and an exact `quantile(u)`.
     """
 
     def cdf(self, y: Array) -> Array: ...
@@ -39,7 +44,7 @@ class Predictive:
     """One distribution for each row or bag, in the label's units.
 
     Results have shape [n], or [n, D] for vector labels, where `log_prob` and `sample` are joint
-    and the rest describe each coordinate.
+    and the rest describe each coordinate. Quantiles and samples land exactly on any `atoms`.
 
     `likelihood(rows)` gives a slice of rows' distributions of (y − shift) / scale, with batch
     shape [draws, rows]; it is called block by block, so memory does not grow with the draws.
@@ -68,6 +73,34 @@ class Predictive:
         index = pd.RangeIndex(len(values)) if index is None else index
         return cls(partial(_histogram, grid, values), index)
 
+    @classmethod
+    def from_cells(
+        cls,
+        prior: LabelPrior,
+        cuts: ArrayLike,
+        log_evidence: ArrayLike,
+        index: pd.Index | None = None,
+    ) -> Self:
+        """A scalar prior times evidence [n, K] that is constant between `cuts` [K − 1].
+
+        A cell includes its right end, and the outer cells are open-ended.
+        """
+        cells, values = prior.to_binned(), np.asarray(log_evidence, dtype=float)
+        low, shift, high = cells.quantile([0.01, 0.5, 0.99])
+        scale = (high - low) / 5 or float(cells.std) or 1.0
+        standardised = cells.standardised(shift, scale), (np.asarray(cuts) - shift) / scale
+        index = pd.RangeIndex(len(values)) if index is None else index
+        return cls(partial(_cell_evidence, *standardised, values), index, shift, scale)
+
+    @property
+    def atoms(self) -> tuple[Atoms | None, ...]:
+        """For each label dimension, the labels that can have a probability of their own."""
+        shift, scale = (np.broadcast_to(v, len(self._atoms)) for v in (self.shift, self.scale))
+        return tuple(
+            a and a.unstandardised(*units)
+            for a, *units in zip(self._atoms, shift, scale, strict=True)
+        )
+
     def __len__(self) -> int:
         return len(self.index)
 
@@ -75,7 +108,8 @@ class Predictive:
         return f"<Predictive of {len(self)} labels: see to_frame()>"
 
     def mean(self) -> Array:
-        return self.shift + self.scale * self._moments[0]
+        # Rounding must not take a probability of zero to −1e-17.
+        return self.restore(self._moments[0])
 
     def std(self) -> Array:
         return self.scale * np.sqrt(self._moments[1])
@@ -91,12 +125,8 @@ class Predictive:
         levels = np.asarray(q, dtype=float)
         if not np.all((levels > 0) & (levels < 1)):
             raise ValueError(f"q must lie strictly between 0 and 1, not {levels}")
-        found = self._map(
-            lambda _, block: invert(
-                partial(_mean_cdf, block), levels.ravel(), _mix(block), tolerance
-            )
-        )
-        values = self.shift + self.scale * np.concatenate(found, axis=1)
+        found = self._map(lambda _, block: self._quantiles(block, levels.ravel(), tolerance))
+        values = self.restore(np.concatenate(found, axis=1))
         return values.reshape(levels.shape + values.shape[1:])
 
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:
@@ -105,14 +135,39 @@ class Predictive:
         return low, high
 
     def log_prob(self, y: ArrayLike) -> Array:
-        """The log of the density averaged over posterior draws, shape [n]."""
+        """The log probability [n] of an atom, or the log density, averaged over the draws."""
         z = self.standardise(y)
         logs = self._map(lambda rows, block: _log_mean(block.log_prob(z[rows])))
-        return np.concatenate(logs) - np.sum(np.log(np.broadcast_to(self.scale, z.shape[1:])))
+        is_atom = self.mass(y) > 0 if self._has_own_masses else self._is_atom(z)
+        # A change of units stretches a density, and leaves a mass alone.
+        log_jacobian = np.where(is_atom, 0.0, np.log(self.scale)).reshape(len(z), -1).sum(axis=1)
+        return np.concatenate(logs) - log_jacobian
 
     def cdf(self, y: ArrayLike) -> Array:
+        """P(label ≤ y)."""
+        return self._cdfs(self.standardise(y)[None])[0]
+
+    def cdf_table(self, points: ArrayLike) -> Array:
+        """`cdf` at each of several points, [k, n], in one pass over the rows."""
+        return self._cdfs(np.stack([self.standardise(point) for point in np.asarray(points)]))
+
+    def mass(self, y: ArrayLike) -> Array:
+        """P(label = y), which is zero except at an atom."""
         z = self.standardise(y)
-        return np.concatenate(self._map(lambda rows, block: _mean_cdf(block, z[rows])))
+        if self._has_own_masses:
+            return np.concatenate(self._map(lambda rows, block: block.mass(z[rows]).mean(axis=0)))
+        if not (is_atom := self._is_atom(z)).any():
+            return np.zeros(z.shape)
+        below, up_to = self._cdfs(np.stack([self._by_column(Atoms.just_below, z, z), z]))
+        return np.where(is_atom, np.maximum(up_to - below, 0.0), 0.0)
+
+    def pit(self, y: ArrayLike, random_state: Any = None) -> Array:
+        """The probability integral transform, which is uniform if the predictions are calibrated.
+
+        It is `cdf(y)`, and at an atom a uniform draw from the jump there.
+        """
+        up_to = self.cdf(y)
+        return up_to - np.random.default_rng(random_state).random(up_to.shape) * self.mass(y)
 
     def sample(self, n: int = 1, random_state: Any = None) -> Array:
         """Labels [n, rows]. The rows of one sample share a posterior draw, so sums are valid."""
@@ -126,11 +181,13 @@ class Predictive:
         n_draws = self._layout[0]
         rounds = -(-n // n_draws)
         chosen = rng.permutation(rounds * n_draws)[:n]
-        drawn = [
-            np.concatenate([block.sample(rng) for _ in range(rounds)])[chosen]
-            for _, block in self.blocks()
-        ]
-        return self.shift + self.scale * np.concatenate(drawn, axis=1)
+        seed = rng.integers(2**63)
+
+        def draw(rows: slice, block: Distribution) -> Array:
+            own = np.random.default_rng([seed, rows.start])
+            return np.concatenate([block.sample(own) for _ in range(rounds)])[chosen]
+
+        return self.restore(np.concatenate(self._map(draw), axis=1))
 
     def to_frame(self, level: float = 0.9) -> pd.DataFrame:
         """Columns mean, std, median, lower and upper (`name_mean` and so on for vector labels).
@@ -154,17 +211,69 @@ class Predictive:
     def _at_bound(self) -> Array:
         if self.default_bounds is None:
             return False
-        low, high = self.default_bounds
-        rim = _RIM * (high - low)
-        piled = np.maximum(self.cdf(low + rim), 1 - self.cdf(high - rim)) > _PILE
+        ends = np.array(self.default_bounds, dtype=float)
+        is_end = np.isfinite(ends)
+        low, high = np.where(is_end, ends, self.shift)
+        rim = _RIM * np.where(is_end.all(axis=0), high - low, 6 * self.scale)
+        below, up_to = self.cdf_table([low + rim, high - rim])
+        piled = np.maximum(below * is_end[0], (1 - up_to) * is_end[1]) > _PILE
         return piled.reshape(len(self), -1).any(axis=1)
 
+    def _cdfs(self, z: Array) -> Array:
+        def of_block(rows: slice, block: Distribution) -> Array:
+            mixed = _mixed(block)
+            return np.stack([_mean_cdf(mixed, each[rows]) for each in z])
+
+        return np.concatenate(self._map(of_block), axis=1)
+
+    def _quantiles(self, block: Any, levels: Array, tolerance: float) -> Array:
+        mixed = _mixed(block)
+        moments = _mix(mixed)
+        cdf, shape = partial(_mean_cdf, mixed), moments.shape[1:]
+        if mixed is not block:
+            return np.stack(
+                [mixed.quantile(np.full((1, *shape), q)).reshape(shape) for q in levels]
+            )
+        if len(shape) == 1:
+            return invert_with_atoms(cdf, levels, moments, self._atoms[0], tolerance)
+        if not any(self._atoms):
+            return invert(cdf, levels, moments, tolerance)
+
+        def marginal(d: int, column: Array) -> Array:
+            return cdf(np.where(np.arange(shape[1]) == d, column[:, None], moments[0]))[:, d]
+
+        columns = [
+            invert_with_atoms(partial(marginal, d), levels, moments[..., d], atoms, tolerance)
+            for d, atoms in enumerate(self._atoms)
+        ]
+        return np.stack(columns, axis=-1)
+
     @cached_property
-    def _layout(self) -> tuple[int, tuple[int, ...], int]:
-        """The number of draws, the shape of one label, and the rows in a block."""
-        probe = self.likelihood(slice(0, 1))
-        mean = probe.moments()[0]
-        return len(mean), mean.shape[2:], max(1, _BLOCK // (mean.size * getattr(probe, "width", 1)))
+    def _atoms(self) -> tuple[Atoms | None, ...]:
+        """The standardised atoms of each label dimension."""
+        atoms = getattr(self.likelihood(slice(0, 1)), "atoms", None)
+        return atoms if isinstance(atoms, tuple) else (atoms,) * math.prod(self._layout[1])
+
+    @cached_property
+    def _has_own_masses(self) -> bool:
+        return hasattr(self.likelihood(slice(0, 1)), "mass")
+
+    def _by_column(self, method: Callable[[Atoms, Array], Array], z: Array, other: Array) -> Array:
+        """A method of each dimension's atoms on its part of `z`, or `other` if it has none."""
+        if not self._layout[1]:
+            return other if self._atoms[0] is None else method(self._atoms[0], z)
+        columns = enumerate(self._atoms)
+        return np.stack([method(a, z[..., d]) if a else other[..., d] for d, a in columns], axis=-1)
+
+    def _is_atom(self, z: Array) -> Array:
+        return self._by_column(Atoms.contains, z, np.zeros(z.shape, dtype=bool))
+
+    def restore(self, z: Array) -> Array:
+        """Standardised labels [..., n] or [..., n, D] in the label's units, with exact atoms."""
+        y = self.shift + self.scale * z
+        exact = self._by_column(Atoms.restored, z, y)
+        # Atoms that were standardised in other units than these restore to those.
+        return np.where(np.abs(exact - y) <= 1e-6 * self.scale + 1e-14 * np.abs(y), exact, y)
 
     def blocks(self) -> Iterator[tuple[slice, Distribution]]:
         """Each slice of rows, with its standardised distributions of batch shape [draws, rows]."""
@@ -188,7 +297,7 @@ class Predictive:
 
     @cached_property
     def _moments(self) -> Array:
-        return np.concatenate(self._map(lambda _, block: _mix(block)), axis=1)
+        return np.concatenate(self._map(lambda _, block: _mix(_mixed(block))), axis=1)
 
     def standardise(self, y: ArrayLike) -> Array:
         """Labels in the units of the blocks, [n] or [n, D], matched by id if they have ids."""
@@ -205,6 +314,14 @@ class Predictive:
 
 def _histogram(edges: Array, log_density: Array, rows: slice) -> Histogram:
     return Histogram(edges, log_density[None, rows])
+
+
+def _cell_evidence(prior: Any, cuts: Array, log_evidence: Array, rows: slice) -> CellEvidence:
+    return CellEvidence(prior, cuts, log_evidence[None, rows])
+
+
+def _mixed(block: Any) -> Any:
+    return block.mixed() if hasattr(block, "mixed") else block
 
 
 def _in_order(y: pd.Series | pd.DataFrame, index: pd.Index) -> pd.Series | pd.DataFrame:

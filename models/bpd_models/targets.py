@@ -1,24 +1,28 @@
 """What `target=`, `bounds=` and `label_scale=` mean: the label prior that predictions assume."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from bpd_models.backend import Array
 from bpd_models.labels import LabelSummary, show
-from bpd_models.likelihoods.reweighted import density_ratio
+from bpd_models.likelihoods.reweighted import FLOOR, density_ratio
 from bpd_models.likelihoods.shifted import with_density
-from bpd_models.priors import Binned, Independent, LabelPrior, Uniform
-from bpd_models.priors.histograms import with_wide_component
+from bpd_models.priors import Binned, GaussianMixture, Independent, LabelPrior, Uniform
+from bpd_models.priors.binned import FINE_LATTICE, snapped
 from bpd_models.priors.interface import as_bounds, require_within
+from bpd_models.priors.support import NATURAL_LIMITS
 
 _OPEN = np.array([-np.inf, np.inf])
 # An open end of a flat prior lies this many label scales away. That is as good as infinite, and
 # cells keep their precision.
 _OPEN_END = 1e6
 _LOG_CELLS = 48
-# A prior does not say how many labels it was fitted to, which sizes the target's wide component.
+# Under "balanced" no training label carries more than this share of the mass or, among few labels,
+# more than twice its even share.
+_GREATEST_SHARE = 0.01
+# A prior that was written down, and not fitted, is trusted like one fitted to this many labels.
 _NOMINAL_COUNT = 10_000
 
 
@@ -26,9 +30,10 @@ _NOMINAL_COUNT = 10_000
 class Target:
     """The label priors that a model can predict under, in the label's units.
 
-    `train` is the training labels' prior, if the model has one. `balanced` is None where it is flat
-    everywhere. `bounds` are the stated ones, [2] or [2, D]. `default_range` is the range that
-    `balanced` is confined to if the user stated none, and `description` says what it is.
+    `train` is the training labels' prior, if the model has one, and `marginals` that of each
+    coordinate of a vector. `balanced` is None where it is flat everywhere. `bounds` are the stated
+    ones, [2] or [2, D], and `unbounded` says that both were stated to be infinite. `default_range`
+    is where `balanced` ends only because the labels do, and `description` says what it is.
 
     >>> target = Target.of(Uniform(0, 10), bounds=(0, 4))
     >>> float(target.resolve("balanced").mean), float(target.resolve(Uniform(2, 8)).mean)
@@ -41,6 +46,8 @@ class Target:
     labels: LabelSummary
     default_range: np.ndarray | None
     description: dict[str, str]
+    marginals: Independent | None = None
+    unbounded: bool = False
 
     @classmethod
     def of(
@@ -51,12 +58,17 @@ class Target:
         bounds: Any = None,
         label_scale: str = "linear",
         extrapolates: Any = False,
+        marginals: Independent | None = None,
     ) -> Self:
         """The targets of a model. Without `labels`, their units are read from `train_prior`.
 
-        "balanced" is flat (in log y, if `label_scale` is "log") between the `bounds`, which default
-        to the prior's. Where none is stated it ends with the training range, unless the model
-        `extrapolates`, which is one flag or one for each label dimension.
+        "balanced" is flat (in log y, if `label_scale` is "log") between two finite `bounds`, which
+        default to the prior's. Otherwise it is min(c, training prior): flat wherever there are
+        labels to learn from. For a model that `extrapolates` (one flag, or one for each label
+        dimension) it stays flat where the labels thin out, and ends only where they pile up;
+        `bounds=(-inf, inf)` then makes it flat everywhere.
+
+        `marginals` give vector labels the atoms and limits that a joint `train_prior` lacks.
         """
         if label_scale not in ("linear", "log"):
             raise ValueError(f"label_scale must be 'linear' or 'log', not {label_scale!r}")
@@ -64,37 +76,47 @@ class Target:
             if train_prior is None:
                 raise ValueError("a target needs the training labels' prior or their summary")
             labels = _summary_of(with_density(train_prior))
-        bounds = label_bounds(bounds, np.size(labels.scale))
-        stated = bounds
-        if stated is None and train_prior is not None:
-            stated = label_bounds(train_prior.bounds, train_prior.dim)
-        is_open = np.asarray(extrapolates) & (label_scale == "linear")
-        if stated is None and is_open.all():
-            return cls(
-                train_prior, None, None, labels, None, {"target": "balanced: flat everywhere"}
-            )
-        ends = np.where(is_open, _closed(stated, labels), _ends(stated, labels))
-        default_range = np.array([labels.low, labels.high]) if stated is None else None
-        balanced = _balanced(labels, None if np.isinf(ends).all() else ends, label_scale)
-        description = _describe_balanced(labels, stated, label_scale)
-        return cls(train_prior, balanced, bounds, labels, default_range, description)
+        dim, ends = np.size(labels.scale), label_bounds(bounds, np.size(labels.scale))
+        unbounded = ends is None and bounds is not None and not any(e is None for e in bounds)
+        target = cls(train_prior, None, ends, labels, None, {}, marginals, unbounded)
+        if ends is None and not unbounded and train_prior is not None:
+            ends = label_bounds(train_prior.bounds, dim)
+        ends = _each_dimension(ends, dim)
+        is_open = np.broadcast_to(extrapolates, dim) & (label_scale == "linear")
+        parts = []
+        for d, train in enumerate(target._scalar_priors):
+            if is_open[d] and unbounded:
+                train = None
+            parts.append(_balanced(train, labels.column(d), ends[d], label_scale, is_open[d]))
+        priors, ranges, words = zip(*parts, strict=True)
+        default_range = np.transpose(ranges).reshape(2, *np.shape(labels.scale))
+        balanced = priors[0] if dim == 1 else Independent(priors)
+        description = {"target": "balanced: " + "; ".join(dict.fromkeys(words))}
+        if label_scale == "linear" and any(map(_has_heavy_tail, target._scalar_priors)):
+            description["heavy tail"] = "the labels span orders of magnitude: try label_scale='log'"
+        return replace(
+            target,
+            balanced=None if set(words) == {"flat everywhere"} else balanced,
+            default_range=None if np.isinf(default_range).all() else default_range,
+            description=description,
+        )
 
     @property
     def flat(self) -> Uniform:
         """Flat between the bounds, with an open end so far away that no evidence reaches it."""
-        return Uniform(*_closed(self.bounds, self.labels))
+        ends = np.multiply.outer(_OPEN, self.labels.scale) if self.bounds is None else self.bounds
+        return Uniform(*_finite(ends, self.labels))
 
     def resolve(self, spec: Any) -> LabelPrior | None:
-        """The prior for "train", "balanced", a prior or an estimated shift. None means flat."""
+        """The prior for "train", "balanced", a prior or an estimated shift. None means flat.
+
+        A prior is cut to the bounds, and one without atoms gets those of the training labels.
+        """
         if _is(spec, "balanced"):
             return self.balanced
-        if _is(spec, "train"):
-            if self.train is None:
-                raise ValueError("target='train' needs a prior of the training labels")
-            # The training labels respect the bounds already, and a vector mixture cannot be cut.
-            prior = with_density(self.train)
-            return _truncated(prior, self.bounds) if prior.dim == 1 else prior
         prior, dim = getattr(spec, "prior", spec), np.size(self.labels.scale)
+        if _is(spec, "train") and (prior := self.train) is None:
+            raise ValueError("target='train' needs a prior of the training labels")
         if not isinstance(prior, LabelPrior):
             raise ValueError(
                 "target must be 'train', 'balanced', a continuous prior from bp.priors or the "
@@ -104,33 +126,62 @@ class Target:
             raise ValueError(
                 f"the target prior has {prior.dim} dimensions, but the labels have {dim}"
             )
-        return _truncated(with_density(prior), self.bounds)
+        is_train, prior = prior is self.train, with_density(prior)
+        if dim > 1 and isinstance(prior, GaussianMixture):
+            # The training labels respect the bounds already.
+            if self.bounds is None or is_train:
+                return prior
+            raise ValueError(
+                "a mixture on vector labels cannot be cut to bounds: leave bounds= out, or use a "
+                "Uniform or Independent target"
+            )
+        columns = _columns(prior), _each_dimension(self.bounds, dim), self._scalar_priors
+        parts = tuple(
+            _with_atoms_of(train, _truncated(part, ends, not self.unbounded))
+            for part, ends, train in zip(*columns, strict=True)
+        )
+        return parts[0] if dim == 1 else Independent(parts)
 
     def standardised(self, spec: Any) -> LabelPrior | None:
         """`resolve(spec)` as a prior of the standardised labels."""
         prior = self.resolve(spec)
         return None if prior is None else prior.standardised(self.labels.shift, self.labels.scale)
 
-    def ratio(self, spec: Any, noise: float) -> Binned | None:
+    def ratio(self, spec: Any, noise: Any, floor: float = FLOOR) -> Binned | Independent | None:
         """target / train on standardised labels, or None where that is one everywhere.
 
         It reweights a normal predictive, with a standardised sd of about `noise`, that already
-        describes the labels under the training prior.
+        describes the labels under the training prior. Such a predictive knows nothing of atoms, or
+        that amounts end at zero, so for those labels even "train" has a ratio.
         """
-        units = self.labels.shift, self.labels.scale
-        if _is(spec, "train") and self.bounds is None:
+        as_trained, dim = self.is_train(spec), np.size(self.labels.scale)
+        trains = [None if self.unbounded and as_trained else p for p in self._scalar_priors]
+        if as_trained and self.bounds is None and not any(map(_is_restricted, trains)):
             return None
-        if self.train is None or self.train.dim > 1:
-            raise ValueError(
-                "this model takes target= and bounds= only for scalar labels: use BagRegressor"
-            )
-        if _is(spec, "train"):
-            return self.flat.standardised(*units).to_binned()
-        wanted = self.resolve(spec) or self.flat
-        return density_ratio(wanted.standardised(*units), self.train.standardised(*units), noise)
+        if (None in trains and not as_trained) or (dim > 1 and not as_trained):
+            raise ValueError("this model takes target= only for scalar labels: use BagRegressor")
+        ratios, noises = [], np.broadcast_to(noise, dim)
+        for d, ends in enumerate(_each_dimension(self.bounds, dim)):
+            labels, train = self.labels.column(d), trains[d]
+            units = labels.shift, labels.scale
+            if as_trained and not _is_restricted(train):
+                ratios.append(Uniform(*_finite(ends, labels)).standardised(*units).to_binned())
+                continue
+            wanted, floored = _truncated(train, ends, True), None
+            if not as_trained:
+                wanted = self.resolve(spec) or self.flat
+            elif not _is_closed_list(wanted):
+                floored = labels.standardise(_finite(_narrowed(ends, train), labels))
+            priors = wanted.standardised(*units), train.standardised(*units)
+            ratios.append(density_ratio(*priors, noises[d], floor, floored))
+        return ratios[0] if dim == 1 else Independent(tuple(ratios))
+
+    def is_train(self, spec: Any) -> bool:
+        """Whether `spec` names the training prior, by its word or by being it."""
+        return _is(spec, "train") or (spec is not None and spec is self.train)
 
     def default_bounds(self, spec: Any) -> tuple[Array, Array] | None:
-        """The range that `spec` confines predictions to, if the user did not state it."""
+        """Where `spec` holds predictions back though the user did not ask, and elsewhere ±inf."""
         if self.default_range is None or not _is(spec, "balanced"):
             return None
         return self.default_range[0], self.default_range[1]
@@ -142,6 +193,12 @@ class Target:
         if _is(spec, "balanced"):
             return dict(self.description)
         return {"target": repr(getattr(spec, "prior", spec))}
+
+    @property
+    def _scalar_priors(self) -> tuple[Any, ...]:
+        """The training prior of each label dimension, or None."""
+        known = self.marginals or self.train
+        return (None,) * np.size(self.labels.scale) if known is None else _columns(known)
 
 
 def label_bounds(bounds: Any, dim: int, y: np.ndarray | None = None) -> np.ndarray | None:
@@ -173,98 +230,140 @@ def _is(spec: Any, name: str) -> bool:
     return isinstance(spec, str) and spec == name
 
 
-def _ends(bounds: np.ndarray | None, labels: LabelSummary) -> np.ndarray:
-    """The bounds [2] or [2, D], infinite where none is stated."""
-    return np.multiply.outer(_OPEN, labels.scale) if bounds is None else bounds
+def _columns(prior: Any) -> tuple[Any, ...]:
+    prior = with_density(prior)
+    if prior.dim == 1:
+        return (prior,)
+    if isinstance(prior, Uniform):
+        return tuple(map(Uniform, prior.low, prior.high))
+    if isinstance(prior, Independent):
+        return tuple(map(with_density, prior.marginals))
+    return tuple(map(prior.marginal, range(prior.dim)))
 
 
-def _closed(bounds: np.ndarray | None, labels: LabelSummary) -> np.ndarray:
-    """The bounds, with every open end replaced by a finite one that is out of reach."""
-    ends = _ends(bounds, labels)
+def _each_dimension(bounds: np.ndarray | None, dim: int) -> np.ndarray:
+    """The bounds as [D, 2], infinite where none is stated."""
+    return np.tile(_OPEN, (dim, 1)) if bounds is None else bounds.reshape(2, dim).T
+
+
+def _finite(ends: np.ndarray, labels: LabelSummary) -> np.ndarray:
+    """Bounds with every open end replaced by a finite one that is out of reach."""
     far = labels.shift + np.multiply.outer([-_OPEN_END, _OPEN_END], labels.scale)
     return np.where(np.isinf(ends), far, ends)
 
 
+def _narrowed(ends: np.ndarray, prior: Any) -> np.ndarray:
+    """Bounds [2] with an open end closed at the prior's limit, if that leaves any room."""
+    limits = getattr(prior, "limits", None)
+    closed = ends if limits is None else np.where(np.isinf(ends), limits, ends)
+    return closed if closed[0] < closed[1] else ends
+
+
+def _is_restricted(train: Any) -> bool:
+    """Whether the labels have atoms, or stop where amounts and shares do."""
+    limits = getattr(train, "limits", None)
+    return limits is not None and bool(train.atoms or np.isin(limits, NATURAL_LIMITS).any())
+
+
+def _is_closed_list(prior: Any) -> bool:
+    return bool(prior.atoms and not prior.atoms.rest and np.isfinite(prior.limits).all())
+
+
+def _has_heavy_tail(train: Any) -> bool:
+    if getattr(train, "extent", None) is None or train.extent[0] <= 0:
+        return False
+    middle, high = train.quantile([0.5, 0.99])
+    return bool(high > 10 * middle)
+
+
 def _summary_of(prior: LabelPrior) -> LabelSummary:
-    """The range of the labels that the prior was fitted to, or else where nearly all of it is."""
-    if (ends := getattr(prior, "extent", None)) is None:
-        if prior.dim == 1:
-            ends = prior.quantile([1e-3, 1 - 1e-3])
-        else:
-            ends = prior.mean + np.outer([-3.1, 3.1], prior.std)
-            ends = ends if prior.bounds is None else np.clip(ends, *prior.bounds)
-    low, high = ends
-    return LabelSummary((low + high) / 2, (high - low) / 4, low, high, np.empty(0), _NOMINAL_COUNT)
+    """Units, and the range of the labels that the prior was fitted to or of nearly all its mass."""
+    rows = []
+    for part in _columns(prior):
+        low, first, middle, last, high = part.quantile([1e-3, 0.05, 0.5, 0.95, 1 - 1e-3])
+        ends = (low, high) if getattr(part, "extent", None) is None else part.extent
+        rows.append((middle, (last - first) / 3.3 or part.std or np.ptp(ends), *ends))
+    count = getattr(prior, "count", None) or _NOMINAL_COUNT
+    return LabelSummary(*(rows[0] if prior.dim == 1 else np.transpose(rows)), int(count))
 
 
-def _describe_balanced(
-    labels: LabelSummary, bounds: np.ndarray | None, label_scale: str
-) -> dict[str, str]:
-    extent = "the training range"
-    if bounds is not None:
-        extent = f"the bounds ({show(bounds[0])}, {show(bounds[1])})"
-    scale = " in log y" if label_scale == "log" else ""
-    lines = {"target": f"balanced: flat{scale} over {extent}"}
-    # Half of a flat target then lies more than 4 sd above the mean, where few labels are.
-    heavy = (labels.low > 0) & (labels.high - labels.shift > 8 * labels.scale)
-    if label_scale == "linear" and np.any(heavy):
-        lines["heavy tail"] = "few labels reach most of this range: consider label_scale='log'"
-    return lines
-
-
-def _balanced(labels: LabelSummary, bounds: np.ndarray | None, label_scale: str) -> LabelPrior:
-    if np.ndim(labels.low) == 0:
-        return _flat(labels.low, labels.high, labels.scale, labels.count, bounds, label_scale)
-    ends = [None] * len(labels.low) if bounds is None else bounds.T
-    columns = zip(labels.low, labels.high, labels.scale, ends, strict=True)
-    return Independent(
-        tuple(_flat(a, b, s, labels.count, e, label_scale) for a, b, s, e in columns)
-    )
-
-
-def _flat(
-    low: float, high: float, scale: float, count: int, bounds: np.ndarray | None, label_scale: str
-) -> LabelPrior:
-    stated = _OPEN if bounds is None else bounds
-    # The range is widened by half a gap, so that its end labels lie inside it.
-    margin = (high - low) / (2 * count) or scale
-    lowest = max(low - margin, low / 2) if low > 0 else low - margin
-    ends = np.where(np.isfinite(stated), stated, [lowest, high + margin])
-    if label_scale == "log" and ends[0] <= 0:
-        if low <= 0:
-            raise ValueError(
-                f"label_scale='log' needs positive labels, but the least is {low:g}: add a "
-                "constant to the labels, or use label_scale='linear'"
-            )
-        ends[0] = lowest
-    if not ends[0] < ends[1]:
-        raise ValueError(f"bounds={tuple(stated.tolist())} exclude every training label")
-    if label_scale == "linear" and np.isfinite(stated).all():
-        return Uniform(*ends)
-    edges = np.geomspace(ends[0], ends[1], _LOG_CELLS + 1) if label_scale == "log" else ends
-    mass = np.ones(len(edges) - 1)
-    return Binned(*with_wide_component(edges, mass, count, tuple(ends), bounds), bounds)
-
-
-def _truncated(prior: LabelPrior, bounds: np.ndarray | None) -> LabelPrior:
-    own = prior.bounds
-    if bounds is None or (
-        own is not None and np.all((own[0] >= bounds[0]) & (own[1] <= bounds[1]))
-    ):
-        return prior
-    if isinstance(prior, Uniform) and prior.dim > 1:
-        prior = Independent(tuple(map(Uniform, prior.low, prior.high)))
-    if isinstance(prior, Independent):
-        return Independent(tuple(map(_truncated, prior.marginals, bounds.T)))
-    if prior.dim > 1:
+def _balanced(
+    train: Any, labels: LabelSummary, bounds: np.ndarray, label_scale: str, extrapolates: bool
+) -> tuple[LabelPrior, np.ndarray, str]:
+    """One label's balanced prior, the ends of it that are defaults, and words that describe it."""
+    in_logs = label_scale == "log"
+    words = "flat in log y" if in_logs else "flat"
+    if in_logs and labels.low <= 0 and not bounds[0] > 0:
         raise ValueError(
-            "a mixture on vector labels cannot be cut to bounds: leave bounds= out, or use a "
-            "Uniform or Independent target"
+            f"label_scale='log' needs positive labels, but the least is {labels.low:g}: add a "
+            "constant to the labels, or use label_scale='linear'"
         )
-    edges = np.unique(np.clip(prior.to_binned().edges, *bounds))
-    if len(edges) < 2:
-        raise ValueError(f"the target prior has no mass inside bounds={tuple(bounds.tolist())}")
-    if np.isfinite(bounds).all() and len(edges) < 32:
-        edges = np.interp(np.arange(4 * len(edges) - 3) / 4, np.arange(len(edges)), edges)
-    cells = prior.to_binned(edges)
-    return Binned(cells.edges, cells.log_density, bounds)
+    if extrapolates:
+        bounds = _narrowed(bounds, train)
+    if extrapolates or np.isfinite(bounds).all():
+        low, high = _finite(bounds, labels)
+        flat: LabelPrior = Uniform(low, high)
+        if in_logs:
+            edges = np.geomspace(low if low > 0 else labels.low / 2, high, _LOG_CELLS + 1)
+            flat = Binned(edges, -np.log(np.diff(edges)), bounds)
+        prior = _with_atoms_of(train, flat)
+        words += f" from {show(bounds[0])} to {show(bounds[1])}"
+        words = "flat everywhere" if np.isinf(bounds).all() else words
+        return (
+            prior,
+            _OPEN,
+            words + ", over the labels' steps" * bool(prior.atoms and prior.atoms.spacing),
+        )
+    if train is None:
+        train = Binned.fit(
+            np.linspace(labels.low, labels.high, max(labels.count, 1)) + 1e-9 * labels.scale
+        )
+    count = getattr(train, "count", None) or labels.count
+    ends = np.array([max(bounds[0], 0.0), bounds[1]]) if in_logs else bounds
+    cells = _truncated(train, ends, True).to_binned()
+    if in_logs and (cells.atoms is None or cells.atoms.rest):
+        finer = np.geomspace(labels.low, labels.high, _LOG_CELLS)[1:-1].clip(*cells.edges[[0, -1]])
+        finer = finer[np.abs(finer[:, None] / cells.edges[1:] - 1).min(axis=1) > 1e-3]
+        cells = cells.to_binned(np.union1d(cells.edges, finer))
+    prior = cells.flattened(min(1 / (_GREATEST_SHARE * count), 0.5), in_logs)
+    is_default = np.isinf(_narrowed(bounds, train))
+    words += " where there are labels to learn from, and like them where they thin out"
+    return prior, np.where(is_default, [labels.low, labels.high], _OPEN), words
+
+
+def _truncated(prior: Any, bounds: np.ndarray, at_limits: bool) -> Any:
+    """A scalar prior within `bounds` [2]. A mixture's components also end at its own limits."""
+    if at_limits and isinstance(prior, GaussianMixture) and prior.limits is not None:
+        bounds = np.clip(_narrowed(bounds, prior), *bounds)
+    own = _OPEN if prior.bounds is None else prior.bounds
+    if own[0] >= bounds[0] and own[1] <= bounds[1]:
+        return prior
+    return (prior.to_binned() if isinstance(prior, Uniform) else prior).truncated(bounds)
+
+
+def _with_atoms_of(train: Any, prior: Any) -> Any:
+    """A scalar prior without atoms, moved to the labels that `train` says can occur.
+
+    An atom gets the prior's density there times the stretch of labels that it counts as. Beside a
+    density it gets no more than it had in training.
+    """
+    if train is None or train.atoms is None or prior.atoms is not None:
+        return prior
+    cells, seen = prior.to_binned(), train.atoms
+    values, masses, rest = np.empty(0), np.empty(0), float(bool(seen.rest or seen.spacing))
+    if not seen.spacing or np.ptp(train.extent) > FINE_LATTICE * seen.spacing:
+        values, density = seen.points, np.exp(prior.log_prob(seen.points))
+        masses = (
+            np.minimum(density * train.to_binned().atom_width, seen.masses) if rest else density
+        )
+        if not (rest or masses.any()):
+            raise ValueError("the target prior has no mass at any value that the labels take")
+    atoms = replace(seen, values=values, masses=masses, rest=rest, units=np.array([0.0, 1.0]))
+    if not seen.spacing:
+        return replace(cells, atoms=atoms)
+    atoms = replace(atoms, lattice=np.array([seen.at(0.0), seen.spacing]))
+    edges = snapped(cells.edges, atoms)
+    # Every point of a new cell lies in the same old cell as its first.
+    first = atoms.restored(edges[:-1] + seen.spacing / 2).clip(*cells.edges[[0, -1]])
+    rounded = replace(cells, edges=edges, log_density=cells.log_prob(first), atoms=atoms)
+    return rounded.listed(seen.points)

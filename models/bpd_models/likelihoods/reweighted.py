@@ -5,7 +5,7 @@ and variance, because a normal predictive holds no finer detail of the prior to 
 scalar normal prior that changes nothing. It is floored too, or the ratio would explode in a tail.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,25 +25,55 @@ def log_train_density(train: LabelPrior, y: Array, noise: Array, floor: float = 
     if not 0 < floor <= 1:
         raise ValueError(f"floor must be above 0 and at most 1, not {floor}")
     train = with_density(train)
-    mean, std = train.mean, train.std
+    mean, std = train.mean, _spread(train)
     blur = np.minimum(noise, 0.95 * std)
     shrink = np.sqrt(1 - (blur / std) ** 2)
     blurred = train.log_normaliser(NUMPY, mean + (y - mean) / shrink, blur / shrink)
-    least = np.log(floor) - np.sum(np.log(np.sqrt(2 * np.pi) * std))
-    return np.logaddexp(blurred - np.sum(np.log(shrink)), least)
+    return np.logaddexp(blurred - np.sum(np.log(shrink)), _log_floor(train, floor))
 
 
 def density_ratio(
-    target: LabelPrior, train: LabelPrior, noise: float, floor: float = FLOOR
+    target: LabelPrior,
+    train: LabelPrior,
+    noise: float,
+    floor: float = FLOOR,
+    floored: np.ndarray | None = None,
 ) -> Binned:
-    """target / train for scalar labels, up to a constant. `noise` is a typical predictive sd."""
+    """target / train for scalar labels, up to a constant. `noise` is a typical predictive sd.
+
+    Between the ends `floored` [2] the target gets the floor too, so that the ratio is one wherever
+    neither prior has mass.
+    """
     cells = target.to_binned()
-    low, high = cells.quantile([1e-3, 1 - 1e-3])
-    finer = np.r_[np.linspace(low, high, _N_CELLS), train.quantile(np.linspace(0.01, 0.99, 24))]
-    finer = finer[np.abs(finer[:, None] - cells.edges).min(axis=1) > 1e-6 * (high - low)]
-    cells = cells.to_binned(np.union1d(cells.edges, np.clip(finer, *cells.edges[[0, -1]])))
-    log_ratio = cells.log_density - log_train_density(train, cells.centres, noise, floor)
-    return Binned(cells.edges, log_ratio, cells.bounds)
+    if floored is not None or cells.atoms is None or cells.atoms.rest:
+        low, high = cells.quantile([1e-3, 1 - 1e-3])
+        finer = np.r_[np.linspace(low, high, _N_CELLS), train.quantile(np.linspace(0.01, 0.99, 24))]
+        finer = np.unique(finer[(finer > cells.edges[0]) & (finer < cells.edges[-1])])
+        finer = finer[np.abs(finer[:, None] - cells.edges).min(axis=1) > 1e-6 * (high - low)]
+        finer = finer[np.diff(finer, prepend=-np.inf) > 1e-6 * (high - low)]
+        edges = np.union1d(cells.edges, finer)
+        if floored is None:
+            cells = cells.to_binned(edges)
+        else:
+            cells = _plus_flat(cells, edges, floored, np.exp(_log_floor(train, floor)))
+    return cells.reweighted(lambda y: -log_train_density(train, y, np.asarray(noise), floor))
+
+
+def _spread(train: LabelPrior) -> Array:
+    """The prior's sd, or a stand-in for that of a single atom."""
+    return np.where(train.std > 0, train.std, 1.0)
+
+
+def _log_floor(train: LabelPrior, floor: float) -> float:
+    return np.log(floor) - np.sum(np.log(np.sqrt(2 * np.pi) * _spread(train)))
+
+
+def _plus_flat(prior: Binned, edges: np.ndarray, ends: np.ndarray, density: float) -> Binned:
+    cells = prior.to_binned(np.unique(np.clip(np.r_[edges, ends], *ends)))
+    rest = 1.0 if cells.atoms is None else cells.atoms.rest
+    heights = rest * np.exp(cells.log_density) + density
+    atoms = cells.atoms and replace(cells.atoms, rest=heights @ np.diff(cells.edges))
+    return replace(cells, log_density=np.log(heights), atoms=atoms)
 
 
 def condensed(loc: Array, scale: Array) -> tuple[Array, Array]:

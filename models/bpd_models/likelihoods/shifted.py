@@ -5,7 +5,7 @@
 With the training prior it is the likelihood to fit, and with a target prior the predictive.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -13,10 +13,16 @@ import numpy as np
 
 from bpd_models.backend import NUMPY, Array, Ops
 from bpd_models.likelihoods.cells import Cells
-from bpd_models.likelihoods.families import GAUSSIAN
+from bpd_models.likelihoods.families import GAUSSIAN, Family
 from bpd_models.likelihoods.normal import Normal
-from bpd_models.likelihoods.shifted_mixtures import IndependentColumns, ScalarMixture, VectorMixture
+from bpd_models.likelihoods.shifted_mixtures import (
+    IndependentColumns,
+    ScalarMixture,
+    VectorMixture,
+    WithAtoms,
+)
 from bpd_models.priors import Binned, Empirical, GaussianMixture, Independent, LabelPrior, Uniform
+from bpd_models.priors.atoms import MixedPrior
 
 # The table reaches 1,000 standard deviations of the labels either way.
 _REACH = float(np.arcsinh(1e3))
@@ -33,6 +39,8 @@ def with_density(prior: LabelPrior) -> LabelPrior:
 class Shifted:
     """`loc` is [..., n] or [..., n, D], and `scale` broadcasts against it. No prior means flat.
 
+    Evidence of another `family` than the normal needs scalar labels and a prior.
+
     >>> prior = GaussianMixture([1.0], [0.0], [1.0])
     >>> Shifted(NUMPY, np.array([2.0]), np.array([1.0]), prior).moments()[0].round(6)
     array([1.])
@@ -42,12 +50,17 @@ class Shifted:
     loc: Array
     scale: Array
     prior: LabelPrior | None = None
+    family: Family = field(default=GAUSSIAN, kw_only=True)
 
     row_fields: ClassVar[tuple[str, ...]] = ("loc", "scale")
 
     @property
     def width(self) -> int:
         return getattr(self._product, "width", 1)
+
+    @property
+    def atoms(self) -> Any:
+        return None if self.prior is None else self.prior.atoms
 
     def log_evidence(self, y: Array) -> Array:
         """log Normal(y; loc, scale²), summed over the dimensions of vector labels."""
@@ -57,8 +70,20 @@ class Shifted:
     def log_prob(self, y: Array) -> Array:
         if self.prior is None:
             return self.log_evidence(y)
-        prior = with_density(self.prior)
-        log_normaliser = prior.log_normaliser(self.ops, self.loc, self.scale)
+        prior, evidence = self._prior, (self.ops, self.loc, self.scale)
+        if isinstance(prior, Independent):
+            loc, scale = self.loc, self.scale * self.ops.xp.ones_like(self.loc)
+            parts = enumerate(prior.marginals)
+            return sum(
+                Shifted(self.ops, loc[..., d], scale[..., d], p).log_prob(y[..., d])
+                for d, p in parts
+            )
+        family = (self.family,) if isinstance(prior, MixedPrior) else ()
+        return self._log_shifted(prior, y, prior.log_normaliser(*evidence, *family))
+
+    def _log_shifted(self, prior: LabelPrior, y: Array, log_normaliser: Array) -> Array:
+        if isinstance(prior, MixedPrior) and prior.dim == 1:
+            return prior.log_shifted(y, self.ops, self.loc, self.scale, log_normaliser, self.family)
         return self.log_evidence(y) + prior.log_prob(y, self.ops) - log_normaliser
 
     def cdf(self, y: Array) -> Array:
@@ -70,19 +95,23 @@ class Shifted:
     def sample(self, rng: np.random.Generator) -> Array:
         return self._product.sample(rng)
 
+    @property
+    def _prior(self) -> Any:
+        prior = self.prior and with_density(self.prior)
+        return prior if prior is None or self.family == GAUSSIAN else prior.to_binned()
+
     @cached_property
     def _product(self) -> Any:
-        prior = None if self.prior is None else with_density(self.prior)
-        return _closed_form(self.loc, np.asarray(self.scale), prior)
+        return _closed_form(self.loc, np.asarray(self.scale), self._prior, self.family)
 
 
-def _closed_form(loc: Array, scale: Array, prior: LabelPrior | None) -> Any:
+def _closed_form(loc: Array, scale: Array, prior: Any, family: Family = GAUSSIAN) -> Any:
     """Evidence × prior in the family that the prior belongs to."""
     match prior:
         case None:
             return Normal(NUMPY, loc, scale)
-        case GaussianMixture():
-            return (ScalarMixture if prior.dim == 1 else VectorMixture)(loc, scale, prior)
+        case GaussianMixture() if prior.dim > 1:
+            return VectorMixture(loc, scale, prior)
         case Uniform() if prior.dim > 1:
             return _closed_form(loc, scale, Independent(tuple(map(Uniform, prior.low, prior.high))))
         case Independent():
@@ -91,8 +120,12 @@ def _closed_form(loc: Array, scale: Array, prior: LabelPrior | None) -> Any:
             return IndependentColumns(
                 tuple(_closed_form(loc[..., d], scale[..., d], p) for d, p in parts)
             )
-    cells: Binned = prior.to_binned()
-    return Cells(NUMPY, loc, scale, cells.edges, cells.log_density, GAUSSIAN)
+        case GaussianMixture():
+            product: Any = ScalarMixture(loc, scale, prior)
+        case _:
+            cells: Binned = prior.to_binned()
+            product = Cells(NUMPY, loc, scale, cells.edges, cells.log_density, family)
+    return product if prior.atoms is None else WithAtoms(loc, scale, prior.atoms, product, family)
 
 
 def knots_for(noise: float) -> np.ndarray:
@@ -124,15 +157,14 @@ class ShiftedForFitting(Shifted):
     def log_prob(self, y: Array) -> Array:
         ops, xp, prior = self.ops, self.ops.xp, self.prior
         assert prior is not None
-        evidence = self.log_evidence(y)
         if self.knots is None:
             log_normaliser = prior.log_normaliser(ops, self.loc, self.scale)
         else:
             log_normaliser = self._interpolated(prior, self.knots)
         if self.own_share is not None:
             others = xp.log1p(-self.own_share) + log_normaliser
-            log_normaliser = xp.logaddexp(others, xp.log(self.own_share) + evidence)
-        return evidence + prior.log_prob(y, ops) - log_normaliser
+            log_normaliser = xp.logaddexp(others, xp.log(self.own_share) + self.log_evidence(y))
+        return self._log_shifted(prior, y, log_normaliser)
 
     def _interpolated(self, prior: LabelPrior, knots: Array) -> Array:
         xp = self.ops.xp

@@ -1,5 +1,6 @@
-"""Normal evidence times a Gaussian mixture is a Gaussian mixture: its cdf, moments and samples.
+"""Evidence times a prior of several parts is a mixture: its cdf, moments and samples.
 
+Normal evidence times a Gaussian mixture is a Gaussian mixture.
 Component k has weight ∝ φ_k Normal(loc; μ_k, Σ_k + S), mean μ_k + G_k (loc − μ_k) and covariance
 G_k S, where S is the evidence's covariance and G_k = Σ_k (Σ_k + S)⁻¹. All of this is NumPy.
 """
@@ -13,9 +14,13 @@ from scipy import special
 
 from bpd_models.backend import NUMPY, Array
 from bpd_models.likelihoods.cells import draw_cell, mixture_moments, pick
-from bpd_models.likelihoods.families import GAUSSIAN
-from bpd_models.priors import GaussianMixture
+from bpd_models.likelihoods.families import GAUSSIAN, Family
+from bpd_models.priors import Atoms, GaussianMixture
+from bpd_models.priors.atoms import log_atom_overlaps
 from bpd_models.priors.mixture import gaussian_product
+
+# With an sd of this many steps, rounding changes it by under 1%.
+_FEW_STEPS = 2.5
 
 
 @dataclass(frozen=True)
@@ -29,9 +34,17 @@ class _MixtureProduct:
         return len(self.prior.weights)
 
     @cached_property
+    def _log_overlaps(self) -> Array:
+        return self.prior.log_overlaps(NUMPY, self.loc, self.scale)
+
+    @cached_property
+    def log_normaliser(self) -> Array:
+        return NUMPY.logsumexp(self._log_overlaps, -1)
+
+    @cached_property
     def weights(self) -> Array:
         """[..., n, K]"""
-        return special.softmax(self.prior.log_overlaps(NUMPY, self.loc, self.scale), axis=-1)
+        return special.softmax(self._log_overlaps, axis=-1)
 
 
 class ScalarMixture(_MixtureProduct):
@@ -45,8 +58,8 @@ class ScalarMixture(_MixtureProduct):
     @cached_property
     def _limits(self) -> list[Array]:
         mean, sd = self._components
-        bounds = (-np.inf, np.inf) if self.prior.bounds is None else self.prior.bounds
-        return [(end - mean) / sd for end in bounds]
+        ends = self.prior.ends()
+        return [(end - mean) / sd for end in ((-np.inf, np.inf) if ends is None else ends)]
 
     @cached_property
     def _log_kept(self) -> Array:
@@ -116,6 +129,75 @@ class VectorMixture(_MixtureProduct):
 
 
 @dataclass(frozen=True)
+class WithAtoms:
+    """Evidence × a prior with atoms. `continuous` is the product with its continuous part.
+
+    A listed atom is weighed by the evidence at it, and a lattice point of the continuous part by
+    the mean of the evidence over its step.
+    """
+
+    loc: Array
+    scale: Array
+    atoms: Atoms
+    continuous: Any
+    family: Family
+
+    @property
+    def width(self) -> int:
+        return len(self.atoms.values) + (self.continuous.width if self.atoms.rest else 1)
+
+    @cached_property
+    def weights(self) -> Array:
+        """[..., n, A + 1], with the continuous part last."""
+        listed = log_atom_overlaps(NUMPY, self.atoms, self.loc, self.scale, self.family)
+        rest = np.full(listed.shape[:-1], -np.inf)
+        if self.atoms.rest:
+            rest = np.log(self.atoms.rest) + self.continuous.log_normaliser
+        return special.softmax(np.concatenate([listed, rest[..., None]], axis=-1), axis=-1)
+
+    @cached_property
+    def _below(self) -> Array:
+        return np.cumsum(self.weights, axis=-1) - self.weights
+
+    def cdf(self, y: Array) -> Array:
+        below = pick(self._below, self.atoms.count_up_to(y))
+        if self.atoms.rest:
+            below = below + self.weights[..., -1] * self.continuous.cdf(self.atoms.edge_above(y))
+        return np.clip(below, 0.0, 1.0)
+
+    def moments(self) -> tuple[Array, Array]:
+        listed, rest, points = self.weights[..., :-1], self.weights[..., -1], self.atoms.points
+        own, variance = self._rounded_moments() if self.atoms.rest else (0.0, 0.0)
+        mean = listed @ points + rest * own
+        spread = np.sum(listed * (points - mean[..., None]) ** 2, axis=-1)
+        return mean, spread + rest * (variance + (own - mean) ** 2)
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        drawn = np.r_[self.atoms.points, np.nan][draw_cell(self.weights, rng)]
+        if not self.atoms.rest:
+            return drawn
+        return np.where(np.isnan(drawn), self.atoms.rounded(self.continuous.sample(rng)), drawn)
+
+    def _rounded_moments(self) -> tuple[Array, Array]:
+        """Rounding matters to a distribution that spans few steps, which is summed over them."""
+        (mean, variance), step = self.continuous.moments(), self.atoms.spacing
+        is_narrow = variance < (_FEW_STEPS * step) ** 2
+        if not is_narrow.any():
+            return mean, variance
+        centre = self.atoms.rounded(mean)
+        first, second = np.zeros((2, *mean.shape))
+        for j in np.arange(1 + 5 * np.sqrt(variance[is_narrow].max()) / step) + 0.5:
+            low, high = (
+                self.continuous.cdf(centre - j * step),
+                self.continuous.cdf(centre + j * step),
+            )
+            first += 1 - high - low
+            second += 2 * j * (1 - high + low)
+        exact = centre + step * first, step**2 * np.maximum(second - first**2, 0.0)
+        return np.where(is_narrow, exact[0], mean), np.where(is_narrow, exact[1], variance)
+
+
+@dataclass(frozen=True)
 class IndependentColumns:
     """Vector labels whose coordinates have a scalar distribution each."""
 
@@ -123,7 +205,7 @@ class IndependentColumns:
 
     @property
     def width(self) -> int:
-        return max(part.width for part in self.parts)
+        return max(getattr(part, "width", 1) for part in self.parts)
 
     def cdf(self, y: Array) -> Array:
         return np.stack([part.cdf(y[..., d]) for d, part in enumerate(self.parts)], axis=-1)

@@ -1,5 +1,6 @@
 """Distributions of labels: what the training labels follow, or what predictions should assume."""
 
+from bpd_models.priors.atoms import Atoms
 from bpd_models.priors.binned import Binned
 from bpd_models.priors.empirical import Categorical, Empirical
 from bpd_models.priors.interface import LabelPrior
@@ -8,6 +9,7 @@ from bpd_models.priors.tally import to_numpy
 from bpd_models.priors.uniform import Independent, Uniform
 
 __all__ = [
+    "Atoms",
     "Binned",
     "Categorical",
     "Empirical",

@@ -1,50 +1,57 @@
 """The piecewise-constant label prior, which BNI integrates over."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bpd_models.backend import NUMPY, Array, Ops
 from bpd_models.likelihoods.cells import find_cell, log_cell_integral
-from bpd_models.likelihoods.families import GAUSSIAN
+from bpd_models.likelihoods.families import Family
 from bpd_models.priors import histograms
-from bpd_models.priors.histograms import even_edges
-from bpd_models.priors.interface import (
-    Seed,
-    as_bounds,
-    as_levels,
-    require_scalar,
-    rescaled,
-    set_fields,
-)
+from bpd_models.priors.atoms import EMPTY, Atoms, MixedPrior
+from bpd_models.priors.interface import as_bounds, require_scalar, set_fields
+from bpd_models.priors.support import Support
 from bpd_models.priors.tally import Tally
 
 Smoothing = Literal["adaptive", "histogram", "kde", "lds"]
 
-# Stands for an empty cell: −inf would give NaN gradients.
-_EMPTY = -1e30
+MOST_LISTED = 128
+"""A lattice of up to this many points is listed atom by atom."""
+
+FINE_LATTICE = 1000
+"""On a lattice of more points, a shared value is an atom as it would be among continuous labels."""
+
+# Beside a density, an atom counts as one of this many equal bins of the labels' range.
+_BINS = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Binned:
+class Binned(MixedPrior):
     """Scalar labels with density exp(log_density[j]) between edges[j] and edges[j + 1].
 
-    The constructor normalises the density. `bounds` records limits that were stated, and `extent`
-    the range of the labels that the prior was fitted to.
+    The constructor normalises the density. With `atoms`, it describes the labels that are not
+    listed there. `bounds` and `stated_edges` record what the user stated, and `MixedPrior` explains
+    the other fields.
 
     >>> prior = Binned([0, 1, 3], np.log([4, 2]))
     >>> prior.mass.round(2), float(prior.quantile(0.75).round(2))
     (array([0.5, 0.5]), 2.0)
+    >>> Binned.fit([0, 0, 0, 1] * 25).quantile([0.7, 0.8])
+    array([0., 1.])
     """
 
     edges: np.ndarray
     log_density: np.ndarray
     bounds: np.ndarray | None = None
     extent: np.ndarray | None = None
-
-    dim: ClassVar[int] = 1
+    atoms: Atoms | None = None
+    count: Array | None = None
+    limits: np.ndarray | None = None
+    stated_edges: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         edges = as_edges(self.edges)
@@ -57,7 +64,7 @@ class Binned:
         total = np.logaddexp.reduce(log_density + np.log(np.diff(edges)))
         if not np.isfinite(total):
             raise ValueError("log_density must have no NaN or +inf, and some cell with mass")
-        log_density = np.maximum(log_density - total, _EMPTY)
+        log_density = np.maximum(log_density - total, EMPTY)
         set_fields(self, edges=edges, log_density=log_density, bounds=as_bounds(self.bounds))
 
     @classmethod
@@ -65,41 +72,55 @@ class Binned:
         cls,
         y: Any,
         *,
+        weights: Any = None,
         bins: int | ArrayLike | None = None,
         smoothing: Smoothing = "adaptive",
         bandwidth: float | None = None,
         bounds: Any = None,
         mask: Any = None,
     ) -> "Binned":
-        """Estimate the density of labels, given as an array or as a stream of batches.
+        """Estimate the distribution of labels, given as an array or as a stream of batches.
+
+        Whole numbers, ratings and values that many labels share become atoms. A whole-number
+        weight counts as that many repeats. Each open side gets a tail of mass 1/(n + 1).
 
         `smoothing="adaptive"` averages over histograms of every coarseness, and stays sharp at
-        edges and spikes. `"histogram"`, `"kde"` and `"lds"` (label distribution smoothing) are the
-        textbook estimates; the last two take a `bandwidth` in the labels' units.
-
-        `bins` is a number of equal bins or their edges. By default the cells follow the labels
-        (`"adaptive"`) or are 100 equal bins. Outer cells hold a wide component of mass 1/(n + 1),
-        so that only `bounds` make a label impossible.
+        edges. `"histogram"`, `"kde"` and `"lds"` (label distribution smoothing) are the textbook
+        estimates; the last two take a `bandwidth` in the labels' units. `bins` is a number of equal
+        bins or their edges. By default the cells follow the labels (`"adaptive"`) or are 100 bins.
         """
         bounds = as_bounds(bounds)
-        tally = Tally.of(y, mask, bounds)
+        tally = Tally.of(y, mask, bounds, weights)
         require_scalar(tally.dim, "Binned")
         if bandwidth is not None and smoothing not in ("kde", "lds"):
             raise ValueError(f"bandwidth= is for smoothing='kde' or 'lds', not {smoothing!r}")
+        support = Support.of(tally)
+        support = support.unshared() if support.n_points <= FINE_LATTICE else support
         if bins is None and smoothing == "adaptive":
-            edges, mass = histograms.adaptive_histogram(tally, bounds)
+            edges, mass = histograms.adaptive_histogram(support.rest, support.step)
         else:
-            edges = _requested_edges(tally, 100 if bins is None else bins, bounds)
-            mass = _smoothed_counts(tally, edges, smoothing, bandwidth)
-        cells = histograms.with_wide_component(edges, mass, tally.total, tally.core, bounds)
-        return cls(*cells, bounds, tally.extent)
+            edges = _requested_edges(support, 100 if bins is None else bins, bounds)
+            mass = _smoothed_counts(support.rest, edges, smoothing, bandwidth)
+            # An empty bin among the labels is not impossible.
+            among = np.diff(np.clip(edges, *support.labels.extent))
+            mass = mass + 0.1 * among / among.sum()
+        stated = None if bins is None else edges
+        edges, mass = histograms.with_tails(edges, mass, support, bounds)
+        fields = support.fields(mass.sum())
+        prior = cls(edges, _log(mass / np.diff(edges)), bounds, stated_edges=stated, **fields)
+        return prior.listed(support.labels.values)
 
     def __repr__(self) -> str:
-        return f"Binned({len(self.log_density)} cells, mean {self.mean:.4g}, sd {self.std:.4g})"
+        cells = f"{len(self.log_density)} cells" if self.atoms is None or self.atoms.rest else ""
+        return f"Binned({cells}{self._describe_atoms()}, mean {self.mean:.4g}, sd {self.std:.4g})"
+
+    @property
+    def dim(self) -> int:
+        return 1
 
     @property
     def mass(self) -> np.ndarray:
-        """The probability of each cell."""
+        """The probability of each cell, among the labels that are not listed atoms."""
         return np.exp(self.log_density) * np.diff(self.edges)
 
     @property
@@ -108,52 +129,222 @@ class Binned:
         return (self.edges[1:] + self.edges[:-1]) / 2
 
     @property
-    def mean(self) -> float:
-        return float(np.average(self.centres, weights=self.mass))
+    def atom_width(self) -> float:
+        """The stretch of labels that a listed atom counts as, beside a density or other atoms."""
+        assert self.atoms is not None
+        low, high = self._quantile(np.array([0.01, 0.99]))
+        spacing, points = self.atoms.spacing, self.atoms.points
+        if not self.atoms.rest:
+            return float(spacing or np.diff(points).min(initial=high - low))
+        return float(max((high - low) / _BINS / max(len(points) / 2, 1), spacing))
 
-    @property
-    def std(self) -> float:
-        squares = (self.centres - self.mean) ** 2 + np.diff(self.edges) ** 2 / 12
-        return float(np.sqrt(self.mass @ squares))
-
-    def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
-        xp = ops.xp
-        y = np.asarray(y, dtype=float) if ops is NUMPY else y
-        inside = (y >= self.edges[0]) & (y <= self.edges[-1])
-        return xp.where(inside, self.log_density[find_cell(ops, self.edges, y)], -np.inf)
-
-    def log_normaliser(self, ops: Ops, loc: Array, scale: Array) -> Array:
-        scale = ops.xp.ones_like(self.edges[0]) * scale
-        return log_cell_integral(ops, GAUSSIAN, loc, scale, self.edges, self.log_density)
-
-    def cdf(self, y: ArrayLike) -> np.ndarray:
-        return np.interp(np.asarray(y, dtype=float), self.edges, self._cumulative())
-
-    def quantile(self, q: ArrayLike) -> np.ndarray:
-        levels, cumulative = as_levels(q), self._cumulative()
-        cell = np.searchsorted(cumulative, np.maximum(levels, np.finfo(float).tiny)) - 1
-        share = np.maximum(levels - cumulative[cell], 0) / np.diff(cumulative)[cell]
-        return self.edges[cell] + share * np.diff(self.edges)[cell]
-
-    def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
-        return self.quantile(np.random.default_rng(random_state).random(n))
+    def partial_moments(self, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """E[Y · 1(Y ≤ y)] and E[Y² · 1(Y ≤ y)]. Standardise first, or the second loses digits."""
+        y, atoms = np.asarray(y, dtype=float), self.atoms
+        if atoms is None:
+            return self._partial_moments(y)
+        passed = atoms.count_up_to(y)
+        listed = (np.r_[0.0, np.cumsum(atoms.masses * atoms.points**k)][passed] for k in (1, 2))
+        rest = self._partial_moments(atoms.edge_above(y)) if atoms.rest else (0.0, 0.0)
+        first, second = (a + atoms.rest * b for a, b in zip(listed, rest, strict=True))
+        return first, second
 
     def standardised(self, shift: Array, scale: Array) -> "Binned":
-        edges, bounds, extent = rescaled(shift, scale, self.edges, self.bounds, self.extent)
-        return Binned(edges, self.log_density, bounds, extent)
+        stated = None if self.stated_edges is None else (self.stated_edges - shift) / scale
+        moved = self._rescaled_fields(shift, scale)
+        return replace(self, edges=(self.edges - shift) / scale, stated_edges=stated, **moved)
 
     def to_binned(self, edges: ArrayLike | None = None) -> "Binned":
         if edges is None:
             return self
-        edges = as_edges(edges)
-        pieces = np.union1d(edges, np.clip(self.edges, edges[0], edges[-1]))
-        log_mass = self.log_prob((pieces[1:] + pieces[:-1]) / 2) + np.log(np.diff(pieces))
-        merged = np.logaddexp.reduceat(log_mass, np.searchsorted(pieces, edges[:-1]))
-        return Binned(edges, merged - np.log(np.diff(edges)), self.bounds, self.extent)
+        return rebinned(self, as_edges(edges), self._log_masses)
 
+    def truncated(self, bounds: np.ndarray) -> "Binned":
+        ends = self._narrowed(bounds)
+        points = () if self.atoms is None else self.atoms.points
+        edges = np.unique(np.clip(np.r_[self.edges, points], *ends))
+        if self.atoms is not None and not self.atoms.rest:
+            return replace(self, atoms=self.atoms.within(*ends, 0.0), bounds=ends)
+        if len(edges) < 2:
+            raise ValueError(f"the prior has no mass between {bounds[0]:g} and {bounds[1]:g}")
+        return replace(self.to_binned(edges), bounds=ends)
+
+    def reweighted(self, log_weight: Callable[[np.ndarray], np.ndarray]) -> "Binned":
+        """The prior times a function, which is read at the atoms and at the cells' centres."""
+        atoms, log_density = self.atoms, self.log_density + log_weight(self.centres)
+        if atoms is not None:
+            rest = _log(atoms.rest) + np.logaddexp.reduce(log_density + np.log(np.diff(self.edges)))
+            logs = np.r_[np.log(atoms.masses) + log_weight(atoms.points), rest]
+            masses = np.exp(logs - logs.max())
+            atoms = replace(atoms, masses=masses[:-1], rest=masses[-1])
+        return replace(self, log_density=log_density, atoms=atoms)
+
+    def flattened(self, kept: float, log_scale: bool = False) -> "Binned":
+        """min(c, p), or min(c / y, p), normalised, with c such that it holds `kept` of the mass."""
+        atoms = self.atoms or Atoms([], [], rest=1.0)
+        labels = np.r_[self.centres, atoms.points]
+        mass = np.r_[atoms.rest * self.mass, atoms.masses]
+        width = self.atom_width if len(atoms.values) else 0.0
+        room = np.r_[np.diff(self.edges), np.full(len(atoms.values), width)]
+        room = room / np.maximum(labels, 1e-9 * room) if log_scale else room
+        # The mass that is kept is linear in c between the levels at which a cell fills up.
+        levels = np.r_[0.0, np.unique(mass / room)]
+        level = np.interp(kept, np.minimum(levels[:, None] * room, mass).sum(axis=1), levels)
+        cells, listed = np.split(np.minimum(level * room, mass), [len(self.centres)])
+        log_density = _log(cells / np.diff(self.edges)) if cells.any() else self.log_density
+        capped = self.atoms and replace(atoms, masses=listed, rest=cells.sum())
+        return replace(self, log_density=log_density, atoms=capped)
+
+    def listed(self, exact: ArrayLike = ()) -> "Binned":
+        """The same prior with a short lattice listed atom by atom, at any `exact` values."""
+        atoms = self.atoms
+        if atoms is None or atoms.lattice is None or not atoms.rest:
+            return self
+        first, last = np.round(atoms.index(self.edges[[0, -1]]) + np.array([0.5, -0.5]))
+        if last - first >= MOST_LISTED:
+            return self
+        places = np.union1d(np.arange(first, last + 1), np.round(atoms.index(atoms.points)))
+        points = atoms.at(places)
+        masses, values = np.exp(self._log_foreseen(points, NUMPY)), atoms.restored(points)
+        known = np.round(atoms.index(np.asarray(exact)))
+        values[np.isin(places, known)] = np.asarray(exact)[np.isin(known, places)]
+        return replace(self, atoms=replace(atoms, values=values, masses=masses, rest=0.0))
+
+    def spread(self) -> "Binned":
+        """A prior without atoms, in which each has become a cell of the `atom_width`."""
+        atoms = self.atoms
+        if atoms is None or not len(atoms.values):
+            return replace(self, atoms=None)
+        half = self.atom_width / 2
+        ends = np.r_[atoms.points - half, atoms.points + half]
+        edges = np.unique(np.r_[ends, self.edges if atoms.rest else ()])
+        edges = edges[np.diff(edges, prepend=-np.inf) > 1e-6 * half]
+        centres = (edges[1:] + edges[:-1]) / 2
+        density = (np.abs(centres[:, None] - atoms.points) < half) @ atoms.masses / (2 * half)
+        density += atoms.rest * np.exp(self._log_density(centres, NUMPY))
+        return replace(self, edges=edges, log_density=_log(density), atoms=None)
+
+    def cell_edges(self, n_cells: int) -> np.ndarray:
+        """Edges of about `n_cells` cells (left, right] over the labels, each with some mass.
+
+        The cells lie halfway between equal masses and equal widths, so that both the crowd and the
+        tails are resolved. An atom among continuous labels is alone in a narrow cell, and a short
+        list of atoms gets a cell each. Treat the first and the last cell as open-ended.
+        """
+        if n_cells < 1:
+            raise ValueError(f"n_cells must be at least 1, not {n_cells}")
+        atoms, count = self.atoms, 1e3 if self.count is None else float(self.count)
+        low, high = self.quantile([0.0, 1.0]) if self.extent is None else self.extent
+        flat = self.flattened(min(10 / count, 0.5))
+        grid = np.union1d(self.edges, self.spread().edges)
+        position = replace(self, atoms=None) if atoms is None or atoms.rest else self.spread()
+        position = position.cdf(grid) + flat.spread().cdf(grid)
+        cuts = np.interp(np.linspace(0, 2, n_cells + 1)[1:-1], position, grid)
+        if atoms is not None and not atoms.rest:
+            middles = (atoms.points[1:] + atoms.points[:-1]) / 2
+            kept = np.clip(atoms.count_up_to(cuts) - 1, 0, None)
+            among = np.sum((atoms.points >= low) & (atoms.points <= high))
+            cuts = middles if among <= n_cells else np.r_[middles, np.inf][kept]
+        elif atoms is not None:
+            margin = atoms.spacing / 2 or 2e-4 * self.atom_width
+            cuts = np.r_[atoms.edge_above(cuts), atoms.points - margin, atoms.points + margin]
+        cuts = np.unique(cuts[(cuts > low) & (cuts < high)])
+        below = self.cdf(cuts)
+        cuts = cuts[(np.diff(below, prepend=0.0) > 1e-14) & (below < 1 - 1e-14)]
+        half = 0.0 if atoms is None else atoms.spacing / 2
+        return np.r_[low - half, cuts, high + half]
+
+    @cached_property
     def _cumulative(self) -> np.ndarray:
-        cumulative = np.r_[0.0, np.cumsum(self.mass)]
-        return cumulative / cumulative[-1]
+        """The integrals [3, G + 1] of 1, y and y² up to each edge."""
+        mass = self.mass / self.mass.sum()
+        squares = self.centres**2 + self._cell_variances
+        terms = np.stack([mass, mass * self.centres, mass * squares])
+        cumulative = np.pad(np.cumsum(terms, axis=1), ((0, 0), (1, 0)))
+        return cumulative / cumulative[0, -1]
+
+    @property
+    def _cell_variances(self) -> np.ndarray:
+        spacing = 0.0 if self.atoms is None else self.atoms.spacing
+        return np.maximum(np.diff(self.edges) ** 2 - spacing**2, 0.0) / 12
+
+    def _partial_moments(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        y = np.clip(y, self.edges[0], self.edges[-1])
+        cell, spacing = find_cell(NUMPY, self.edges, y), self.atoms.spacing if self.atoms else 0.0
+        left = self.edges[cell]
+        mass, middle = np.exp(self.log_density)[cell] * (y - left), (y + left) / 2
+        square = middle**2 + ((y - left) ** 2 - spacing**2) / 12
+        return self._cumulative[1][cell] + mass * middle, self._cumulative[2][cell] + mass * square
+
+    def _moments(self) -> tuple[Array, Array]:
+        mean = np.average(self.centres, weights=self.mass)
+        return mean, self.mass @ ((self.centres - mean) ** 2 + self._cell_variances)
+
+    def _log_density(self, y: Array, ops: Ops) -> Array:
+        inside = (y >= self.edges[0]) & (y <= self.edges[-1])
+        return ops.xp.where(inside, self.log_density[find_cell(ops, self.edges, y + 0)], -np.inf)
+
+    def _log_step_mass(self, y: Array, ops: Ops) -> Array:
+        assert self.atoms is not None
+        return self._log_density(y, ops) + ops.xp.log(self.atoms.spacing)
+
+    def _log_overlap(self, ops: Ops, loc: Array, scale: Array, family: Family) -> Array:
+        scale = ops.xp.ones_like(self.edges[0]) * scale
+        return log_cell_integral(ops, family, loc, scale, self.edges, self.log_density)
+
+    def _log_step_overlap(
+        self, y: Array, ops: Ops, loc: Array, scale: Array, family: Family
+    ) -> Array:
+        assert self.atoms is not None
+        z, half = (y - loc) / scale, self.atoms.spacing / (2 * scale)
+        return self._log_density(y, ops) + family.log_mass(ops, z - half, z + half)
+
+    def _cdf(self, y: np.ndarray) -> np.ndarray:
+        return np.interp(y, self.edges, self._cumulative[0])
+
+    def _quantile(self, levels: np.ndarray) -> np.ndarray:
+        cumulative = self._cumulative[0]
+        cell = np.searchsorted(cumulative, np.maximum(levels, np.finfo(float).tiny)) - 1
+        share = np.maximum(levels - cumulative[cell], 0) / np.diff(cumulative)[cell]
+        # The very start of a cell would be rounded to the lattice point before it.
+        least = 1e-3 * self.atoms.spacing if self.atoms else 0.0
+        found = self.edges[cell] + np.maximum(share * np.diff(self.edges)[cell], least)
+        return np.minimum(found, self.edges[cell + 1])
+
+    def _log_masses(self, edges: np.ndarray) -> np.ndarray:
+        pieces = np.union1d(edges, np.clip(self.edges, edges[0], edges[-1]))
+        log_mass = self._log_density((pieces[1:] + pieces[:-1]) / 2, NUMPY)
+        log_mass = log_mass + np.log(np.diff(pieces))
+        return np.logaddexp.reduceat(log_mass, np.searchsorted(pieces, edges[:-1]))
+
+
+def rebinned(
+    prior: MixedPrior, edges: np.ndarray, log_masses: Callable[[np.ndarray], np.ndarray]
+) -> Binned:
+    """A prior between the outer `edges`, given its continuous part's log masses between any edges.
+
+    On a lattice the edges move to the midpoints between its points.
+    """
+    atoms, (low, high) = prior.atoms, edges[[0, -1]]
+    if atoms is not None and atoms.lattice is not None:
+        edges = snapped(edges, atoms)
+    log_mass = log_masses(edges)
+    total = np.logaddexp.reduce(log_mass)
+    if atoms is not None:
+        atoms = atoms.within(low, high, np.exp(total))
+        log_mass = log_mass if atoms.rest else np.log(np.diff(edges))
+    elif total < EMPTY / 2:
+        raise ValueError(f"the prior has no mass between {low:g} and {high:g}")
+    log_density = log_mass - np.log(np.diff(edges))
+    return Binned(edges, log_density, prior.bounds, prior.extent, atoms, prior.count, prior.limits)
+
+
+def snapped(edges: np.ndarray, atoms: Atoms) -> np.ndarray:
+    """Edges midway between lattice points, whose cells hold the points of cells [left, right)."""
+    moved = np.unique(np.r_[atoms.edge_below(edges[:-1]), atoms.edge_above(edges[-1])])
+    if len(moved) < 2:
+        raise ValueError(f"the prior has no mass between {edges[0]:g} and {edges[-1]:g}")
+    return moved
 
 
 def as_edges(edges: ArrayLike) -> np.ndarray:
@@ -166,18 +357,28 @@ def as_edges(edges: ArrayLike) -> np.ndarray:
     return values
 
 
-def _requested_edges(tally: Tally, bins: int | ArrayLike, bounds: np.ndarray | None) -> np.ndarray:
+def _log(values: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.log(values)
+
+
+def _requested_edges(
+    support: Support, bins: int | ArrayLike, bounds: np.ndarray | None
+) -> np.ndarray:
+    labels = support.labels
     if isinstance(bins, int | np.integer):
         if bins < 1:
             raise ValueError(f"bins must be at least 1, not {bins}")
-        return even_edges(tally, int(bins), bounds)
+        edges = histograms.even_edges(labels, int(bins), support.step)
+        return edges if bounds is None or support.step else np.unique(np.clip(edges, *bounds))
     edges = as_edges(bins)
-    if tally.values[0] < edges[0] or tally.values[-1] > edges[-1]:
+    if labels.values[0] < edges[0] or labels.values[-1] > edges[-1]:
         raise ValueError(
-            f"the labels run from {tally.values[0]:g} to {tally.values[-1]:g}, but the bins only "
+            f"the labels run from {labels.values[0]:g} to {labels.values[-1]:g}, but the bins only "
             f"from {edges[0]:g} to {edges[-1]:g}: extend the edges, or pass a number of bins"
         )
-    return edges if bounds is None else np.unique(np.clip(edges, *bounds))
+    edges = edges if bounds is None else np.unique(np.clip(edges, *bounds))
+    return snapped(edges, Atoms([], [], 1.0, support.lattice)) if support.step else edges
 
 
 def _smoothed_counts(

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bpd_models.priors.histograms import rank_levels
+from bpd_models.priors.support import Support
 from bpd_models.priors.tally import Tally
 
 _SCALAR_SIZES = (1, 2, 3, 5, 7, 10, 14)
 _VECTOR_SIZES = (1, 2, 4, 8, 16)
-_MAX_SPIKES = 24
+_FITTED_PARAMETERS = 4
 _MAX_VECTORS = 2**13
 
 
@@ -26,36 +27,21 @@ def joined(*parts: Components) -> Components:
     return Components(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def scalar_components(tally: Tally, n_components: int | None) -> Components:
+def scalar_components(support: Support, n_components: int | None) -> Components:
     """EM on a fine histogram, so that its cost does not grow with the number of labels.
 
-    Without `n_components`, spikes get a narrow component each and the Hannan–Quinn criterion
-    chooses how many describe the rest. The last component is the wide one, worth one label.
+    Without `n_components`, the Hannan–Quinn criterion chooses how many there are. The last
+    component is the wide one, worth one label.
     """
-    low, high = tally.core
+    rest, (low, high) = support.rest, support.labels.bulk
     centre, unit = (low + high) / 2, (high - low) / 2
-    values = (tally.values - centre) / unit
-    narrowest = (tally.resolution / unit) ** 2 / 12
-    is_spike = _spikes(tally) if n_components is None else np.zeros(len(values), dtype=bool)
-    parts = [
-        Components(tally.counts[is_spike], values[is_spike], np.full(is_spike.sum(), narrowest))
-    ]
-    if not is_spike.all():
-        cells = _cells(Tally(values[~is_spike], tally.counts[~is_spike]), narrowest)
-        parts.append(_best_fit(cells) if n_components is None else _em(cells, n_components)[0])
-    weights, means, variances = joined(*parts, Components(np.ones(1), np.zeros(1), np.ones(1)))
+    narrowest = (max(support.step, rest.resolution) / unit) ** 2 / 12
+    cells = _cells(Tally((rest.values - centre) / unit, rest.counts), narrowest)
+    fit = _best_fit(cells) if n_components is None else _em(cells, n_components)[0]
+    # New labels spread more than those that a mean and a variance were fitted to.
+    fit = fit._replace(variances=fit.variances * (1 + _FITTED_PARAMETERS / rest.total))
+    weights, means, variances = joined(fit, Components(np.ones(1), np.zeros(1), np.ones(1)))
     return Components(weights, centre + unit * means, unit**2 * variances)
-
-
-def _spikes(tally: Tally) -> np.ndarray:
-    """Values that are much more frequent than the labels on either side of them."""
-    cumulative = np.r_[0.0, np.cumsum(tally.counts)]
-    frequent = np.argsort(-tally.counts, kind="stable")[:_MAX_SPIKES]
-    at, counts, reach = tally.values[frequent], tally.counts[frequent], 2.5 * tally.resolution
-    below = cumulative[frequent] - cumulative[np.searchsorted(tally.values, at - reach)]
-    above = cumulative[np.searchsorted(tally.values, at + reach)] - cumulative[frequent + 1]
-    sharp = counts >= np.maximum(1.5 * np.maximum(below, above) + 4, 0.004 * tally.total)
-    return np.isin(np.arange(len(tally.values)), frequent[sharp])
 
 
 def _cells(tally: Tally, narrowest: float) -> Components:
@@ -66,7 +52,7 @@ def _cells(tally: Tally, narrowest: float) -> Components:
     padded = np.r_[-np.inf, -np.inf, values, np.inf, np.inf]
     around = np.abs([padded[i : i + len(values)] - values for i in (0, 1, 3, 4)])
     second = np.sort(around, axis=0)[1]
-    blur = np.maximum((np.nan_to_num(second, posinf=0.0) / counts) ** 2 / 12, narrowest)
+    blur = np.maximum(np.nan_to_num(second, posinf=0.0) ** 2 / 12, narrowest)
     widest = np.argsort(-np.diff(values), kind="stable")[:24]
     starts = np.unique(np.r_[0, tally.positions(rank_levels(tally.total, 160)), widest + 1])
     weights = np.add.reduceat(counts, starts)
@@ -124,13 +110,15 @@ def vector_components(tally: Tally, n_components: int | None) -> Components:
     size = max(2, int(min(tally.total, _MAX_VECTORS)))
     sample = tally.values[tally.positions((np.arange(size) + 0.5) / size)]
     margins = [Tally.of(column) for column in sample.T]
-    low, high = np.transpose([margin.core for margin in margins])
+    low, high = np.transpose([margin.bulk for margin in margins])
     centre, unit = (low + high) / 2, (high - low) / 2
     # Spreading repeated values over their resolution gives every direction a density.
     jitter = np.random.default_rng(0).uniform(-0.5, 0.5, sample.shape)
     points = (sample - centre + jitter * [margin.resolution for margin in margins]) / unit
-    # A wild label would swamp the covariance that it joins; it is left to the wide component.
-    points = np.clip(points, -4, 4)
+    # Labels far from the rest would swamp the covariance that they join, and get their own.
+    is_far = np.abs(points).max(axis=1) > 2
+    far, points, size = points[is_far], points[~is_far], size - is_far.sum()
+    each = tally.total / len(is_far)
 
     def fitted(k: int) -> GaussianMixture:
         return GaussianMixture(min(k, size), max_iter=500, random_state=0).fit(points)
@@ -141,7 +129,17 @@ def vector_components(tally: Tally, n_components: int | None) -> Components:
             break
         best = larger
     weights, means, covariances = joined(
-        Components(tally.total * best.weights_, best.means_, best.covariances_),
+        Components(each * size * best.weights_, best.means_, best.covariances_),
+        *([_far_component(far, each)] if len(far) else []),
         Components(np.ones(1), np.zeros((1, tally.dim)), np.eye(tally.dim)[None]),
     )
     return Components(weights, centre + unit * means, covariances * np.outer(unit, unit))
+
+
+def _far_component(points: np.ndarray, each: float) -> Components:
+    """One normal over the far labels, which is wider the fewer and the farther they are."""
+    mean = points.mean(axis=0)
+    blur = np.diag(np.maximum(mean**2 / 12, 1.0) / len(points) ** 2)
+    covariance = (points - mean).T @ (points - mean) / len(points) + blur
+    covariance += 1e-9 * np.diag(np.diag(covariance))
+    return Components(np.array([each * len(points)]), mean[None], covariance[None])

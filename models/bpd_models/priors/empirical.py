@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bpd_models.backend import NUMPY, Array, Ops
+from bpd_models.priors.atoms import Atoms
 from bpd_models.priors.binned import Binned
 from bpd_models.priors.interface import (
+    PlainPickle,
     Seed,
     as_levels,
     as_probabilities,
@@ -21,11 +23,11 @@ from bpd_models.priors.tally import Tally, to_numpy
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Empirical:
+class Empirical(PlainPickle):
     """Point masses at `values`, [B] or [B, D], with `weights` [B] that are equal by default.
 
-    The normaliser, moments, quantiles and samples are those of the points. Where a density is
-    needed (`log_prob`, `to_binned`, and as a target), `smooth` stands in: by default an estimate
+    The normaliser, moments, quantiles and samples are those of the points. For `log_prob`,
+    `to_binned`, and as a target, `smooth` stands in: by default an estimate
     fitted to the points.
 
     >>> float(Empirical([1, 2, 6]).mean)
@@ -49,14 +51,19 @@ class Empirical:
         order = order[weights[order] > 0]
         set_fields(self, values=values[order], weights=weights[order])
         if self.smooth is None:
-            points = Tally(self.values, self.weights)
-            size = len(order)
-            equally_likely = points.values[points.positions((np.arange(size) + 0.5) / size)]
-            set_fields(self, smooth=_density(Tally.of(equally_likely), None))
+            # Equal weights become exactly one each, which counts as repeats.
+            counts = np.round(self.weights / self.weights.mean(), 9)
+            set_fields(self, smooth=_density(Tally.of(self.values, weights=counts), None))
 
     @classmethod
     def fit(
-        cls, y: Any, *, max_size: int = 4096, bounds: Any = None, mask: Any = None
+        cls,
+        y: Any,
+        *,
+        weights: Any = None,
+        max_size: int = 4096,
+        bounds: Any = None,
+        mask: Any = None,
     ) -> "Empirical":
         """Keep labels, given as an array or as a stream of batches.
 
@@ -64,7 +71,7 @@ class Empirical:
         """
         if max_size < 1:
             raise ValueError(f"max_size must be at least 1, not {max_size}")
-        tally = Tally.of(y, mask)
+        tally = Tally.of(y, mask, weights=weights)
         kept = tally.thinned(max_size)
         return cls(kept.values, kept.counts, _density(tally, bounds))
 
@@ -79,6 +86,13 @@ class Empirical:
     @property
     def bounds(self) -> np.ndarray | None:
         return self.smooth.bounds
+
+    @property
+    def atoms(self) -> Atoms | None:
+        return self.smooth.atoms
+
+    def is_atom(self, y: ArrayLike) -> np.ndarray:
+        return self.smooth.is_atom(y)
 
     @property
     def mean(self) -> Array:
@@ -139,7 +153,7 @@ def log_batch_integral(
 
 
 @dataclass(frozen=True, eq=False)
-class Categorical:
+class Categorical(PlainPickle):
     """Classes 0 to K − 1 with probabilities `probs` [K]; counts are rescaled to sum to one.
 
     >>> Categorical([30, 10]).probs

@@ -4,16 +4,17 @@ import numpy as np
 from scipy import special
 
 from bpd_models.backend import NUMPY
-from bpd_models.likelihoods.families import GAUSSIAN, LAPLACE
+from bpd_models.likelihoods.families import GAUSSIAN
+from bpd_models.priors.support import TAIL_REACH, Support, tail_scales
 from bpd_models.priors.tally import Tally
 
-# In units of the label range. The last is far enough that no finite label is impossible.
-_TAIL_REACH = np.array([0.25, 0.5, 1, 2, 4, 16, 1e3, 1e12])
 # Log prior odds against a change of level at any one edge; 4 to 6 give much the same density.
 _CHANGE_PENALTY = 5.0
 _MOST_CELLS = 68
 # In nats over all the labels: two cells that differ by less are one.
 _NEGLIGIBLE = 0.01
+# A tail is exponential with a scale that is known from about this many gaps, which is a Lomax law.
+_TAIL_SHAPE = 4.0
 
 
 def rank_levels(total: float, n_cells: int) -> np.ndarray:
@@ -23,60 +24,54 @@ def rank_levels(total: float, n_cells: int) -> np.ndarray:
     return np.union1d(tails, np.linspace(0, 1, n_cells // 2 + 1)[1:-1])
 
 
-def outer_edges(tally: Tally, bounds: np.ndarray | None) -> np.ndarray:
-    """Where the labels end: half a lattice step, or half a typical gap, past each extreme."""
-    ends = tally.values[[0, -1]]
-    gaps = np.diff(tally.values)
-    margins = np.full(2, tally.resolution / 2)
-    if len(gaps) and not tally.step:
-        typical = np.array([np.median(gaps[:8]), np.median(gaps[-8:])])
-        margins = np.where(tally.counts[[0, -1]] > 2, margins, np.maximum(margins, typical / 2))
-    ends = ends + margins * [-1, 1]
-    return ends if bounds is None else np.clip(ends, *bounds)
+def adaptive_edges(tally: Tally, step: float) -> np.ndarray:
+    """Edges at quantiles, on an even grid and on both sides of wide gaps.
 
-
-def adaptive_edges(tally: Tally, bounds: np.ndarray | None) -> np.ndarray:
-    """Edges at quantiles, on an even grid, round repeated values and on both sides of gaps."""
-    values, half = tally.values, tally.resolution / 2
-    low, high = outer_edges(tally, bounds)
-    gaps = np.diff(values)
+    They lie midway between labels, so that rounded labels give no comb. On a lattice with the given
+    `step` they lie midway between its points, and the most frequent points get a cell each.
+    """
+    values, gaps = tally.values, np.diff(tally.values)
+    ends = values[[0, -1]] + np.array([-0.5, 0.5]) * step
+    if not len(gaps):
+        return np.unique(ends)
     size = int(np.clip(2 * np.sqrt(tally.total), 8, 128))
-    at = np.minimum(tally.positions(rank_levels(tally.total, size)), len(gaps) - 1)
-    between = (values[at] + values[at + 1]) / 2 if len(gaps) else np.empty(0)
-    grid = np.r_[between, np.linspace(*tally.core, size)[1:-1]]
-    if tally.step:
-        below = values[np.maximum(np.searchsorted(values, grid) - 1, 0)]
-        grid = below + (np.floor((grid - below) / tally.step) + 0.5) * tally.step
-    frequent = np.argsort(-tally.counts, kind="stable")[:24]
-    spikes = values[frequent[tally.counts[frequent] >= max(3, 0.004 * tally.total)]]
+    even = np.searchsorted(values, np.linspace(*tally.bulk, size)[1:-1]) - 1
+    at = np.clip(np.r_[tally.positions(rank_levels(tally.total, size)), even], 0, len(gaps) - 1)
     widest = np.argsort(-gaps, kind="stable")[:4]
-    widest = widest[gaps[widest] > max(0.05 * np.ptp(tally.core), 4 * half)]
-    margin = np.maximum(half, 0.0 if tally.step else np.ptp(tally.core) / (4 * tally.total))
-    margin = np.minimum(margin, gaps[widest] / 4)
-    shores = np.r_[values[widest] + margin, values[widest + 1] - margin]
-    loose = np.r_[grid, shores]
-    loose = loose[np.all(np.abs(loose[:, None] - spikes) > 1.01 * half, axis=1)]
-    inner = np.unique(np.r_[loose, spikes - half, spikes + half])
-    inner = inner[(inner > low + 0.1 * half) & (inner < high - 0.1 * half)]
-    return np.r_[low, inner[np.diff(inner, prepend=-np.inf) > 0.1 * half], high]
+    widest = widest[gaps[widest] > 0.05 * np.ptp(tally.bulk)]
+    around = np.pad(gaps, 3, constant_values=np.inf)[widest[:, None] + np.arange(7)]
+    # A margin is the usual gap on its own side of the wide one.
+    left, right = (np.median(side, axis=1) for side in (around[:, :3], around[:, 4:]))
+    is_wide = 4 * np.stack([left, right]) < gaps[widest]
+    margins = np.stack([values[widest] + left, values[widest + 1] - right])[is_wide]
+    inner = np.r_[values[at] + gaps[at] / 2, margins]
+    if step:
+        frequent = np.argsort(-tally.counts, kind="stable")[:24]
+        frequent = values[frequent[tally.counts[frequent] >= max(3, 0.004 * tally.total)]]
+        places = (np.r_[inner, frequent, frequent - step] - values[0]) / step
+        places = np.unique(np.floor(places + 1e-3).clip(-1, round(np.ptp(values) / step)))
+        return values[0] + step * (np.union1d(places, [-1, round(np.ptp(values) / step)]) + 0.5)
+    return np.unique(np.r_[inner, ends])
 
 
-def even_edges(tally: Tally, n_bins: int, bounds: np.ndarray | None) -> np.ndarray:
+def even_edges(tally: Tally, n_bins: int, step: float) -> np.ndarray:
     """About `n_bins` equal bins; for labels on a lattice, a whole number of its steps each."""
-    low, high = outer_edges(tally, bounds)
-    if not tally.step:
-        return np.linspace(low, high, n_bins + 1)
-    start = tally.values[0] - tally.step / 2
-    width = tally.step * np.ceil((high - start) / (tally.step * n_bins) - 1e-6)
-    inner = start + width * np.arange(1, np.ceil((high - start) / width - 1e-6))
-    return np.r_[low, inner, high]
-
-
-def with_tail_edges(edges: np.ndarray, span: float, bounds: np.ndarray | None) -> np.ndarray:
-    """Add growing cells on both sides, as far as the `bounds` or 10¹² times `span`."""
-    reach = span * np.r_[1 / 64, 1 / 16, _TAIL_REACH]
-    extended = np.r_[edges[0] - reach[::-1], edges, edges[-1] + reach]
-    return np.unique(extended if bounds is None else np.clip(extended, *bounds))
+    ends, covered = tally.extent, tally.bulk
+    # Labels that would leave most of the bins empty get wider ones, ever more so further out.
+    covered = ends if np.ptp(ends) < 4 * np.ptp(covered) else covered
+    outer = [
+        np.geomspace(np.ptp(covered) / n_bins, gap, n_bins // 10 + 2)[1:-1]
+        if gap > np.ptp(covered) / n_bins
+        else np.empty(0)
+        for gap in np.abs(ends - covered)
+    ]
+    edges = np.r_[covered[0] - outer[0], covered[1] + outer[1]]
+    if not step:
+        return np.unique(np.r_[edges, ends, np.linspace(*covered, n_bins + 1)])
+    first, last, end = np.round((np.r_[covered, tally.values[-1]] - tally.values[0]) / step).clip(0)
+    even = np.arange(first, min(last, end) + 1, np.ceil((last - first + 1) / n_bins))
+    places = np.r_[0, even, np.round((edges - tally.values[0]) / step), end + 1]
+    return tally.values[0] + step * (np.unique(places.clip(0, end + 1)) - 0.5)
 
 
 def cell_counts(tally: Tally, edges: np.ndarray) -> np.ndarray:
@@ -122,13 +117,13 @@ def merged(edges: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return edges, mass
 
 
-def moment_matched(tally: Tally, edges: np.ndarray, mass: np.ndarray) -> np.ndarray:
+def moment_matched(tally: Tally, edges: np.ndarray, mass: np.ndarray, step: float) -> np.ndarray:
     """Tilt the masses by exp(a y + b y²) towards the labels' own mean and variance.
 
     The shifted likelihood confounds that tilt with the evidence, so with weak features an error
     of 1% in the prior's variance would move the fitted slope by several times as much.
     """
-    low, high = tally.core
+    low, high = tally.bulk + np.array([-0.5, 0.5]) * step
     scaled = (2 * edges - low - high) / (high - low)
     centres, widths = (scaled[1:] + scaled[:-1]) / 2, np.diff(scaled)
     # The cell of an outlier would be all that the variance reflects.
@@ -136,7 +131,7 @@ def moment_matched(tally: Tally, edges: np.ndarray, mass: np.ndarray) -> np.ndar
     cell = np.searchsorted(edges[1:-1], tally.values, side="right")
     values = (2 * tally.values[near[cell]] - low - high) / (high - low)
     counts = tally.counts[near[cell]]
-    spread = (2 * tally.step / (high - low)) ** 2 / 12
+    spread = (2 * step / (high - low)) ** 2 / 12
     wanted = np.array([counts.sum(), counts @ values, counts @ (values**2 + spread)])
     terms = np.stack([np.ones_like(centres), centres, centres**2 + widths**2 / 12]) * near
     tilt = np.zeros(3)
@@ -148,25 +143,21 @@ def moment_matched(tally: Tally, edges: np.ndarray, mass: np.ndarray) -> np.ndar
     return mass * np.exp(tilt @ terms)
 
 
-def with_shoulders(
-    tally: Tally, edges: np.ndarray, mass: np.ndarray, bounds: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Put half a label just past each end, where the next record is likely to fall."""
-    margins = np.abs(edges[[0, -1]] - tally.values[[0, -1]])
-    open_ended = (tally.counts[[0, -1]] <= 2) & (tally.step == 0)
-    below, above = np.outer(margins * open_ended, [4, 16])
-    extended = np.r_[edges[0] - below[::-1], edges, edges[-1] + above]
-    extended = extended if bounds is None else np.clip(extended, *bounds)
-    kept = np.diff(extended) > 0
-    return np.unique(extended), np.r_[0.15, 0.35, mass, 0.35, 0.15][kept]
+def adaptive_histogram(tally: Tally, step: float) -> tuple[np.ndarray, np.ndarray]:
+    """Edges and masses of the default estimate, whose cells follow the labels.
 
-
-def adaptive_histogram(tally: Tally, bounds: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Edges and masses of the default estimate, whose cells follow the labels."""
-    edges = adaptive_edges(tally, bounds)
+    n continuous labels enclose n − 1 gaps, so the two outermost labels count half.
+    """
+    edges = adaptive_edges(tally, step)
+    if len(edges) < 2:
+        return edges, np.empty(0)
+    if not step:
+        counts = tally.counts.copy()
+        counts[[0, -1]] -= np.minimum(counts[[0, -1]], 1.0) / 2
+        tally = Tally(tally.values, counts)
     edges, mass = merged(edges, averaged_histogram(tally, edges))
-    edges, mass = with_shoulders(tally, edges, mass, bounds)
-    return edges, moment_matched(tally, edges, mass)
+    mass = moment_matched(tally, edges, mass, step)
+    return edges, mass * (tally.total / mass.sum())
 
 
 def kernel_smoothed(tally: Tally, edges: np.ndarray, bandwidth: float | None) -> np.ndarray:
@@ -176,7 +167,7 @@ def kernel_smoothed(tally: Tally, edges: np.ndarray, bandwidth: float | None) ->
     """
     if bandwidth is None:
         first, third = tally.values[tally.positions(np.array([0.25, 0.75]))]
-        spread = (third - first) / 1.34 or np.ptp(tally.core) / 4
+        spread = (third - first) / 1.34 or np.ptp(tally.bulk) / 4
         bandwidth = max(0.9 * spread * tally.total**-0.2, tally.resolution / 2)
     centres = tally.thinned(2048)
     return _spread(centres.values, centres.counts, edges, bandwidth)
@@ -195,24 +186,30 @@ def _spread(at: np.ndarray, counts: np.ndarray, edges: np.ndarray, bandwidth: fl
     return counts @ special.softmax(GAUSSIAN.log_masses(NUMPY, z), axis=1)
 
 
-def with_wide_component(
-    edges: np.ndarray,
-    mass: np.ndarray,
-    n_labels: float,
-    core: tuple[float, float],
-    bounds: np.ndarray | None,
+def with_tails(
+    edges: np.ndarray, mass: np.ndarray, support: Support, bounds: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Edges and log densities after giving 1/(n + 1) of the mass to a wide Laplace component.
+    """Edges and masses after one more label's worth is put beyond the labels on each side.
 
-    It is centred on the range `core`, with a third of it as its scale. Much wider, and weak
-    evidence for an extreme label would drag whole predictions far outside the range.
+    A new label is as likely to be the least or the greatest as to fall in any one gap. A tail stops
+    at a bound or a limit, and a side with no room gets none.
     """
-    span = core[1] - core[0]
-    extended = with_tail_edges(edges, span, bounds)
-    z = (extended - (core[0] + span / 2)) / (span / 3)
-    wide = LAPLACE.log_masses(NUMPY, z)
-    inner = np.zeros(len(wide))
-    inner[np.searchsorted(extended, edges[:-1])] = mass / mass.sum()
-    with np.errstate(divide="ignore"):
-        log_mass = np.logaddexp(np.log(n_labels * inner), special.log_softmax(wide))
-    return extended, log_mass - np.log(np.diff(extended))
+    rest, step = support.rest, support.step
+    starts = rest.values[[0, -1]] + np.array([-0.5, 0.5]) * step
+    scales = tail_scales(rest, max(step / 2, np.ptp(support.labels.bulk) / (2 * rest.total)))
+    stops = support.limits if bounds is None else np.clip(support.limits, *bounds)
+    room = np.abs(stops - rest.values[[0, -1]])
+    reach = np.minimum(np.outer(scales, TAIL_REACH), room[:, None])
+    if step:
+        reach = step * np.floor(np.minimum(np.ceil(reach / step), room[:, None] / step) + 1e-6)
+    below, above = starts[0] - reach[0], starts[1] + reach[1]
+    outer = np.r_[below[below < edges[0] - step / 4], above[above > edges[-1] + step / 4]]
+    # A subtraction may have rounded past the limit.
+    extended = np.union1d(edges, outer if step else np.clip(outer, *stops))
+    total = np.zeros(len(extended) - 1)
+    total[np.searchsorted(extended, edges[:-1])] = mass
+    for sign, start, scale in zip((-1, 1), starts, scales, strict=True):
+        beyond = np.maximum(sign * (extended - start) - 1e-6 * step, 0.0)
+        tail = np.abs(np.diff((1 + beyond / (_TAIL_SHAPE * scale)) ** -_TAIL_SHAPE))
+        total += tail / max(tail.sum(), 0.5)
+    return extended, total

@@ -1,5 +1,6 @@
-"""What every continuous label prior offers, and the checks that their constructors share."""
+"""What every label prior offers, and the checks that their constructors share."""
 
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 from bpd_models.backend import NUMPY, Array, Ops
 
 if TYPE_CHECKING:
+    from bpd_models.priors.atoms import Atoms
     from bpd_models.priors.binned import Binned
 
 Seed: TypeAlias = int | np.random.Generator | None
@@ -36,17 +38,24 @@ class LabelPrior(Protocol):
     def std(self) -> Array:
         """A number, or [dim]."""
 
+    @property
+    def atoms(self) -> "Atoms | tuple[Atoms | None, ...] | None":
+        """The labels that have a probability of their own: for vectors, those of each dimension."""
+
+    def is_atom(self, y: ArrayLike) -> np.ndarray:
+        """Whether each label, or each coordinate of a vector, is an atom."""
+
     def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
-        """The log density [...]."""
+        """The log probability [...] of an atom, and the log density of any other label."""
 
     def log_normaliser(self, ops: Ops, loc: Array, scale: Array) -> Array:
         """log ∫ Normal(y; loc, scale²) prior(y) dy [...]; `scale` broadcasts against `loc`."""
 
     def cdf(self, y: ArrayLike) -> np.ndarray:
-        """The distribution function of scalar labels."""
+        """P(label ≤ y), for scalar labels."""
 
     def quantile(self, q: ArrayLike) -> np.ndarray:
-        """The inverse of `cdf`."""
+        """The least label whose `cdf` is at least `q`."""
 
     def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
         """Labels [n] or [n, dim]."""
@@ -58,14 +67,24 @@ class LabelPrior(Protocol):
         """The same masses of scalar labels on cells, by default cells that suit this prior."""
 
 
+class PlainPickle:
+    """A dataclass that pickles its arrays as lists, which `torch.load(weights_only=True)` reads."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {f.name: getattr(self, f.name) for f in fields(self)}  # type: ignore[arg-type]
+        arrays = np.ndarray | np.generic
+        return {name: v.tolist() if isinstance(v, arrays) else v for name, v in state.items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            set_fields(
+                self, **{name: np.array(value) if isinstance(value, list | float) else value}
+            )
+
+
 def set_fields(prior: object, **values: Any) -> None:
     """Replace the fields of a frozen dataclass that is being constructed."""
     vars(prior).update(values)
-
-
-def rescaled(shift: Array, scale: Array, *labels: Array | None) -> list[Any]:
-    """(y − shift) / scale for each argument that is not None."""
-    return [None if y is None else (y - shift) / scale for y in labels]
 
 
 def as_bounds(bounds: Any) -> np.ndarray | None:

@@ -1,7 +1,7 @@
 """The Gaussian mixture label prior, under which the shifted likelihood has a closed form (GAI)."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,33 +9,35 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from bpd_models.backend import NUMPY, Array, Ops
-from bpd_models.likelihoods.families import GAUSSIAN
-from bpd_models.priors.binned import Binned, as_edges
+from bpd_models.likelihoods.families import GAUSSIAN, Family
+from bpd_models.priors.atoms import Atoms, MixedPrior
+from bpd_models.priors.binned import Binned, as_edges, rebinned
 from bpd_models.priors.components import scalar_components, vector_components
-from bpd_models.priors.histograms import with_tail_edges
 from bpd_models.priors.interface import (
     Seed,
     as_bounds,
-    as_levels,
     as_probabilities,
     require_scalar,
-    rescaled,
     set_fields,
 )
+from bpd_models.priors.support import Support
 from bpd_models.priors.tally import Tally
 
 _N_CELLS = 72
+_TAIL_LEVELS = 10.0 ** -np.arange(3, 10)
+# Labels on up to this many points of a lattice are atoms alone: normals would describe them badly.
+_FEW_POINTS = 16
 _LOG_2PI = math.log(2 * math.pi)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GaussianMixture:
+class GaussianMixture(MixedPrior):
     """p(y) = Σ_k weights[k] Normal(y; means[k], covariances[k]).
 
     `means` is [K, D] and `covariances` [K, D, D]; for scalar labels both may be given as [K]. With
     `bounds` (scalar labels) each component is truncated to them and keeps its weight. `variances`
-    [K, D] and `axes` [K, D, D] are the covariances' eigenvalues and eigenvectors. `extent` is the
-    range of the labels that the prior was fitted to.
+    [K, D] and `axes` [K, D, D] are the covariances' eigenvalues and eigenvectors. With `atoms`, the
+    components describe the labels that are not listed there. `MixedPrior` explains the rest.
 
     >>> prior = GaussianMixture([0.5, 0.5], [-3, 3], [16, 16])
     >>> float(prior.std), float(prior.cdf(0).round(6))
@@ -47,6 +49,9 @@ class GaussianMixture:
     covariances: np.ndarray
     bounds: np.ndarray | None = None
     extent: np.ndarray | None = None
+    atoms: Atoms | None = None
+    count: Array | None = None
+    limits: np.ndarray | None = None
     variances: np.ndarray = field(init=False)
     axes: np.ndarray = field(init=False)
 
@@ -73,65 +78,138 @@ class GaussianMixture:
 
     @classmethod
     def fit(
-        cls, y: Any, *, n_components: int | None = None, bounds: Any = None, mask: Any = None
+        cls,
+        y: Any,
+        *,
+        weights: Any = None,
+        n_components: int | None = None,
+        bounds: Any = None,
+        mask: Any = None,
     ) -> "GaussianMixture":
-        """Estimate the density of labels, given as an array or as a stream of batches.
+        """Estimate the distribution of labels, given as an array or as a stream of batches.
 
-        By default the number of components is chosen from the data, and a scalar value that is
-        often repeated gets a narrow one. One more, wide and of mass 1/(n + 1), is always added.
+        By default the number of components is chosen from the data. One more, wide and of mass
+        1/(n + 1), is always added. Scalar labels get atoms and take `weights` as in `Binned.fit`.
         """
         if n_components is not None and n_components < 1:
             raise ValueError(f"n_components must be at least 1, or None, not {n_components}")
         bounds = as_bounds(bounds)
-        tally = Tally.of(y, mask, bounds)
-        find = scalar_components if tally.dim == 1 else vector_components
-        return cls(*find(tally, n_components), bounds, tally.extent)
+        tally = Tally.of(y, mask, bounds, weights)
+        if tally.dim > 1:
+            components = vector_components(tally, n_components)
+            return cls(*components, bounds, tally.extent, count=np.array(tally.total))
+        support = Support.of(tally)
+        if support.n_points <= _FEW_POINTS:
+            atoms = Binned.fit(tally, bounds=bounds).atoms
+            if atoms is not None and not atoms.rest:
+                components = scalar_components(support.unshared(), 1)
+                return cls(*components, bounds, **support.fields(1.0) | {"atoms": atoms})
+        components = scalar_components(support, n_components)
+        return cls(*components, bounds, **support.fields(components.weights.sum()))
 
     def __repr__(self) -> str:
         labels = f"mean {self.mean:.4g}, sd {self.std:.4g}" if self.dim == 1 else f"dim {self.dim}"
-        return f"GaussianMixture({len(self.weights)} components, {labels})"
+        normals = f"{len(self.weights)} components" if self.atoms is None or self.atoms.rest else ""
+        return f"GaussianMixture({normals}{self._describe_atoms()}, {labels})"
 
     @property
     def dim(self) -> int:
         return self.means.shape[1]
 
-    @property
-    def mean(self) -> Array:
-        return self.weights @ self._component_moments()[0]
+    def marginal(self, d: int) -> "GaussianMixture":
+        """The prior of one coordinate of vector labels."""
+        extent = None if self.extent is None else self.extent[:, d]
+        components = self.weights, self.means[:, d], self.covariances[:, d, d]
+        return GaussianMixture(*components, None, extent, count=self.count)
 
-    @property
-    def std(self) -> Array:
-        means, variances = self._component_moments()
-        return np.sqrt(self.weights @ (variances + (means - self.mean) ** 2))
+    def ends(self, ops: Ops = NUMPY) -> Array | None:
+        """Where the components are truncated: on a lattice, half a step beyond its last points."""
+        bounds, atoms = self.bounds, self.atoms
+        if bounds is None or atoms is None:
+            return bounds
+        return ops.xp.stack([atoms.edge_below(bounds[0], ops), atoms.edge_above(bounds[1], ops)])
 
-    def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
-        xp = ops.xp
-        y = np.asarray(y, dtype=float) if ops is NUMPY else y
-        no_noise = xp.zeros_like(self.means[0] if self.dim > 1 else self.weights[0])
-        log_density = ops.logsumexp(self._log_terms(ops, y, no_noise), -1)
-        if self.bounds is None:
-            return log_density
-        return xp.where((y >= self.bounds[0]) & (y <= self.bounds[1]), log_density, -np.inf)
+    def log_overlaps(self, ops: Ops, loc: Array, scale: Array, ends: Any = None) -> Array:
+        """Each component's share [..., K] of the normaliser: log φ_k S_k in the paper.
 
-    def log_normaliser(self, ops: Ops, loc: Array, scale: Array) -> Array:
-        return ops.logsumexp(self.log_overlaps(ops, loc, scale), -1)
-
-    def log_overlaps(self, ops: Ops, loc: Array, scale: Array) -> Array:
-        """Each component's share [..., K] of the normaliser: log φ_k S_k in the paper."""
+        `ends` are the limits of the integral over scalar labels, by default all of them.
+        """
         noise_variance = ops.xp.ones_like(self.weights[0]) * scale**2
         terms = self._log_terms(ops, loc, noise_variance)
-        if self.bounds is None:
+        if (ends := self.ends(ops) if ends is None else ends) is None:
             return terms
         product = gaussian_product(loc, noise_variance, self.means[:, 0], self.variances[:, 0])
-        return terms + log_mass_within(ops, *product, self.bounds)
+        return terms + log_mass_within(ops, *product, ends)
 
-    def cdf(self, y: ArrayLike) -> np.ndarray:
-        require_scalar(self.dim, "cdf")
-        return np.exp(self._log_mass(np.array(-np.inf), np.asarray(y, dtype=float)))
+    def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
+        rng = np.random.default_rng(random_state)
+        k = rng.choice(len(self.weights), n, p=self.weights)
+        if self.dim > 1:
+            labels = rng.standard_normal((n, self.dim))
+            for j, lower in enumerate(np.linalg.cholesky(self.covariances)):
+                labels[k == j] = self.means[j] + labels[k == j] @ lower.T
+            return labels
+        low, high = self._limits()
+        z = GAUSSIAN.truncated_quantile(low[k], high[k], rng.random(n))
+        labels, atoms = self.means[k, 0] + np.sqrt(self.variances[k, 0]) * z, self.atoms
+        if atoms is None:
+            return labels
+        drawn = rng.choice(np.r_[atoms.points, np.nan], n, p=np.r_[atoms.masses, atoms.rest])
+        return np.where(np.isnan(drawn), atoms.rounded(labels), drawn)
 
-    def quantile(self, q: ArrayLike) -> np.ndarray:
-        require_scalar(self.dim, "quantile")
-        levels = as_levels(q)
+    def standardised(self, shift: Array, scale: Array) -> "GaussianMixture":
+        covariances = self.covariances / np.outer(scale, scale)
+        moved = self._rescaled_fields(shift, scale)
+        return replace(self, means=(self.means - shift) / scale, covariances=covariances, **moved)
+
+    def to_binned(self, edges: ArrayLike | None = None) -> Binned:
+        require_scalar(self.dim, "to_binned")
+        cuts = self._own_edges() if edges is None else as_edges(edges)
+        return rebinned(self, cuts, lambda at: self._log_mass(at[:-1], at[1:]))
+
+    def truncated(self, bounds: np.ndarray) -> "GaussianMixture":
+        require_scalar(self.dim, "truncation")
+        cut = replace(self, bounds=self._narrowed(bounds))
+        kept = GAUSSIAN.log_mass(NUMPY, *cut._limits()) - GAUSSIAN.log_mass(NUMPY, *self._limits())
+        weights = self.weights * np.exp(kept - kept.max())
+        atoms = self.atoms and self.atoms.within(*bounds, self.weights @ np.exp(kept))
+        return replace(cut, weights=weights, atoms=atoms)
+
+    def _log_density(self, y: Array, ops: Ops) -> Array:
+        no_noise = ops.xp.zeros_like(self.means[0] if self.dim > 1 else self.weights[0])
+        return self._inside(y, ops, ops.logsumexp(self._log_terms(ops, y, no_noise), -1))
+
+    def _log_step_mass(self, y: Array, ops: Ops) -> Array:
+        sd = self.variances[:, 0] ** 0.5
+        masses = log_mass_within(ops, self.means[:, 0], sd, self._step_around(y))
+        return self._inside(y, ops, ops.logsumexp(self._log_weights(ops) + masses, -1))
+
+    def _log_overlap(self, ops: Ops, loc: Array, scale: Array, family: Family) -> Array:
+        if family != GAUSSIAN:
+            raise ValueError(
+                "a mixture has a closed form for normal evidence only: use to_binned()"
+            )
+        return ops.logsumexp(self.log_overlaps(ops, loc, scale), -1)
+
+    def _log_step_overlap(
+        self, y: Array, ops: Ops, loc: Array, scale: Array, family: Family
+    ) -> Array:
+        terms = self.log_overlaps(ops, loc, scale, self._step_around(y))
+        return self._inside(y, ops, ops.logsumexp(terms, -1))
+
+    def _step_around(self, y: Array) -> tuple[Array, Array]:
+        assert self.atoms is not None
+        return y[..., None] - self.atoms.spacing / 2, y[..., None] + self.atoms.spacing / 2
+
+    def _inside(self, y: Array, ops: Ops, values: Array) -> Array:
+        if (ends := self.ends(ops)) is None:
+            return values
+        return ops.xp.where((y >= ends[0]) & (y <= ends[1]), values, -np.inf)
+
+    def _cdf(self, y: np.ndarray) -> np.ndarray:
+        return np.exp(self._log_mass(np.array(-np.inf), y))
+
+    def _quantile(self, levels: np.ndarray) -> np.ndarray:
         # The mixture's quantile lies between the least and the greatest of its components'.
         first, last = self._limits()
         z = GAUSSIAN.truncated_quantile(first, last, levels[..., None])
@@ -139,40 +217,29 @@ class GaussianMixture:
         low, high = own.min(axis=-1), own.max(axis=-1)
         for _ in range(64):
             middle = (low + high) / 2
-            short = self.cdf(middle) < levels
+            short = self._cdf(middle) < levels
             low, high = np.where(short, middle, low), np.where(short, high, middle)
         return (low + high) / 2
 
-    def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
-        rng = np.random.default_rng(random_state)
-        k = rng.choice(len(self.weights), n, p=self.weights)
-        if self.dim == 1:
-            low, high = self._limits()
-            z = GAUSSIAN.truncated_quantile(low[k], high[k], rng.random(n))
-            return self.means[k, 0] + np.sqrt(self.variances[k, 0]) * z
-        labels = rng.standard_normal((n, self.dim))
-        for j, lower in enumerate(np.linalg.cholesky(self.covariances)):
-            labels[k == j] = self.means[j] + labels[k == j] @ lower.T
-        return labels
+    def _moments(self) -> tuple[Array, Array]:
+        means, variances = self._component_moments()
+        mean = self.weights @ means
+        # Rounding adds the variance of a uniform step (Sheppard's correction).
+        rounding = self.atoms.spacing**2 / 12 if self.atoms else 0.0
+        return mean, self.weights @ (variances + (means - mean) ** 2) + rounding
 
-    def standardised(self, shift: Array, scale: Array) -> "GaussianMixture":
-        means, bounds, extent = rescaled(shift, scale, self.means, self.bounds, self.extent)
-        covariances = self.covariances / np.outer(scale, scale)
-        return GaussianMixture(self.weights, means, covariances, bounds, extent)
-
-    def to_binned(self, edges: ArrayLike | None = None) -> Binned:
-        require_scalar(self.dim, "to_binned")
-        cuts = self._own_edges() if edges is None else as_edges(edges)
-        log_mass = self._log_mass(cuts[:-1], cuts[1:])
-        return Binned(cuts, log_mass - np.log(np.diff(cuts)), self.bounds, self.extent)
+    def _log_weights(self, ops: Ops) -> Array:
+        """The log weights [K] of the components before they are truncated."""
+        log_weights = ops.xp.log(self.weights)
+        if (ends := self.ends(ops)) is None:
+            return log_weights
+        return log_weights - log_mass_within(
+            ops, self.means[:, 0], self.variances[:, 0] ** 0.5, ends
+        )
 
     def _log_terms(self, ops: Ops, loc: Array, noise_variance: Array) -> Array:
-        log_weights = ops.xp.log(self.weights)
         if self.dim == 1:
             means, variances = self.means[:, 0], self.variances[:, 0]
-            if self.bounds is not None:
-                kept = log_mass_within(ops, means, variances**0.5, self.bounds)
-                log_weights = log_weights - kept
             terms = scalar_component_terms(ops, loc, noise_variance, means, variances)
         elif noise_variance.shape[-1:] == (self.dim,):
             terms = diagonal_component_terms(ops, loc, noise_variance, self.means, self.covariances)
@@ -180,11 +247,11 @@ class GaussianMixture:
             terms = isotropic_component_terms(
                 ops, loc, noise_variance, self.means, self.variances, self.axes
             )
-        return log_weights + terms
+        return self._log_weights(ops) + terms
 
     def _limits(self) -> np.ndarray:
         """The bounds [2, K] in each scalar component's own units."""
-        bounds = np.array([-np.inf, np.inf]) if self.bounds is None else self.bounds
+        bounds = np.array([-np.inf, np.inf]) if self.bounds is None else np.asarray(self.ends())
         return (bounds[:, None] - self.means[:, 0]) / np.sqrt(self.variances[:, 0])
 
     def _log_mass(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -206,12 +273,16 @@ class GaussianMixture:
         grid = self.means + np.sqrt(self.variances) * np.linspace(-4, 4, 65)
         grid = np.unique(grid if self.bounds is None else np.clip(grid, *self.bounds))
         if len(grid) == 1:
-            grid = np.unique(self.quantile(special.ndtr(np.linspace(-4, 4, 65))))
-        mass, change = np.diff(self.cdf(grid)).clip(0), np.diff(self.log_prob(grid))
+            grid = np.unique(self._quantile(special.ndtr(np.linspace(-4, 4, 65))))
+        mass, change = np.diff(self._cdf(grid)).clip(0), np.diff(self._log_density(grid, NUMPY))
         need = np.r_[0.0, np.cumsum(np.cbrt(mass * change**2) + mass + 1e-4)]
         chosen = np.searchsorted(need, np.linspace(0, need[-1], _N_CELLS + 1))
         edges = grid[np.unique(np.minimum(chosen, len(grid) - 1))]
-        return with_tail_edges(edges, edges[-1] - edges[0], self.bounds)
+        tails = self._quantile(np.r_[_TAIL_LEVELS, 1 - _TAIL_LEVELS])
+        edges = np.r_[edges, tails, self.atoms.points if self.atoms else ()]
+        edges = np.unique(edges if self.bounds is None else np.clip(edges, *self.bounds))
+        # Edges that rounding alone parts would merge in other units.
+        return edges[np.diff(edges, append=np.inf) > 1e-9 * np.median(np.diff(edges))]
 
 
 def _positive_definite(covariances: np.ndarray) -> bool:

@@ -1,13 +1,13 @@
 """Labels, from arrays, tensors or streams of batches, reduced to distinct values and counts."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bpd_models.priors.interface import require_within
+from bpd_models.priors.interface import as_probabilities, require_within
 
 # Thinning to this many values moves no quantile by more than 1/65,536 in probability.
 _MAX_VALUES = 2**16
@@ -18,19 +18,39 @@ _EXTREMES_KEPT = 32
 class Tally:
     """Sorted distinct labels [m] or [m, D], and how often each occurs [m].
 
-    Sorting makes every fit independent of the order of the rows.
+    Sorting makes every fit independent of the order of the rows. If the counts are sums of weights
+    that are not whole, `rows` [m] says how often each value occurred.
     """
 
     values: np.ndarray
     counts: np.ndarray
+    rows: np.ndarray | None = None
 
     @classmethod
-    def of(cls, y: Any, mask: Any = None, bounds: np.ndarray | None = None) -> "Tally":
+    def of(
+        cls, y: Any, mask: Any = None, bounds: np.ndarray | None = None, weights: Any = None
+    ) -> "Tally":
         """Count an array of labels, or a stream of batches, in bounded memory."""
-        tally = y if isinstance(y, Tally) else _accumulate(label_batches(y, mask))
+        if isinstance(y, Tally):
+            tally = y
+        elif weights is None:
+            tally = _accumulate(label_batches(y, mask))
+        else:
+            tally = _weighted(y, mask, weights)
         if bounds is not None:
             require_within(tally.values, bounds)
         return tally
+
+    @property
+    def repeats(self) -> np.ndarray:
+        """How many labels have each value."""
+        return self.counts if self.rows is None else self.rows
+
+    def columns(self) -> list["Tally"]:
+        """The tally of each coordinate of the labels."""
+        columns = self.values.reshape(len(self.counts), -1).T
+        rows = [None if self.rows is None else _count(c, self.rows).counts for c in columns]
+        return [replace(_count(c, self.counts), rows=r) for c, r in zip(columns, rows, strict=True)]
 
     @property
     def dim(self) -> int:
@@ -54,39 +74,54 @@ class Tally:
         )
         return Tally(self.values[kept], steps * (self.total / limit))
 
-    @cached_property
-    def core(self) -> tuple[float, float]:
-        """The range of scalar labels without the last at each end, which may be a typo."""
-        skip = len(self.values) >= 5
-        low = self.values[int(skip and self.counts[0] == 1)]
-        high = self.values[-1 - int(skip and self.counts[-1] == 1)]
-        margin = 0.0 if high > low else 1e-3 * (abs(low) or 1.0)
-        return float(low - margin), float(high + margin)
-
     @property
     def extent(self) -> np.ndarray:
-        """The range [2] or [2, D] of the labels, without any that lie far outside the `core`."""
-        if self.dim > 1:
-            return np.transpose([_count(column, self.counts).extent for column in self.values.T])
-        core, ends = np.array(self.core), self.values[[0, -1]]
-        return np.where((np.abs(ends - core) < np.ptp(core)) & (ends[0] < ends[1]), ends, core)
+        """The range [2] or [2, D] of the labels, slightly widened if they are all equal."""
+        low, high = self.values.min(axis=0), self.values.max(axis=0)
+        margin = np.where(high > low, 0.0, np.where(low, 1e-3 * np.abs(low), 1e-3))
+        return np.array([low - margin, high + margin])
 
     @cached_property
-    def step(self) -> float:
-        """The spacing of scalar labels that repeat on a lattice, as integers do; otherwise 0."""
-        if len(self.values) < 2 or np.sum(self.counts > 1) < max(2, 0.1 * len(self.values)):
-            return 0.0
-        gaps = np.diff(self.values)
-        multiples = gaps / gaps.min()
-        on_lattice = np.mean(np.abs(multiples - np.round(multiples)) < 0.02) >= 0.9
-        return float(gaps.min()) if on_lattice and np.median(multiples) < 1e3 else 0.0
+    def bulk(self) -> np.ndarray:
+        """A range [2] that holds all ordinary scalar labels, and that a wild one barely widens.
+
+        It is the labels' range, as far as that lies within three times their central 98%.
+        """
+        share = max(0.01, 1.5 / self.total)
+        low, high = self.values[self.positions(np.array([share, 1 - share]))]
+        if self.total < 5 or not low < high:
+            return self.extent
+        return np.clip(self.extent, 2 * low - high, 2 * high - low)
 
     @cached_property
+    def units(self) -> tuple[float, float]:
+        """The mean and standard deviation of scalar labels, winsorised to the `bulk`."""
+        values = np.clip(self.values, *self.bulk)
+        mean = values[0] + self.counts @ (values - values[0]) / self.total
+        return float(mean), float(np.sqrt(self.counts @ (values - mean) ** 2 / self.total))
+
+    @property
     def resolution(self) -> float:
-        """The width over which a repeated scalar value is spread, so that it has a density."""
-        first, third = np.quantile(self.values, [0.25, 0.75], method="nearest")
-        spread = min(third - first or np.inf, self.core[1] - self.core[0])
-        return self.step or max(1e-3 * spread, 64 * float(np.spacing(max(map(abs, self.core)))))
+        """The width over which a scalar value is spread where it needs a density."""
+        if len(self.values) == 1:
+            return float(np.ptp(self.extent))
+        return float(max(np.median(np.diff(self.values)), 1e-6 * np.ptp(self.bulk)))
+
+
+def _weighted(y: Any, mask: Any, weights: Any) -> Tally:
+    """Whole weights count as repeats. Others count as given, up to the number of rows."""
+    if mask is not None or not hasattr(y, "__len__"):
+        raise ValueError("weights= is for one array without a mask: give masked labels weight 0")
+    labels, weights = _valid_rows(y, None), to_numpy(weights).ravel()
+    if len(weights) != len(labels):
+        raise ValueError(f"there are {len(labels)} labels but {len(weights)} weights")
+    as_probabilities(weights, "weights")
+    labels, weights = labels[weights > 0], weights[weights > 0]
+    if np.all(weights % 1 == 0):
+        return _merge([_count(labels, weights)])
+    if not 2 <= weights.sum() <= len(labels):
+        weights = weights / weights.mean()
+    return replace(_count(labels, weights), rows=_count(labels).counts)
 
 
 def _accumulate(batches: Iterator[np.ndarray]) -> Tally:

@@ -11,6 +11,7 @@ from bpd_models.likelihoods.families import GAUSSIAN
 from bpd_models.priors.binned import Binned
 from bpd_models.priors.interface import (
     LabelPrior,
+    PlainPickle,
     Seed,
     as_bounds,
     as_levels,
@@ -21,7 +22,7 @@ from bpd_models.priors.tally import Tally
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Uniform:
+class Uniform(PlainPickle):
     """Flat between `low` and `high`: numbers, or [D] for vector labels.
 
     >>> Uniform(4, 8).quantile([0.25, 0.5])
@@ -54,6 +55,13 @@ class Uniform:
     @property
     def bounds(self) -> np.ndarray:
         return np.stack([self.low, self.high])
+
+    @property
+    def atoms(self) -> None:
+        return None
+
+    def is_atom(self, y: ArrayLike) -> np.ndarray:
+        return np.zeros(np.shape(y), dtype=bool)
 
     @property
     def mean(self) -> Array:
@@ -96,7 +104,7 @@ class Uniform:
 
 
 @dataclass(frozen=True, eq=False)
-class Independent:
+class Independent(PlainPickle):
     """p(y) = Π_d marginals[d](y_d), for two or more scalar priors."""
 
     marginals: tuple[LabelPrior, ...]
@@ -105,6 +113,17 @@ class Independent:
         set_fields(self, marginals=tuple(self.marginals))
         if self.dim < 2 or any(marginal.dim != 1 for marginal in self.marginals):
             raise ValueError("Independent takes two or more priors on scalar labels")
+
+    @classmethod
+    def fit(
+        cls, y: Any, *, weights: Any = None, bounds: Any = None, mask: Any = None
+    ) -> "Independent":
+        """A `Binned` prior for each coordinate of vector labels."""
+        columns = Tally.of(y, mask, weights=weights).columns()
+        ends: Any = as_bounds((None, None) if bounds is None else bounds)
+        each = np.broadcast_to(np.reshape(ends, (2, -1)), (2, len(columns))).T
+        stated = (None if np.isinf(pair).all() else pair for pair in each)
+        return cls(tuple(Binned.fit(c, bounds=b) for c, b in zip(columns, stated, strict=True)))
 
     @property
     def dim(self) -> int:
@@ -116,6 +135,15 @@ class Independent:
         if all(ends is None for ends in stated):
             return None
         return np.transpose([np.array([-np.inf, np.inf]) if e is None else e for e in stated])
+
+    @property
+    def atoms(self) -> tuple[Any, ...] | None:
+        each = tuple(marginal.atoms for marginal in self.marginals)
+        return each if any(each) else None
+
+    def is_atom(self, y: ArrayLike) -> np.ndarray:
+        y = np.asarray(y, dtype=float)
+        return np.stack([p.is_atom(y[..., d]) for d, p in enumerate(self.marginals)], axis=-1)
 
     @property
     def mean(self) -> np.ndarray:
