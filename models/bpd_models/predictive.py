@@ -275,6 +275,13 @@ class Predictive:
         # Atoms that were standardised in other units than these restore to those.
         return np.where(np.abs(exact - y) <= 1e-6 * self.scale + 1e-14 * np.abs(y), exact, y)
 
+    @cached_property
+    def _layout(self) -> tuple[int, tuple[int, ...], int]:
+        """The number of draws, the shape of one label, and the rows in a block."""
+        probe = self.likelihood(slice(0, 1))
+        mean = probe.moments()[0]
+        return len(mean), mean.shape[2:], max(1, _BLOCK // (mean.size * getattr(probe, "width", 1)))
+
     def blocks(self) -> Iterator[tuple[slice, Distribution]]:
         """Each slice of rows, with its standardised distributions of batch shape [draws, rows]."""
         return ((rows, self.likelihood(rows)) for rows in self._slices())
