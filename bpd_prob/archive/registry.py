@@ -30,6 +30,7 @@ CLASSES = {
     "feature-range/1": "bpd_prob.estimators.training_range:FeatureRange",
     "table-range/1": "bpd_prob.estimators.training_range:TableRange",
     # Labels and their priors.
+    "atoms/1": "bpd_models.priors:Atoms",
     "binned/1": "bpd_models.priors:Binned",
     "empirical/1": "bpd_models.priors:Empirical",
     "gaussian-mixture/1": "bpd_models.priors:GaussianMixture",

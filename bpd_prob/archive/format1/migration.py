@@ -44,6 +44,11 @@ def _kept(old: Record) -> Record:
     return old
 
 
+def _label_summary(old: Record) -> Any:
+    kept = {name: value for name, value in vars(old).items() if name != "isolated"}
+    return build("label-summary/1", kept | {"levels": ()})
+
+
 def _training_range(tag: str, old: Record) -> Any:
     return build(tag, {"features" if k == "fences" else k: v for k, v in vars(old).items()})
 
@@ -97,11 +102,14 @@ _CLASSES: dict[str, tuple[str, Callable[[Record], Any]]] = {
     "bpd_models.likelihoods.score.Evidence": ("warp family edges log_density", _evidence),
     "bpd_models.likelihoods.score.Warp": ("knots softness", _kept),
     "bpd_models.pilot.Pilot": ("ridge noise score", _as("initial-fit/1")),
-    "bpd_models.priors.binned.Binned": ("edges log_density bounds extent", _as("binned/1")),
+    "bpd_models.priors.binned.Binned": (
+        "edges log_density bounds extent",
+        _as("binned/1", atoms=None, count=None, limits=None, stated_edges=None)),
     "bpd_models.priors.empirical.Empirical": ("values weights smooth", _as("empirical/1")),
     "bpd_models.priors.independent.Independent": ("marginals", _as("independent/1")),
     "bpd_models.priors.mixture.GaussianMixture": (
-        "weights means covariances bounds extent variances axes", _as("gaussian-mixture/1")),
+        "weights means covariances bounds extent variances axes",
+        _as("gaussian-mixture/1", atoms=None, count=None, limits=None)),
     "bpd_models.priors.uniform.Uniform": ("low high", _as("uniform/1")),
     "bpd_models.programs.linear.LinearPriors": (
         "intercept_mean intercept_std noise_scale weight_scale_median noise weight_scale",
@@ -125,7 +133,7 @@ _CLASSES: dict[str, tuple[str, Callable[[Record], Any]]] = {
         "marginals landmarks leaves", _as("sample-features/1")),
     "bpd_prob.embedding.views.Viewer": ("encoder features", _as("embedder/1")),
     "bpd_prob.labels.LabelSummary": (
-        "shift scale low high isolated count names", _as("label-summary/1")),
+        "shift scale low high isolated count names", _label_summary),
     "bpd_prob.shift.result.Shift": (
         "prior train_prior edges shares train_shares means probability n_examples", _as("shift/1")),
 

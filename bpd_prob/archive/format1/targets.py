@@ -43,7 +43,7 @@ def stored_target(
         description = f"balanced: flat{' in log y' * (label_scale == 'log')} over {extent}"
     fields = {"train": train, "balanced": balanced, "bounds": bounds, "labels": labels}
     fields |= {"default_range": default_range, "description": {"target": description}}
-    return build("target/1", fields)
+    return build("target/1", fields | {"marginals": None, "unbounded": False})
 
 
 def _flat(labels: Any, bounds: np.ndarray, label_scale: str) -> Any:
