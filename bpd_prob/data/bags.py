@@ -1,8 +1,8 @@
 """Ragged collections of samples, one collection to a label."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -178,13 +178,15 @@ class Bags:
 
     def chunk(self, position: int) -> Chunk:
         """The rows of one bag with their weights and counts, in memory."""
-        chunks = list(self[[position]]._source.map(attrgetter("chunk")))
-        frame = pd.concat([chunk.frame for chunk in chunks], ignore_index=True)
-        weights, counts = (
-            None if parts[0] is None else np.concatenate(parts)
-            for parts in zip(*map(attrgetter("weights", "counts"), chunks), strict=True)
-        )
-        return Chunk(frame, np.array([0, len(frame)]), weights, counts)
+        return self[[position]].collect()
+
+    def collect(self) -> Chunk:
+        """All the rows in memory, in the order of the bags, with their weights and counts."""
+        if isinstance(self._source, InMemory):
+            chunk = self._source.whole.chunk
+        else:
+            chunk = Piece.joining(list(self._source.map(Piece._make))).chunk
+        return replace(chunk, frame=chunk.frame.reset_index(drop=True))
 
     def schema(self) -> Schema:
         """The types and categories of all the samples."""

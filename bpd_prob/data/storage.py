@@ -94,6 +94,20 @@ class Piece(NamedTuple):
         rows = slice(None) if np.all(bag[1:] >= bag[:-1]) else _stable_order(bag)
         return cls(bags, chunk.rows(rows, offsets))
 
+    @classmethod
+    def joining(cls, pieces: list["Piece"]) -> Self:
+        """One piece with the rows of several."""
+        chunks = [piece.chunk for piece in pieces]
+        weights, counts = (
+            None if parts[0] is None else np.concatenate(parts)
+            for parts in zip(*((chunk.weights, chunk.counts) for chunk in chunks), strict=True)
+        )
+        frame = pd.concat([chunk.frame for chunk in chunks])
+        # Parts with different categories are joined as plain text.
+        frame = frame.astype(dict.fromkeys(chunks[0].frame.select_dtypes("category"), "category"))
+        whole = Chunk(frame, np.array([0, len(frame)]), weights, counts)
+        return cls.grouping(whole, np.concatenate([piece.row_bags for piece in pieces]))
+
     @property
     def row_bags(self) -> np.ndarray:
         """The bag position of each row."""

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -113,3 +116,38 @@ def test_errors(bpd, pupils, houses, bag_model, table_fit):
     assert "such as 0.9" in bpd("predict", bag_model, pupils, "--level 90").error()
     assert "--target is one of" in bpd("predict", bag_model, pupils, "--target flat").error()
     assert "--id column 'x' is missing" in bpd("predict", table_fit[0], houses, "--id x").error()
+
+
+def test_head_counts_in_a_wide_table_are_remembered(bpd, tmp_path):
+    rng, path, model = np.random.default_rng(0), tmp_path / "wide.csv", tmp_path / "m"
+    black, white = rng.integers(900, size=(2, 30))
+    rate = (0.8 * black + 0.3 * white) / (black + white) + rng.normal(0, 0.01, 30)
+    frame = pd.DataFrame({"county": range(30), "black": black, "white": white, "rate": rate})
+    frame.to_csv(path, index=False)
+    flags = "--bag county --label rate --counts race=black,white --model blr -o"
+    assert "race" in bpd("fit", path, flags, model).out
+    np.testing.assert_allclose(bpd("predict", model, path).table()["mean"], rate, atol=0.04)
+
+
+def test_training_rows_are_saved_only_on_request(bpd, pupils, quick_bags, bag_model, tmp_path):
+    assert bpd("fit", pupils, quick_bags, "--training-data -o", tmp_path / "m").code == 0
+    assert len(bp.load(tmp_path / "m").problem_.data["y"]) == 40
+    assert bp.load(bag_model).fitted_.training is None
+
+
+def test_predicting_imports_nothing_that_it_does_not_use(pupils, houses, bag_model, table_fit):
+    script = """
+import sys
+from bpd_prob.cli import main
+for model, data in (sys.argv[1:3], sys.argv[3:5]):
+    try:
+        main(["predict", model, data])
+    except SystemExit as exit:
+        assert not exit.code
+print(*sys.modules)
+"""
+    command = [sys.executable, "-c", script, bag_model, pupils, table_fit[0], houses]
+    loaded = subprocess.check_output(command, encoding="utf-8").splitlines()[-1].split()
+    unused = "torch jax pyro numpyro gpytorch lightgbm skops arviz_base arviz_stats xarray "
+    unused += "matplotlib dask openpyxl pyreadstat bpd_prob.analysis bpd_prob.reporting"
+    assert not set(unused.split()) & set(loaded)

@@ -51,6 +51,12 @@ def test_counts_equal_repeated_rows(read, table, tmp_path, options):
     expected, _ = repeated(table, **options)
     assert_same(X, expected)
     assert_same(X[[7, 2]].split("race")[0], expected[[7, 2]].split("race")[0])
+    whole = X[[7, 2]].collect()
+    rows = pd.concat(table.query(f"bag == 'b{i}' and people > 0") for i in (7, 2))
+    assert (whole.frame["x"].tolist(), whole.counts.tolist()) == (
+        list(rows["x"]),
+        list(rows["people"]),
+    )
     assert X.chunk(3).counts.sum() == len(expected[3])
 
 
