@@ -91,7 +91,7 @@ CLASSES = {
     "format1-bag-head/1": "bpd_prob.archive.format1.bags:BagHead",
     "format1-bags/1": "bpd_prob.archive.format1.bags:Format1Bags",
     "format1-boosting/1": "bpd_prob.archive.format1.learners:StoredBoosting",
-    "format1-evidence/1": "bpd_prob.archive.format1.score_model:WarpedEvidence",
+    "format1-evidence/1": "bpd_prob.archive.format1.likelihood:WarpedEvidence",
     "format1-forest-expert/1": "bpd_prob.archive.format1.learners:StoredForest",
     "format1-kernel-expert/1": "bpd_prob.archive.format1.learners:StoredKernelRidge",
     "format1-linear-expert/1": "bpd_prob.archive.format1.learners:StoredRidge",

@@ -2,7 +2,7 @@
 
 `reading` turns a file into plain records, and `migration` turns those into today's objects. The
 score model of `BagRegressor` and `DebiasedRegressor` has since been replaced, so `bags`, `table`,
-`learners` and `score_model` keep as much of the old one as it takes to use it.
+`learners`, `score_model` and `likelihood` keep as much of the old one as it takes to use it.
 """
 
 from bpd_prob.archive.format1.reading import read

@@ -12,11 +12,11 @@ from bpd_models.backend import NUMPY, Array, Data, Parameters, Program
 from bpd_models.priors import GaussianMixture, Independent
 from bpd_models.targets import Target
 from bpd_prob.archive.format1.learners import StoredForest, StoredRidge
+from bpd_prob.archive.format1.likelihood import WarpedEvidence
 from bpd_prob.archive.format1.score_model import (
     BAG_PRIORS,
     BAG_PROGRAM,
     ORIGIN,
-    WarpedEvidence,
     bag_variance_parts,
     suffixed,
     unsuffixed,

@@ -19,7 +19,7 @@ from bpd_prob.archive.format1.learners import (
     StoredRidge,
     StoredTrees,
 )
-from bpd_prob.archive.format1.score_model import WarpedEvidence
+from bpd_prob.archive.format1.likelihood import WarpedEvidence
 from bpd_prob.archive.records import build, require_fields
 
 

@@ -10,17 +10,16 @@ a centred prediction of the score's error. The names of rows and parameters are 
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from bpd_models.backend import NUMPY, Array, Backend, Data, Ops, Parameters, Program
-from bpd_models.likelihoods.cells import Cells
-from bpd_models.likelihoods.families import Huber
 from bpd_models.likelihoods.joint import Joint, Shares
+from bpd_prob.archive.format1.likelihood import HuberFamily, WarpedLikelihood
 
 PRIORS = {
     "units": "standard deviations of the label",
@@ -40,78 +39,6 @@ ORIGIN = {"score model": "that of bpd-prob 0.1, which saved it; fit again for th
 _REACH = 2.5
 # A Fibonacci lattice of 13 points with stride 8, and the draws that are averaged over it.
 _LATTICE, _STRIDE, _SPLIT_DRAWS = 13, 8, 4
-
-
-@dataclass(frozen=True)
-class WarpedEvidence:
-    """What is fixed in the likelihood: g's knots, Huber's `k`, and the label prior on cells."""
-
-    knots: Array
-    softness: Array
-    k: float
-    edges: Array
-    log_density: Array
-
-    def warp(self, ops: Ops, x: Array, bends: Array) -> Array:
-        """The function at x [..., n] whose log slope changes by `bends` [..., K] at the knots."""
-        xp = ops.xp
-        log_slopes = xp.cumulative_sum(bends, axis=-1, include_initial=True)
-        slopes = xp.exp(log_slopes - xp.mean(log_slopes, axis=-1, keepdims=True))
-        hinges = ops.softplus((x[..., None] - self.knots) / self.softness)
-        hinges = self.softness * (hinges - ops.softplus(-self.knots / self.softness))
-        turns = (slopes[..., 1:] - slopes[..., :-1])[..., None]
-        return slopes[..., :1] * x + (hinges @ turns)[..., 0]
-
-    def under(self, prior: Any) -> Self:
-        """With another standardised prior, on cells fine enough for g to be linear on each."""
-        cells, step = prior.to_binned(), 0.6 * self.softness
-        grid = np.arange(self.knots[0] - 7 * step, self.knots[-1] + 7 * step, step)
-        grid = grid[(grid > cells.edges[0]) & (grid < cells.edges[-1])]
-        clearance = np.abs(grid[:, None] - cells.edges).min(axis=1)
-        edges = np.union1d(cells.edges, grid[clearance > 0.45 * step])
-        log_density = cells.log_density[np.searchsorted(cells.edges, edges[:-1], side="right") - 1]
-        return replace(self, edges=edges, log_density=log_density)
-
-
-@dataclass(frozen=True)
-class WarpedLikelihood:
-    """`loc` and `scale` are [..., n], and `bends` [..., K] shape g."""
-
-    ops: Ops
-    loc: Array
-    scale: Array
-    bends: Array
-    evidence: WarpedEvidence
-
-    row_fields: ClassVar[tuple[str, ...]] = ("loc", "scale")
-
-    @property
-    def width(self) -> int:
-        return self.evidence.edges.shape[0]
-
-    @cached_property
-    def _cells(self) -> Cells:
-        fixed = self.evidence
-        prior, warped = (
-            (fixed.edges, fixed.log_density),
-            fixed.warp(self.ops, fixed.edges, self.bends),
-        )
-        return Cells(self.ops, self.loc, self.scale, *prior, Huber(fixed.k), warped)
-
-    def log_prob(self, y: Array) -> Array:
-        return self._cells.log_prob(y)
-
-    def cdf(self, y: Array) -> Array:
-        return self._cells.cdf(y)
-
-    def quantile(self, u: Array) -> Array:
-        return self._cells.quantile(u)
-
-    def moments(self) -> tuple[Array, Array]:
-        return self._cells.moments()
-
-    def sample(self, rng: np.random.Generator) -> Array:
-        return self._cells.sample(rng)
 
 
 def _table_prior(backend: Backend, data: Data) -> dict[str, Array]:
@@ -152,7 +79,7 @@ def table_likelihood(
     undone = noise**2 * shrunk
     excess = undone**2 / (_REACH**2 * (noise**2 + variance))
     loc = shrunk + undone / ops.xp.sqrt(ops.xp.sqrt(1 + excess**2))
-    scale = ops.xp.sqrt((variance + data["least_variance"]) / Huber(evidence.k).variance)
+    scale = ops.xp.sqrt((variance + data["least_variance"]) / HuberFamily(evidence.k).variance)
     return WarpedLikelihood(ops, loc, scale, bends, evidence)
 
 
@@ -180,7 +107,7 @@ def bag_variance_parts(draws: Parameters, data: Data) -> Array:
     seen = _bag_likelihood(NUMPY, draws, data)
     scale = _bag_likelihood(NUMPY, draws, {**data, "inverse_size": 0 * data["inverse_size"]}).scale
     kept, left = (scale / seen.scale) ** 2, np.zeros_like(seen.loc)
-    spread = scale * np.sqrt(Huber(seen.evidence.k).variance * (1 - kept))
+    spread = scale * np.sqrt(HuberFamily(seen.evidence.k).variance * (1 - kept))
     for point in range(_LATTICE):
         u, v = (point + 0.5) / _LATTICE, (_STRIDE * point % _LATTICE + 0.5) / _LATTICE
         truth = seen.evidence.warp(NUMPY, seen.quantile(np.full(left.shape, u)), seen.bends)

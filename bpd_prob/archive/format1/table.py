@@ -12,11 +12,11 @@ from bpd_inference import resolve_engine
 from bpd_models.backend import NUMPY, Data, Parameters, Program
 from bpd_models.predictive import Predictive
 from bpd_prob.archive.format1.learners import StoredBoosting
+from bpd_prob.archive.format1.likelihood import WarpedEvidence
 from bpd_prob.archive.format1.score_model import (
     ORIGIN,
     PRIORS,
     TABLE_PROGRAM,
-    WarpedEvidence,
     table_likelihood,
 )
 from bpd_prob.estimators.fitted import FittedModel, Predictor, Rows, TrainingData

@@ -25,6 +25,9 @@ RECORDS = {
 }
 # In predictive standard deviations, and for log densities in nats.
 TOLERANCE = 0.02
+# A mixture as the target is laid on cells. Against quadrature, those of version 0.1 put the saved
+# log densities out by up to 0.08, so finer cells cannot reproduce them more closely.
+MIXTURE_NATS = 0.1
 OWN_LEARNERS = {"debiased-forest", "debiased-frozen", "debiased-no-signal", "debiased-pipeline"}
 
 
@@ -68,8 +71,11 @@ def test_it_predicts_under_every_target_as_when_saved(path):
     X, y = read(path.parent, record["data"])
     assert type(model) is getattr(bp, record["estimator"])
     for question, saved in record["answers"].items():
+        target = model.target if question == "own" else question
+        on_cells = target == "mixture" or isinstance(target, bp.priors.GaussianMixture)
+        nats = MIXTURE_NATS / TOLERANCE if on_cells else 1.0
         for name, found in answers(model, X, y, question).items():
-            unit = 1.0 if name == "log_prob" else np.array(saved["std"])
+            unit = nats if name == "log_prob" else np.array(saved["std"])
             np.testing.assert_allclose(
                 found / unit, saved[name] / np.array(unit), 0, TOLERANCE, err_msg=question + name
             )
@@ -123,3 +129,11 @@ def test_a_format_1_predictive_pickles(name):
     path = SAVED / "format-1-options" / f"{name}.bpd"
     dist = load(path).predict_dist(read(path.parent, RECORDS[path]["data"])[0][:3])
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(dist)).to_frame(), dist.to_frame())
+
+
+def test_a_format_1_score_model_respects_a_target_with_atoms():
+    path = SAVED / "format-1-options" / "debiased-default.bpd"
+    model, (X, _) = load(path), read(path.parent, RECORDS[path]["data"])
+    dist = model.predict_dist(X[:6], target=bp.priors.Binned.fit(np.repeat([2.0, 6.0], 200)))
+    drawn = dist.sample(200, random_state=0)
+    assert np.mean(np.minimum(np.abs(drawn - 2), np.abs(drawn - 6)) < 0.01) > 0.97
