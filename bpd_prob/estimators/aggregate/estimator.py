@@ -1,0 +1,246 @@
+"""The estimator for labels that are the mean or the sum of unseen individual outcomes."""
+
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from bpd_models.backend import NUMPY, Program
+from bpd_models.labels import LabelSummary
+from bpd_models.predictive import Predictive
+from bpd_models.programs.aggregate import AGGREGATE, Family
+from bpd_models.targets import Target
+from bpd_prob.data import Bags
+from bpd_prob.estimators.aggregate.description import Variation, describe
+from bpd_prob.estimators.aggregate.design import AreaDesign, Cells, cell_means
+from bpd_prob.estimators.aggregate.families import (
+    choose_family,
+    count_rows,
+    fit_family,
+    mean_outcomes,
+)
+from bpd_prob.estimators.aggregate.initial import (
+    Start,
+    coordinates,
+    label_variances,
+    program_constants,
+    start,
+)
+from bpd_prob.estimators.aggregate.outcomes import OutcomeModel
+from bpd_prob.estimators.aggregate.subgroups import CountedLabels, Subgroups
+from bpd_prob.estimators.base import BagModel, Examples, fitted
+from bpd_prob.estimators.fitted import FittedModel, Predictor, Rows
+from bpd_prob.estimators.training_range import BagRange
+from bpd_prob.summary import Section
+
+_OUTCOME_DRAWS = 1000
+# A published rate may have been rounded to two decimals.
+_ROUNDING = 0.005
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FittedAggregate(FittedModel):
+    """`reason` says how the family was chosen, and `variation` how features vary between areas."""
+
+    training_range: BagRange
+    design: AreaDesign
+    reason: str
+    variation: Variation
+
+    predictive_draws: ClassVar[int] = 64
+    locations: ClassVar[tuple[str, ...]] = ()
+    spreads: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def program(self) -> Program:
+        return AGGREGATE
+
+    @property
+    def family(self) -> Family:
+        return self.constants["family"]
+
+    @property
+    def outcomes(self) -> OutcomeModel:
+        """The model of subgroups and individuals."""
+        draws = self.posterior.thinned(_OUTCOME_DRAWS)
+        return OutcomeModel(self.design, self.constants, draws, self.labels.names, self.seed)
+
+    def rows(self, X: Bags, device: str, groups: Any = None) -> Rows:
+        return self.design.rows(X, groups) | count_rows(self.family, X)
+
+    def predictor(self, target: Any) -> Predictor:
+        if not (isinstance(target, str) and target == "train"):
+            raise ValueError(
+                "an aggregate label follows from its people's outcomes, so AggregateRegressor has "
+                f"no label prior to swap for target={target!r}: use BagRegressor for that"
+            )
+        return partial(AGGREGATE.likelihood, NUMPY)  # type: ignore[return-value]
+
+    def predictive(self, rows: Rows, index: pd.Index, target: Any) -> Predictive:
+        dist = super().predictive(rows, index, target)
+        if not self.family.counted:
+            return dist
+        steps = (rows["unit"] / rows["trials"]).reshape(-1, *[1] * np.ndim(self.labels.scale))
+        given = {field.name: getattr(dist, field.name) for field in fields(dist)}
+        return CountedLabels(**given, steps=steps, rounding=_ROUNDING * self.family.total)
+
+    def describe(self, target: Any) -> dict[str, Section]:
+        return describe(self.outcomes, self.reason, self.variation)
+
+    def sample_function(self, frame: pd.DataFrame, target: Any, device: str) -> np.ndarray:
+        draws = self.posterior.thinned(200)
+        return replace(self.outcomes, draws=draws).sample_function(frame)
+
+
+class AggregateRegressor(BagModel):
+    """Ecological inference: the outcomes of groups and individuals, from their areas' totals.
+
+    Each person's outcome follows from their features, an effect of their area, and an effect of
+    their group in that area. An area's label is the mean or the sum of its people's outcomes.
+
+    In `fit`, `groups=` names a higher level, such as each area's state, as a random effect.
+
+    Parameters
+    ----------
+    family : "normal", "binomial", "poisson", "multinomial", or "auto" to choose from the labels.
+    aggregate : "mean" if a label is a rate or an average, and "sum" if it is a count or a total.
+    point : "mean" or "median", for `predict`.
+    inference : "laplace", "map", "svi", "nuts" or a configured engine.
+
+    Examples
+    --------
+    >>> import bpd_prob as bp
+    >>> X, y = bp.datasets.make_vote_shares(60, sizes=100, random_state=0)
+    >>> model = bp.AggregateRegressor(random_state=0).fit(X, y["left"])
+    >>> model.family_
+    'binomial'
+    >>> model.predict_subgroups(X, by="sex", y=y["left"]).pooled("sex").mean().idxmax()
+    'female'
+    """
+
+    fitted_: FittedAggregate
+    target, bounds, label_scale = "train", None, "linear"
+
+    def __init__(
+        self,
+        family: str = "auto",
+        *,
+        aggregate: str = "mean",
+        point: str = "mean",
+        inference: Any = "laplace",
+        random_state: Any = None,
+        device: str = "auto",
+    ) -> None:
+        self.family = family
+        self.aggregate = aggregate
+        self.point = point
+        self.inference = inference
+        self.random_state = random_state
+        self.device = device
+
+    @property
+    def family_(self) -> str:
+        """The family that was fitted."""
+        return self.fitted_.family.name
+
+    def predict_dist(self, X: Any, target: Any = None, *, groups: Any = None) -> Predictive:
+        """Each area's label. Without its `groups`, the higher level's effect counts as unknown."""
+        if groups is None:
+            return super().predict_dist(X, target)
+        (bags, index), model = self.inputs(X), self._model
+        dist = model.predictive(model.rows(bags, self.device, groups), index, target or "train")
+        return replace(dist, far=partial(model.training_range.far, bags))
+
+    def predict_subgroups(self, X: Any, by: Any, y: Any = None, *, groups: Any = None) -> Subgroups:
+        """The label of each subgroup of each area, split by the people's columns `by`.
+
+        Given the areas' labels `y`, every draw adds up to them and stays within the bounds that
+        they imply. Pass them whenever they are known.
+        """
+        model = self._model
+        return model.outcomes.subgroups(self.inputs(X)[0], by, y, groups, model.training_range.far)
+
+    def predict_samples(self, X: Any, y: Any = None, *, groups: Any = None) -> Predictive:
+        """The outcome of each row, indexed by its area and its position there.
+
+        A row with a count gets the mean outcome of its people. Given `y`, every draw adds up to it.
+        """
+        model = self._model
+        return model.outcomes.samples(self.inputs(X)[0], y, groups, model.training_range.far)
+
+    @property
+    def _model(self) -> FittedAggregate:
+        fitted(self)
+        return self.fitted_
+
+    def _prepare(self, examples: Examples, labels: LabelSummary, seed: int) -> FittedAggregate:
+        examples.require(2)
+        bags, y = examples.X, examples.y
+        weights, groups, label_std = (
+            getattr(examples, name, None) for name in ("weights", "group_names", "label_std")
+        )
+        name, reason = choose_family(self.family, self.aggregate, y, bags)
+        family = fit_family(name, self.aggregate == "sum", y, bags, labels)
+        known, outcomes = count_rows(family, bags), mean_outcomes(family, y, bags)
+        if weights is not None:
+            known["weight"] = weights
+        if label_std is not None:
+            known["label_variance"] = label_variances(family, label_std, outcomes, known["unit"])
+        begun = start(family, bags, outcomes, known, groups, seed)
+        init, centring, slopes = _initial_values(begun)
+        design, shares, features, within = _with_cells(family, begun, bags, slopes, seed)
+        rows = design.cell_rows(shares, features, design.area_rows(bags, shares, features, groups))
+        rows |= known | {"y": labels.standardise(_exact_labels(family, y, known["unit"]))}
+        priors = replace(begun.priors, centring=centring)
+        outputs = [labels.names[d] if labels.names else str(d) for d in family.order]
+        return FittedAggregate(
+            labels=labels,
+            target=Target.of(None, labels),
+            training_range=(training_range := BagRange.fit(bags)),
+            seed=seed,
+            constants=program_constants(family, design, priors, within),
+            init=init,
+            coords=coordinates(design) | {"output": outputs[: len(family.centre)]},
+            training=examples.training_data(rows, training_range.schema),
+            design=design,
+            reason=reason,
+            variation=Variation.of(design.people, begun.sample, begun.means),
+        )
+
+
+def _initial_values(begun: Start) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
+    """The sites' starting values, the weights' centring, and the weights [F, K] of the people."""
+    fits = [regression.optimum()[0] for regression in begun.regressions]
+    centring = np.array([fit.centring for fit in fits])
+    means, std = np.array([fit.mean for fit in fits]), np.array([fit.std[1:] for fit in fits])
+    init = {
+        "intercept": begun.priors.intercept_mean + means[:, 0],
+        "scales_raw": np.array([fit.raw for fit in fits]),
+        "weights_raw": means[:, 1:] / std ** (1 - centring),
+    }
+    return init, centring, means[:, 1 : 1 + len(begun.design.people)].T
+
+
+def _with_cells(
+    family: Family, begun: Start, bags: Bags, weights: np.ndarray, seed: int
+) -> tuple[AreaDesign, np.ndarray, np.ndarray, np.ndarray | None]:
+    """The design, its cells' shares and features, and the covariance of features within a cell.
+
+    Normal outcomes are linear in the features, so one cell holds all of an area.
+    """
+    if family.name == "normal":
+        return begun.design, np.ones((len(bags), 1)), begun.means[:, None], None
+    people, sample = begun.design.people, begun.sample
+    x = people.rotated(sample.x)
+    cells = Cells.fit(people, x, weights, seed)
+    shares, features = cell_means(people, cells, bags, trim=False)
+    residuals = people.times(x, np.eye(len(people))) - features[sample.bag, cells.of(people, x)]
+    within = (residuals.T * sample.weights) @ residuals / sample.weights.sum()
+    return replace(begun.design, cells=cells), shares, features, within
+
+
+def _exact_labels(family: Family, y: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """Shares that were rounded are made to sum to the whole."""
+    return y * (unit / y.sum(axis=1))[:, None] if family.is_chain else y
