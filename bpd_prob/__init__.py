@@ -18,6 +18,7 @@ _HOMES = {
     "Shrinkage": "bpd_prob.estimators.shrinkage",
     "BDR": "bpd_prob.estimators.shrinkage",
     "BagRegressor": "bpd_prob.estimators.score.bag_regressor",
+    "AggregateRegressor": "bpd_prob.estimators.aggregate",
     "BayesianPD": "bpd_prob.estimators.bayesian_pd",
     "DebiasedRegressor": "bpd_prob.estimators.score.debiased",
     "refit_head": "bpd_prob.estimators.bayesian_pd",

@@ -13,6 +13,7 @@ from typing import Any
 
 CLASSES = {
     # Estimators.
+    "aggregate-regressor/1": "bpd_prob:AggregateRegressor",
     "bag-regressor/1": "bpd_prob:BagRegressor",
     "bayesian-pd/1": "bpd_prob:BayesianPD",
     "bdr/1": "bpd_prob:BDR",
@@ -60,6 +61,18 @@ CLASSES = {
     "initial-fit/1": "bpd_models.ridge:InitialFit",
     "linear-priors/1": "bpd_models.programs.linear:LinearPriors",
     "ridge/1": "bpd_models.ridge:Ridge",
+    # Aggregate labels.
+    "aggregate-priors/1": "bpd_models.programs.aggregate:AggregatePriors",
+    "aggregate-variation/1": "bpd_prob.estimators.aggregate.description:Variation",
+    "area-context/1": "bpd_prob.estimators.aggregate.design:Context",
+    "area-design/1": "bpd_prob.estimators.aggregate.design:AreaDesign",
+    "area-effects/1": "bpd_prob.estimators.aggregate.design:AreaEffects",
+    "fitted-aggregate/1": "bpd_prob.estimators.aggregate.estimator:FittedAggregate",
+    "normal-aggregate/1": "bpd_prob.estimators.aggregate.normal:NormalAggregate",
+    "outcome-family/1": "bpd_models.programs.aggregate:Family",
+    "outcome-model/1": "bpd_prob.estimators.aggregate.outcomes:OutcomeModel",
+    "person-cells/1": "bpd_prob.estimators.aggregate.design:Cells",
+    "person-features/1": "bpd_prob.estimators.aggregate.design:PersonFeatures",
     # Inference.
     "diagnostics/1": "bpd_inference:Diagnostics",
     "laplace/1": "bpd_inference:Laplace",

@@ -18,6 +18,7 @@ MODELS = {
     "BLR": (bp.BLR(n_landmarks=5), "bags"),
     "Shrinkage": (bp.Shrinkage(n_landmarks=5), "bags"),
     "BagRegressor": (bp.BagRegressor(n_landmarks=5), "bags"),
+    "AggregateRegressor": (bp.AggregateRegressor(), "bags"),
     "gai": (bp.BayesianPD("gai"), "table"),
     "bmc": (bp.BayesianPD("bmc"), "table"),
     "bni": (bp.BayesianPD("bni", kernel="rbf", n_landmarks=5), "table"),
@@ -88,7 +89,7 @@ def test_the_same_search_finds_them_when_they_are_saved(case):
 def test_a_default_file_predicts_summarises_and_gives_its_draws(case):
     model, X, _, _, folder = case
     loaded = bp.load(folder / "default.bpd")
-    for target in ("train", "balanced"):
+    for target in ["train"] if isinstance(model, bp.AggregateRegressor) else ["train", "balanced"]:
         found, expected = (m.predict_dist(X[:5], target).to_frame() for m in (loaded, model))
         pd.testing.assert_frame_equal(found, expected, check_exact=True)
     assert str(loaded.summary()) == str(model.summary())
