@@ -25,8 +25,8 @@ from bpd_prob.archive.format1.score_model import (
 from bpd_prob.data import Bags
 from bpd_prob.embedding.embeddings import Embedder, Embeddings
 from bpd_prob.embedding.pipeline import Covariates
+from bpd_prob.estimators.aggregate import Subgroups
 from bpd_prob.estimators.fitted import FittedModel, Predictor, Rows
-from bpd_prob.estimators.subgroups import Subgroups
 from bpd_prob.summary import Section
 
 _SUBGROUP_DRAWS = 200
