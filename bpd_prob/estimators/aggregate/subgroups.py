@@ -24,13 +24,15 @@ class Draws:
     row_fields: ClassVar[tuple[str, ...]] = ()
 
     def log_prob(self, y: np.ndarray) -> np.ndarray:
-        """Kernels whose mean is a density estimate. Outcomes that are all whole give a mass."""
+        """Kernels whose mean is a density estimate. Whole-number outcomes give a mass."""
         values = self.values
         width = 1.06 * values.std(axis=0) * len(values) ** -0.2 + 1e-9
         kernels = -(((y - values) / width) ** 2) / 2 - np.log(width * np.sqrt(2 * np.pi))
         # A value that no draw reached gets the mass of about a third of a draw.
         masses = np.log(np.maximum(self.mass(y), 1 / (3 * len(values))))
-        logs = np.where(np.all(np.abs(values - np.rint(values)) < 1e-9, axis=0), masses, kernels)
+        logs = np.where(
+            np.mean(np.abs(values - np.rint(values)) < 1e-9, axis=0) > 0.5, masses, kernels
+        )
         return logs.reshape(*logs.shape[:2], -1).sum(axis=2)
 
     def mass(self, y: np.ndarray) -> np.ndarray:

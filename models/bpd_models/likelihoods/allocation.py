@@ -14,7 +14,10 @@ from functools import cache, cached_property
 import numpy as np
 from scipy import ndimage, special
 
-_NEWTON_STEPS, _SOLVED = 12, 1e-3
+# Newton's steps end when all but this share of them are shorter than this much of their reach. What
+# they leave is small, and `draw_outcomes` takes it up.
+_NEWTON_STEPS, _UNSOLVED, _SOLVED = 12, 0.005, 0.05
+_SINGLE_MOVES = 6
 _TINY = 1e-300
 # The grid on which the latent correlation of a probit-normal rate is tabulated.
 _MOST_PROBIT, _PROBITS, _CORRELATIONS = 6.0, 61, 201
@@ -114,8 +117,18 @@ def draw_outcomes(
         return counts / trials, rates
     matched = _match(parts, counts / trials, rates, limits, totals)
     whole = np.clip(_round(parts, matched * trials, rng) / trials, *limits)
-    # What remains comes from survey weights, or from a total that was published rounded.
-    return _match(parts, whole, whole, limits, totals), rates
+    # What remains comes from survey weights, or from a total that was published rounded. It goes to
+    # one part at a time, so that nearly all the counts stay whole.
+    for _ in range(_SINGLE_MOVES):
+        if not (miss := _miss(parts, whole, totals)[:, parts.area]).any():
+            return whole, rates
+        room = np.where(miss > 0, _room(whole, limits[1]), _room(whole, limits[0])) * parts.shares
+        claim = room * rng.random(room.shape)
+        chosen = (claim == np.maximum.reduceat(claim, parts.starts, axis=1)[:, parts.area]) & (
+            room > 0
+        )
+        whole = np.clip(whole + chosen * miss / np.maximum(parts.shares, 1e-150), *limits)
+    return _match(parts, whole, rates, limits, totals), rates
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,13 +194,14 @@ def _meet(
         rates, slopes = margin.rates(latent + t[:, parts.area] * direction)
         miss = goal - parts.total(rates) - t * counting
         step = miss / (parts.total(slopes * direction) + counting + 1e-150)
-        if margin.link == "identity" or np.all(np.abs(step) < _SOLVED * reach):
-            t = t + step
-            break
+        if margin.link == "identity":
+            return latent + step[:, parts.area] * direction
         low, high = np.where(miss > 0, t, low), np.where(miss < 0, t, high)
         t = t + np.clip(step, -reach, reach)
         outside = (t < low) | (t > high)
         t[outside] = (low[outside] + high[outside]) / 2
+        if np.mean(np.abs(step) > _SOLVED * reach) <= _UNSOLVED:
+            break
     return latent + t[:, parts.area] * direction
 
 
@@ -203,19 +217,24 @@ def _match(
     An excess is taken from the events that were least probable at `rates`, and a shortfall is given
     to the most probable ones. What that leaves is shared in proportion to each part's room.
     """
-
-    def room(x: np.ndarray, limit: float) -> np.ndarray | float:
-        return np.abs(limit - x) if np.isfinite(limit) else 1.0
-
     low, high = limits
-    for up, down in ((room(rates, low), room(rates, high)), (1.0, 1.0)):
-        miss = totals - parts.total(values)
-        miss[np.abs(miss) <= 1e-13 * np.abs(totals)] = 0.0
+    for up, down in ((_room(rates, low), _room(rates, high)), (1.0, 1.0)):
+        if not (miss := _miss(parts, values, totals)).any():
+            break
         rising = miss[:, parts.area] > 0
-        free = np.where(rising, room(values, high) * up, room(values, low) * down)
+        free = np.where(rising, _room(values, high) * up, _room(values, low) * down)
         step = miss / (parts.total(free) + 1e-150)
         values = np.clip(values + step[:, parts.area] * free, low, high)
     return values
+
+
+def _miss(parts: Parts, values: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    miss = totals - parts.total(values)
+    return np.where(np.abs(miss) > 1e-13 * np.abs(totals), miss, 0.0)
+
+
+def _room(values: np.ndarray, limit: float) -> np.ndarray | float:
+    return np.abs(limit - values) if np.isfinite(limit) else 1.0
 
 
 def _round(parts: Parts, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
