@@ -8,20 +8,24 @@ import numpy as np
 import pandas as pd
 
 from bpd_models.backend import NUMPY
-from bpd_models.labels import LabelSummary
-from bpd_models.likelihoods.reweighted import FLOOR
+from bpd_models.likelihoods.reweighted import FLOOR, density_ratio
 from bpd_models.likelihoods.shifted import Shifted, with_density
 from bpd_models.predictive import Predictive
-from bpd_models.priors import LabelPrior, to_numpy
-from bpd_models.targets import Target, label_noise
-from bpd_prob.adjustment.solvers import ScalarAdjustment, VectorAdjustment, grid_size
+from bpd_models.priors import Binned, Independent, LabelPrior, to_numpy
+from bpd_models.targets import Target, label_noise, marginals_of
+from bpd_prob.adjustment.solvers import (
+    ColumnAdjustment,
+    ScalarAdjustment,
+    VectorAdjustment,
+    grid_size,
+)
 from bpd_prob.metrics import balancing_weights
 
 OUTPUTS = ("mean", "median", "mode", "distribution")
 
 # Multiples of the root-mean-square validation error. The least all but leaves predictions alone.
 _NOISE_FACTORS = np.r_[1 / 16, 1 / 8, 2.0 ** np.arange(-2, 1.1, 0.2)]
-_CALIBRATION_ROWS = 2000
+_CALIBRATION_ROWS, _CALIBRATION_CELLS = 2000, 20
 
 
 def adjust(
@@ -47,9 +51,10 @@ def adjust(
     noise : the model's error sd in the label's units, one number or one for each dimension.
     calibration : validation predictions and their labels, on which to tune the noise instead.
     target, bounds, label_scale : "balanced" is flat between the `bounds`, which default to those
-        of the prior or else to the range that it was fitted to. Any label prior may be given.
+        of the prior, or else wherever the prior had labels. Any label prior may be given.
     output : "mean", "median" or "mode" (the paper's TTA) come back with the type and shape of
         `pred`, without gradients. "distribution" gives a `Predictive` with a row for each label.
+        Medians and modes land on the prior's atoms, such as whole numbers.
     floor : the least training density, as a share of the peak of a normal with the prior's sd.
 
     >>> from bpd_prob.priors import GaussianMixture
@@ -137,13 +142,11 @@ def _like(template: Any, values: np.ndarray) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Adjuster:
-    """`train` and `target` are priors of standardised labels. No `target` means no change."""
+    """A training prior, with its `targets`, and the `target=` argument to swap it for."""
 
-    labels: LabelSummary
-    train: LabelPrior
-    target: LabelPrior | None
+    targets: Target
+    spec: Any
     floor: float
-    default_bounds: tuple[Any, Any] | None
 
     @classmethod
     def of(cls, prior: Any, target: Any, bounds: Any, label_scale: str, floor: float) -> Self:
@@ -154,36 +157,39 @@ class Adjuster:
             )
         if prior.dim > 1:
             grid_size(prior.dim)
-        train = with_density(prior)
-        targets = Target.of(train, bounds=bounds, label_scale=label_scale)
-        labels = targets.labels
-        changed = None if target == "train" else targets.standardised(target)
-        train = train.standardised(labels.shift, labels.scale)
-        return cls(labels, train, changed, floor, targets.default_bounds(target))
+        targets = Target.of(prior, bounds=bounds, label_scale=label_scale)
+        targets.resolve(target)
+        return cls(targets, target, floor)
 
     def distribution(self, pred: np.ndarray, noise: np.ndarray, index: pd.Index) -> Predictive:
         """For predictions [n] or [n, D] and a noise, both in the label's units."""
-        labels, z, noise = self.labels, self.labels.standardise(pred), noise / self.labels.scale
-        if self.target is None:
-            likelihood: Any = partial(_unadjusted, noise)
-        else:
-            likelihood = self._adjustment(noise).likelihood
-        block = partial(_of_rows, likelihood, z)
-        return Predictive(block, index, labels.shift, labels.scale, (), self.default_bounds)
+        labels, adjustment = self.targets.labels, self._adjustment(noise)
+        unchanged = partial(_unadjusted, noise / labels.scale)
+        likelihood = unchanged if adjustment is None else adjustment.likelihood
+        block = partial(_of_rows, likelihood, labels.standardise(pred))
+        ends = self.targets.default_bounds(self.spec)
+        return Predictive(block, index, labels.shift, labels.scale, (), ends)
 
     def point(self, pred: np.ndarray, noise: np.ndarray, output: str) -> np.ndarray:
         """The mean, median or mode of `distribution`."""
-        if self.target is None:
+        labels, adjustment = self.targets.labels, self._adjustment(noise)
+        if adjustment is None:
             return pred.copy()
-        adjustment = self._adjustment(noise / self.labels.scale)
+
+        def of(z: np.ndarray, *units: Any) -> Predictive:
+            return Predictive(
+                partial(_of_rows, adjustment.likelihood, z), pd.RangeIndex(len(z)), *units
+            )
 
         def exact(z: np.ndarray) -> np.ndarray:
-            dist = Predictive(lambda rows: adjustment.likelihood(z[rows]), pd.RangeIndex(len(z)))
-            return dist.mean() if output == "mean" else dist.median()
+            return of(z).mean() if output == "mean" else of(z).median()
 
-        z = self.labels.standardise(pred)
-        moved = adjustment.mode(z) if output == "mode" else adjustment.tabulated(exact, z)
-        return self.labels.shift + self.labels.scale * moved
+        z = labels.standardise(pred)
+        if output == "mode":
+            moved = adjustment.mode(z)
+        else:
+            moved = adjustment.tabulated(exact, z) if z.ndim == 1 else exact(z)
+        return of(z, labels.shift, labels.scale).restore(moved)
 
     def best_noise(self, pred: np.ndarray, y: np.ndarray, output: str) -> np.ndarray:
         """The noise with the least loss on validation pairs that are weighted to the target.
@@ -191,10 +197,11 @@ class Adjuster:
         The loss is the one that `output` minimises: squared error for the mean, the negative log
         density for the distribution, and otherwise absolute error.
         """
-        error = np.maximum(np.sqrt(np.mean((y - pred) ** 2, axis=0)), 1e-6 * self.labels.scale)
-        if self.target is None:
+        scale = self.targets.labels.scale
+        error = np.maximum(np.sqrt(np.mean((y - pred) ** 2, axis=0)), 1e-6 * scale)
+        if self.targets.is_train(self.spec):
             return np.asarray(error)
-        weights = balancing_weights(y) * np.exp(self.target.log_prob(self.labels.standardise(y)))
+        weights = _target_weights(y, self.targets.resolve(self.spec))
         if not weights.any():
             raise ValueError("the target gives no calibration label any weight: check the bounds")
         rows, weights = _weighted_rows(pred, y, weights)
@@ -203,15 +210,42 @@ class Adjuster:
         def loss(noise: np.ndarray) -> float:
             if output == "distribution":
                 return -weights @ self.distribution(pred, noise, pd.RangeIndex(len(y))).log_prob(y)
-            misses = np.abs(self.point(pred, noise, output) - y) / self.labels.scale
+            misses = np.abs(self.point(pred, noise, output) - y) / scale
             return np.sum(weights @ misses ** (2 if output == "mean" else 1))
 
         return min((np.asarray(factor * error) for factor in _NOISE_FACTORS), key=loss)
 
-    def _adjustment(self, noise: np.ndarray) -> ScalarAdjustment | VectorAdjustment:
-        assert self.target is not None
-        kind = ScalarAdjustment if self.train.dim == 1 else VectorAdjustment
-        return kind(self.target, self.train, np.asarray(noise), self.floor)
+    def _adjustment(self, noise: np.ndarray) -> Any:
+        """What adjusts standardised predictions, or None if nothing is to change."""
+        targets, labels, floor = self.targets, self.targets.labels, self.floor
+        noise, as_trained = np.asarray(noise / labels.scale), targets.is_train(self.spec)
+        train: Any = with_density(targets.train).standardised(labels.shift, labels.scale)  # type: ignore[arg-type]
+        wanted: Any = None if as_trained else targets.standardised(self.spec)
+        if train.dim == 1 or as_trained:
+            if (ratio := targets.ratio(self.spec, noise, floor)) is None:
+                return None
+            if isinstance(ratio, Binned):
+                return ScalarAdjustment(ratio, wanted, train, noise, floor)
+            ratios, aims = ratio.marginals, (None,) * train.dim
+        elif isinstance(train, Independent) and isinstance(wanted, Independent):
+            aims = wanted.marginals
+            ratios = tuple(map(partial(density_ratio, floor=floor), aims, train.marginals, noise))
+        else:
+            if isinstance(wanted, Independent):
+                wanted = Independent(tuple(p.to_binned().spread() for p in wanted.marginals))
+            return VectorAdjustment(wanted, train, noise, floor)
+        columns: Any = zip(ratios, aims, marginals_of(train), map(np.asarray, noise), strict=True)
+        return ColumnAdjustment(tuple(ScalarAdjustment(*each, floor) for each in columns))
+
+
+def _target_weights(y: np.ndarray, target: Any) -> np.ndarray:
+    """Weights [n] under which the labels follow the target."""
+    if target.dim > 1:
+        return balancing_weights(y) * np.exp(target.log_prob(y))
+    cuts = target.to_binned().cell_edges(_CALIBRATION_CELLS)[1:-1]
+    cell, possible = np.searchsorted(cuts, y), np.isfinite(target.log_prob(y))
+    mass = np.diff(target.cdf(cuts), prepend=0.0, append=1.0)
+    return possible * mass[cell] / np.maximum(np.bincount(cell, possible)[cell], 1)
 
 
 def _weighted_rows(

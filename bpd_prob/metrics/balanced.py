@@ -9,6 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bpd_models.labels import LabelSummary
+from bpd_models.priors.binned import FINE_LATTICE
+from bpd_models.priors.tally import Tally
 from bpd_prob.metrics.point import absolute_errors, as_rows, paired, squared_errors
 
 
@@ -25,22 +27,37 @@ def balancing_weights(
 ) -> np.ndarray:
     """Row weights [n] that sum to one and give every label bin the same total.
 
-    There are `bins` equal bins over `bounds`. By default that is the range of `y` without isolated
-    extreme labels, so that one wild label cannot squeeze all the others into one bin. Rows outside
-    the range, or in a bin of under `min_count` rows, weigh nothing. Vector labels [n, D] are binned
-    by Euclidean distance from their mean, and `bounds` is then a range of distances.
+    There are `bins` equal bins over `bounds`, by default the range of `y`. If a few far labels
+    would squeeze all the others into a few bins, the bins cover the others, and the far ones on
+    each side share one more. Only rows outside stated `bounds`, or in a bin of under `min_count`
+    rows, weigh nothing. Vector labels [n, D] are binned by Euclidean distance from their mean, and
+    `bounds` is then a range of distances.
 
     >>> balancing_weights([0, 0, 0, 0, 1], bins=2, bounds=(0, 1))
     array([0.125, 0.125, 0.125, 0.125, 0.5  ])
     """
+    cell = label_bins(y, bins, bounds)
+    return bin_weights(cell, np.ones(len(cell)), min_count)
+
+
+def label_bins(
+    y: ArrayLike, bins: int = 20, bounds: tuple[float, float] | None = None
+) -> np.ndarray:
+    """The bin [n] of each label, counted from 1. It is 0 for a label outside stated `bounds`."""
     y = as_rows(y, "y")
     positions = position(y, y)
-    counts = LabelBins.fit(positions, bins, bounds).occupancy(positions, positions)
-    weights = np.divide(1.0, counts, out=np.zeros(len(y)), where=counts >= max(min_count, 1))
+    cell = LabelBins.fit(positions, bins, bounds).index(positions)
+    return (cell + 2) * (bounds is None or (cell >= 0) & (cell < bins))
+
+
+def bin_weights(cell: np.ndarray, copies: np.ndarray, min_count: int = 1) -> np.ndarray:
+    """`balancing_weights` of rows in the `label_bins` `cell` that occur `copies` times each."""
+    counts = np.bincount(cell, copies)[cell] * (cell > 0)
+    weights = np.divide(copies, counts, out=np.zeros(len(cell)), where=counts >= max(min_count, 1))
     if not weights.any():
         raise ValueError(
-            f"none of the {bins} label bins holds min_count={min_count} of the {len(y)} rows: "
-            "lower min_count or bins, or widen bounds"
+            f"no label bin holds min_count={min_count} of the {len(cell)} rows: lower min_count "
+            "or bins, or widen bounds"
         )
     return weights / weights.sum()
 
@@ -68,7 +85,7 @@ def shot_groups(
     y: ArrayLike,
     y_train: ArrayLike,
     *,
-    bins: int = 20,
+    bins: int | None = None,
     bounds: tuple[float, float] | None = None,
     many: int = 100,
     few: int = 20,
@@ -76,7 +93,9 @@ def shot_groups(
     """The `bin` of each label in `y`, and its `group` by the training labels in that bin.
 
     The group is "many" above `many` training labels, "few" under `few` or outside the training
-    range, and "medium" otherwise. The bins are those of `balancing_weights(y_train)`.
+    range, and "medium" otherwise. By default whole-number labels, such as ages, get a bin each,
+    as in the literature, unless they span over 1,000. Otherwise the bins are those of
+    `balancing_weights(y_train)`.
     """
     if few > many:
         raise ValueError(f"few={few} is above many={many}: the thresholds need few <= many")
@@ -87,8 +106,11 @@ def shot_groups(
             "they may differ only in their number of rows"
         )
     positions, seen = position(y, y_train), position(y_train, y_train)
-    regions = LabelBins.fit(seen, bins, bounds)
-    shots = regions.occupancy(positions, seen)
+    regions = LabelBins.fit(seen, 20 if bins is None else bins, bounds)
+    low, high = np.ceil(regions.edges[0]), np.floor(regions.edges[-1])
+    if bins is None and not np.any(seen % 1) and 0 <= high - low <= FINE_LATTICE:
+        regions = LabelBins(np.arange(low, high + 2) - 0.5)
+    shots = np.pad(np.histogram(seen, regions.edges)[0], 1)[regions.index(positions) + 1]
     codes = (shots <= many).astype(int) + (shots < few)
     group = pd.Categorical.from_codes(codes, ["many", "medium", "few"])
     return pd.DataFrame({"bin": regions.index(positions), "group": group})
@@ -99,7 +121,7 @@ def errors_by_shot(
     pred: ArrayLike,
     y_train: ArrayLike,
     *,
-    bins: int = 20,
+    bins: int | None = None,
     bounds: tuple[float, float] | None = None,
     many: int = 100,
     few: int = 20,
@@ -155,7 +177,7 @@ def tail_mae(y: ArrayLike, pred: ArrayLike, *, share: float = 0.05) -> float:
 def distance_from_mean(y: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """Euclidean distance [n] of each label in `y` from the mean of the `reference` labels.
 
-    Isolated extreme labels do not move that mean.
+    One wild label barely moves that mean.
     """
     return np.linalg.norm((y - LabelSummary.fit(reference).shift).reshape(len(y), -1), axis=1)
 
@@ -175,12 +197,11 @@ class LabelBins:
     def fit(
         cls, positions: np.ndarray, bins: int, bounds: tuple[float, float] | None
     ) -> "LabelBins":
-        """Equal bins over `bounds`, by default the range without isolated extreme values."""
+        """Equal bins over `bounds`, by default the `binned_range` of the positions."""
         if bins < 1:
             raise ValueError(f"bins must be at least 1, not {bins}")
         if bounds is None:
-            summary = LabelSummary.fit(positions)
-            bounds = float(summary.low), float(summary.high)
+            bounds = tuple(Tally.of(positions).binned_range)
         elif not -np.inf < bounds[0] < bounds[1] < np.inf:
             raise ValueError(f"bounds must be finite (low, high) with low < high, not {bounds}")
         return cls(np.linspace(*bounds, bins + 1))
@@ -189,8 +210,3 @@ class LabelBins:
         """The bin of each position: −1 below the range, and the number of bins above it."""
         inside = np.searchsorted(self.edges[:-1], positions, side="right") - 1
         return np.where(positions > self.edges[-1], len(self.edges) - 1, inside)
-
-    def occupancy(self, positions: np.ndarray, among: np.ndarray) -> np.ndarray:
-        """How many of `among` share the bin of each position; 0 outside the range."""
-        counts = np.pad(np.histogram(among, self.edges)[0], 1)
-        return counts[self.index(positions) + 1]

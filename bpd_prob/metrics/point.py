@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bpd_models.priors import to_numpy
+from bpd_prob.data import coded_labels
+
 
 def absolute_errors(y: ArrayLike, pred: ArrayLike) -> np.ndarray:
     """|pred − y| for each row, [n]."""
@@ -71,8 +74,8 @@ def error_slope(y: ArrayLike, pred: ArrayLike) -> float:
 
 
 def as_rows(values: ArrayLike, name: str) -> np.ndarray:
-    """Finite float64 values of shape [n] or [n, D]."""
-    array = np.asarray(values, dtype=float)
+    """Finite float64 values of shape [n] or [n, D], from any array, tensor or yes/no words."""
+    array = to_numpy(values if hasattr(values, "detach") else coded_labels(values))
     if array.ndim not in (1, 2) or array.size == 0:
         raise ValueError(
             f"{name} has shape {array.shape}, but metrics need [n] or [n, D] with at least one "

@@ -14,20 +14,39 @@ from bpd_prob.metrics.point import as_rows, paired, per_row
 _LEVELS = 24
 # Quantiles need be no more accurate than the rule is.
 _TOLERANCE = 0.02
+# Labels on up to this many atoms are summed over. More would be slower, and no more accurate.
+_MOST_ATOMS = 128
 
 
 def nll(y: ArrayLike, dist: Predictive, *, average: bool = True) -> Any:
-    """−log p(y), in nats, with the density averaged over posterior draws before the logarithm."""
+    """−log p(y) in nats, where p is the probability of an atom, and elsewhere a density."""
     y = _labels(y, dist)
     return _reduce(-dist.log_prob(y), average)
 
 
-def coverage(y: ArrayLike, dist: Predictive, *, level: float = 0.9, average: bool = True) -> Any:
-    """The share of labels inside the central `level` interval, dimension by dimension."""
+def coverage(
+    y: ArrayLike,
+    dist: Predictive,
+    *,
+    level: float = 0.9,
+    randomised: bool = False,
+    average: bool = True,
+) -> Any:
+    """The share of labels inside the central `level` interval, dimension by dimension.
+
+    An interval that ends on an atom holds all of it, and so covers more than `level`. With
+    `randomised`, a label at an atom counts by the chance that its PIT is in the central range, and
+    calibrated predictions score `level` whatever the labels are.
+    """
     y = _labels(y, dist)
     low, high = dist.interval(level)
     y, low = paired(y, low)
-    return _reduce(per_row(((low <= y) & (y <= high)).astype(float)), average)
+    inside = ((low <= y) & (y <= high)).astype(float)
+    if randomised and (mass := dist.mass(y)).any():
+        top = dist.cdf(y)
+        overlap = np.minimum(top, (1 + level) / 2) - np.maximum(top - mass, (1 - level) / 2)
+        inside = np.divide(np.maximum(overlap, 0.0), mass, out=inside, where=mass > 0)
+    return _reduce(per_row(inside), average)
 
 
 def crps(y: ArrayLike, dist: Predictive, *, average: bool = True) -> Any:
@@ -36,15 +55,41 @@ def crps(y: ArrayLike, dist: Predictive, *, average: bool = True) -> Any:
         CRPS = ∫ (F(t) − 1[t ≥ y])² dt = 2 ∫₀¹ (1[y < Q(u)] − u) (Q(u) − y) du
 
     The second form, on the quantiles Q, needs no grid over the labels, so it holds for any units
-    and tails. Vector labels get the mean over their dimensions.
+    and tails. For labels with few possible values the first form is summed exactly, and for yes/no
+    labels it is the Brier score. Vector labels get the mean over their dimensions.
     """
     y = _labels(y, dist)
+    if (points := _possible_labels(dist)) is not None:
+        below = dist.cdf_table(points[:-1]) if len(points) > 1 else np.empty((0, *y.shape))
+        y, _ = paired(y, dist.mean())
+        left, right = (ends.reshape(-1, *[1] * y.ndim) for ends in (points[:-1], points[1:]))
+        split = np.clip(y, left, right)
+        steps = below**2 * (split - left) + (1 - below) ** 2 * (right - split)
+        outside = np.abs(y - np.clip(y, points[0], points[-1]))
+        return _reduce(per_row(steps.sum(axis=0) + outside), average)
     nodes, weights = np.polynomial.legendre.leggauss(_LEVELS)
     levels = (nodes + 1) / 2
     quantiles = dist.quantile(levels, tolerance=_TOLERANCE)
     y, _ = paired(y, quantiles[0])
     excess = np.moveaxis(quantiles - y, 0, -1)
     return _reduce(per_row((((excess > 0) - levels) * excess) @ weights), average)
+
+
+def _possible_labels(dist: Predictive) -> np.ndarray | None:
+    """The sorted values that hold all but a millionth of every row's mass, if they are few."""
+    if not all(atoms and atoms.is_discrete for atoms in dist.atoms):
+        return None
+    found = []
+    low, high = dist.quantile([1e-6, 1 - 1e-6], tolerance=_TOLERANCE).reshape(2, len(dist), -1)
+    for atoms, first, last in zip(dist.atoms, low.min(axis=0), high.max(axis=0), strict=True):
+        assert atoms is not None
+        if atoms.lattice is None:
+            found.append(np.r_[first, last, atoms.points])
+        elif (n_steps := round((last - first) / atoms.spacing)) < _MOST_ATOMS:
+            found.append(atoms.restored(np.linspace(first, last, n_steps + 1)))
+        else:
+            return None
+    return np.unique(np.concatenate(found))
 
 
 def _labels(y: ArrayLike, dist: Predictive) -> np.ndarray:

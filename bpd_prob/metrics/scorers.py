@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bpd_prob.data import coded_labels
 from bpd_prob.metrics.balanced import balanced_mae, balanced_mse, balanced_rmse, tail_mae
 from bpd_prob.metrics.point import delta1, mae, mse, rmse
 from bpd_prob.metrics.probabilistic import crps, nll
@@ -43,15 +44,20 @@ def scorer(name: str, **options: Any) -> Callable[[Any, Any, ArrayLike], float]:
 def _score(
     metric: Callable[..., float], options: dict[str, Any], estimator: Any, X: Any, y: ArrayLike
 ) -> float:
-    pred = _predict_dist(estimator, X) if metric in _DISTRIBUTION else estimator.predict(X)
+    final, features = _final_step(estimator, X, transform=metric in _DISTRIBUTION)
+    pred = final.predict_dist(features) if metric in _DISTRIBUTION else estimator.predict(X)
+    # A fold may hold only one of a yes/no label's two words.
+    levels = getattr(getattr(final, "labels_", None), "levels", ())
     # scikit-learn pairs X and y by position.
-    value = metric(np.asarray(y), pred, **options)
+    value = metric(np.asarray(coded_labels(y, levels)), pred, **options)
     return value if metric is delta1 else -value
 
 
-def _predict_dist(estimator: Any, X: Any) -> Any:
-    # A Pipeline forwards only the methods that scikit-learn itself defines.
+def _final_step(estimator: Any, X: Any, transform: bool) -> tuple[Any, Any]:
+    """The model inside any searches and pipelines, which forward only scikit-learn's methods."""
+    if hasattr(estimator, "best_estimator_"):
+        return _final_step(estimator.best_estimator_, X, transform)
     if hasattr(estimator, "steps"):
-        features = estimator[:-1].transform(X) if len(estimator) > 1 else X
-        return _predict_dist(estimator[-1], features)
-    return estimator.predict_dist(X)
+        features = estimator[:-1].transform(X) if transform and len(estimator) > 1 else X
+        return _final_step(estimator[-1], features, transform)
+    return estimator, X

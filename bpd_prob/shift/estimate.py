@@ -7,15 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bpd_models.predictive import Predictive
 from bpd_models.priors import Binned
+from bpd_prob.data import as_pandas
 from bpd_prob.estimators.base import BayesianRegressor, fitted
-from bpd_prob.shift.ratios import ShiftLikelihood, sample_ratios
+from bpd_prob.estimators.mean_prediction import cell_probabilities, mean_prediction, spread_rows
+from bpd_prob.shift.ratios import ShiftLikelihood, atom_cells, prior_factors, sample_ratios
 
-_CELLS = 24
-# More rows than this would add little: the model's own calibration limits the estimate.
-_MOST_ROWS = 4000
-_RUN = 32
 _MARGIN = 0.1
 
 
@@ -38,73 +35,61 @@ def estimate_shift(model: BayesianRegressor, X: Any) -> "Shift":
             "wrap it in bp.DebiasedRegressor"
         )
     fit = fitted(model)
-    labels, rng = fit.labels, np.random.default_rng(fit.seed)
-    if np.ndim(labels.scale):
+    if np.ndim(fit.labels.scale):
         raise ValueError("a shift is estimated for scalar labels only: fit one label at a time")
-    train: Binned = fit.target.train.to_binned()
-    edges = _cell_edges(train, float(labels.low), float(labels.high))
-    new = model.predict_dist(X, target="train")
-    seen = fit.training_predictive("train", "estimate_shift")
-    predicted, reference = (_cell_probabilities(dist, edges[1:-1]) for dist in (new, seen))
-    shares, covered = reference.mean(axis=0), float(len(reference))
+    if fit.target.train is None:
+        raise ValueError(f"{type(model).__name__} has no prior of its training labels to shift")
+    train, rng = fit.target.train.to_binned(), np.random.default_rng(fit.seed)
+    edges, counts = mean_prediction(fit)
+    n_examples = X.shape[0] if hasattr(X, "tocsr") else len(X)
+    some = X if len(at := spread_rows(n_examples)) == n_examples else _take(X, at)
+    predicted = cell_probabilities(model.predict_dist(some, target="train"), edges)
+    shares, covered = counts / counts.sum(), counts.sum()
+    factors = prior_factors(
+        train.standardised(fit.labels.shift, fit.labels.scale), fit.labels.standardise(edges)
+    )
     for _ in range(2):
         # The model was learned from a sample too. New rows are worth no more than the training
         # rows that resemble them, whose number the first pass estimates.
-        mixture = ShiftLikelihood(predicted, shares, 1 / (1 / len(predicted) + 1 / covered))
-        log_ratios, probability = sample_ratios(mixture, train, edges, rng)
+        likelihood = ShiftLikelihood(predicted, shares, 1 / (1 / len(predicted) + 1 / covered))
+        log_ratios, probability = sample_ratios(likelihood, factors, rng)
         ratio = special.softmax(log_ratios, axis=1).mean(axis=0)
-        covered = len(reference) * (shares @ ratio) ** 2 / (shares @ ratio**2)
-    return _reweighted(train, edges, log_ratios, probability, len(new))
+        covered = counts.sum() * (shares @ ratio) ** 2 / (shares @ ratio**2)
+    return _reweighted(train, edges, log_ratios, probability, n_examples)
 
 
-def _cell_edges(train: Binned, low: float, high: float) -> np.ndarray:
-    """Halfway between equal widths and equal masses, so that both crowd and tails are resolved."""
-    ends = train.quantile([1e-3, 1 - 1e-3])
-    low, high = (low, high) if high > low else ends
-    grid = np.union1d(np.linspace(low, high, 200), np.clip(train.edges, low, high))
-    position = train.cdf(grid) + (grid - low) / (high - low)
-    edges = np.interp(np.linspace(position[0], position[-1], _CELLS + 1), position, grid)
-    return np.unique(edges)
-
-
-def _cell_probabilities(dist: Predictive, cuts: np.ndarray) -> np.ndarray:
-    """[rows, G] for cells with open ends, of all rows or of evenly spread runs of them."""
-    runs, z = np.arange(0, len(dist), _RUN), (cuts - dist.shift) / dist.scale
-    kept = np.linspace(0, len(runs) - 1, min(len(runs), _MOST_ROWS // _RUN)).round().astype(int)
-    below = []
-    for start in runs[kept]:
-        block, size = dist.likelihood(slice(start, start + _RUN)), min(_RUN, len(dist) - start)
-        below.append(np.stack([block.cdf(np.full(size, cut)).mean(axis=0) for cut in z], axis=1))
-    # The floor keeps an input that the model finds impossible from deciding the estimate.
-    return np.maximum(np.diff(np.concatenate(below), prepend=0.0, append=1.0), 1e-9)
+def _take(X: Any, at: np.ndarray) -> Any:
+    if isinstance(X, list | tuple):
+        return [X[i] for i in at]
+    X = as_pandas(X)
+    return X.iloc[at] if hasattr(X, "iloc") else (X.tocsr() if hasattr(X, "tocsr") else X)[at]
 
 
 def _reweighted(
     train: Binned, edges: np.ndarray, log_ratios: np.ndarray, probability: float, n_examples: int
 ) -> "Shift":
-    """The training prior times each draw of the ratio, which keeps its spikes and its bounds."""
+    """The training prior times each draw of the ratio, which keeps its atoms and its bounds."""
     reach = edges[[0, -1]] + _MARGIN * np.ptp(edges) * np.array([-1, 1])
-    cuts = np.r_[edges[1:-1], np.clip(reach, *train.edges[[0, -1]])]
-    fine = train.to_binned(np.union1d(train.edges, cuts))
-    cell = np.searchsorted(edges[1:-1], fine.centres)
-    log_widths = np.log(np.diff(fine.edges))
-    log_train = fine.log_density + log_widths
+    cuts = np.clip(np.r_[edges[1:-1], reach], *train.edges[[0, -1]])
+    points = () if train.atoms is None else train.atoms.points
+    fine = train.to_binned(np.unique(np.r_[train.edges, cuts, points]))
+    labels, widths, mass = fine.pieces()
+    cell, log_train = np.searchsorted(edges[1:-1], labels), np.log(np.maximum(mass, 1e-300))
     log_mass = special.log_softmax(log_train + log_ratios[:, cell], axis=1)
     # A rise in the last cell says nothing of labels far past it, which keep their training mass.
-    beyond = (fine.centres < reach[0]) | (fine.centres > reach[1])
+    beyond = (labels < reach[0]) | (labels > reach[1])
     for end in (0, len(edges) - 2):
-        at = (cell == end) & ~beyond
-        log_mass[:, at] = _flattened(log_mass[:, at], log_train[at], log_widths[at])
-    log_mass = special.log_softmax(np.where(beyond, log_train, log_mass), axis=1)
-    log_density = special.logsumexp(log_mass, axis=0) - log_widths
-    member, mass = np.eye(len(edges) - 1)[cell], np.exp(log_mass)
+        at = (cell == end) & ~beyond & (mass > 0)
+        log_mass[:, at] = _flattened(log_mass[:, at], log_train[at], np.log(widths[at]))
+    drawn = special.softmax(np.where(beyond, log_train, log_mass), axis=1) * (mass > 0)
+    member = np.eye(len(edges) - 1)[cell]
     return Shift(
-        prior=Binned(fine.edges, log_density, train.bounds, train.extent),
+        prior=fine.with_masses(drawn.mean(axis=0)),
         train_prior=train,
         edges=edges,
-        shares=mass @ member,
-        train_shares=fine.mass @ member,
-        means=mass @ fine.centres,
+        shares=drawn @ member,
+        train_shares=mass @ member,
+        means=drawn @ labels,
         probability=probability,
         n_examples=n_examples,
     )
@@ -144,9 +129,11 @@ class Shift:
         """A row for each cell of the label, from `left` to `right`.
 
         `density` is the estimate, `lower` and `upper` are its pointwise credible band, and
-        `train_density` is the training prior's. `share` is the cell's probability.
+        `train_density` is the training prior's. `share` is the cell's probability. A cell that
+        is one `atom`, such as zero among amounts, has probabilities in place of densities.
         """
-        widths, share = np.diff(self.edges), self.shares.mean(axis=0)
+        is_atom, share = atom_cells(self.train_prior, self.edges), self.shares.mean(axis=0)
+        widths = np.where(is_atom, 1.0, np.diff(self.edges))
         lower, upper = _band(self.shares, level) / widths
         return pd.DataFrame(
             {
@@ -157,6 +144,7 @@ class Shift:
                 "lower": lower,
                 "upper": upper,
                 "train_density": self.train_shares / widths,
+                "atom": is_atom,
             }
         )
 

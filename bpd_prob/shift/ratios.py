@@ -5,7 +5,7 @@ If inputs given the label are distributed as in training, a new input has likeli
     p(x | w) / p(x | training)  =  Σ_g P(g | x) w_g / Σ_g π_g w_g
 
 where P(g | x) is the predictive under the training prior and π its mean over training inputs.
-log w is a Gaussian process. Its size and length scale are averaged over by their evidence,
+log w is a Gaussian process. Its size and length scale are averaged over by marginal likelihood,
 together with the hypothesis that nothing has shifted.
 """
 
@@ -53,57 +53,74 @@ class ShiftLikelihood:
         return self.worth * gap, self.worth * information
 
 
+def atom_cells(train: Binned, edges: np.ndarray) -> np.ndarray:
+    """Which cells hold one listed atom and next to nothing else."""
+    atoms = train.atoms
+    if atoms is None or not len(atoms.values):
+        return np.zeros(len(edges) - 1, dtype=bool)
+    cell, size = np.searchsorted(edges[1:-1], atoms.points), len(edges) - 1
+    mass = np.diff(train.cdf(edges[1:-1]), prepend=0.0, append=1.0)
+    largest = np.zeros(size)
+    np.maximum.at(largest, cell, atoms.masses)
+    return largest > 0.9 * mass
+
+
+def prior_factors(train: Binned, edges: np.ndarray) -> list[np.ndarray]:
+    """F [G, r] for each size and length scale, where F Fᵀ is the prior covariance of log w.
+
+    It is that of a parabola in the standardised label, which is what moving or scaling a normal
+    population does to log w, plus a smooth curve over the cells. Both level off in the training
+    prior's far tails, where inputs look alike and a trend would run on unchecked. An atom among
+    continuous labels may also change on its own.
+    """
+    below = np.r_[0.0, train.cdf(edges[1:-1]), 1.0]
+    middles = (below[1:] + below[:-1]) / 2
+    position = np.interp(middles.clip(_TAIL, 1 - _TAIL), middles, np.linspace(0, 1, len(middles)))
+    line = np.clip(train.quantile(middles), -_REACH, _REACH)
+    trend = np.column_stack([line, line**2 / 2])
+    alone = atom_cells(train, edges) * bool(train.atoms and train.atoms.rest)
+    factors = []
+    for length in _LENGTHS:
+        smooth = np.exp(-0.5 * ((position[:, None] - position) / length) ** 2)
+        values, vectors = np.linalg.eigh(smooth + trend @ trend.T + np.diag(alone))
+        kept = values > 1e-4 * values[-1]
+        factors.append(vectors[:, kept] * np.copysign(np.sqrt(values[kept]), vectors[0, kept]))
+    return [size * factor for size, factor in product(_SIZES, factors)]
+
+
 def sample_ratios(
-    mixture: ShiftLikelihood, train: Binned, edges: np.ndarray, rng: np.random.Generator
+    likelihood: ShiftLikelihood, factors: list[np.ndarray], rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
-    """Draws [draws, G] of log w for the cells between `edges`, and the probability of a shift.
+    """Draws [draws, G] of log w, and the probability of a shift.
 
     A shift and none are equally likely beforehand.
     """
-    factors = [size * _factor(train, edges, length) for size, length in product(_SIZES, _LENGTHS)]
     proposals, log_weights = map(
-        np.concatenate, zip(*(_propose(mixture, factor, rng) for factor in factors), strict=True)
+        np.concatenate, zip(*(_propose(likelihood, factor, rng) for factor in factors), strict=True)
     )
     log_odds = special.logsumexp(log_weights) - np.log(len(log_weights))
     shifted = float(special.expit(log_odds))
     cumulative = np.cumsum(np.r_[1 - shifted, shifted * special.softmax(log_weights)])
     chosen = np.searchsorted(cumulative, (np.arange(_DRAWS) + 0.5) / _DRAWS)
-    return np.vstack([np.zeros(len(edges) - 1), proposals])[chosen], shifted
-
-
-def _factor(train: Binned, edges: np.ndarray, length: float) -> np.ndarray:
-    """F [G, r] with F Fᵀ the covariance of a parabola in the label plus a smooth curve over cells.
-
-    The parabola is what moving or scaling a normal population does to log w. Both level off in
-    the training prior's far tails, where inputs look alike and a trend would run on unchecked.
-    """
-    centres = (edges[1:] + edges[:-1]) / 2
-    inner = np.clip(centres, *train.quantile([_TAIL, 1 - _TAIL]))
-    position = np.interp(inner, centres, np.linspace(0, 1, len(centres)))
-    covariance = np.exp(-0.5 * ((position[:, None] - position) / length) ** 2)
-    line = np.clip((centres - train.mean) / train.std, -_REACH, _REACH)
-    trend = np.column_stack([line, line**2 / 2])
-    values, vectors = np.linalg.eigh(covariance + trend @ trend.T)
-    kept = values > 1e-4 * values[-1]
-    return vectors[:, kept] * np.sqrt(values[kept]) * np.sign(vectors[0, kept])
+    return np.vstack([np.zeros(proposals.shape[1]), proposals])[chosen], shifted
 
 
 def _propose(
-    mixture: ShiftLikelihood, factor: np.ndarray, rng: np.random.Generator
+    likelihood: ShiftLikelihood, factor: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Importance samples of log w = F θ, θ ~ Normal(0, I), whose mean weight is the evidence."""
+    """Importance samples of log w = F θ, θ ~ N(0, I). Weights average the marginal likelihood."""
     rank = factor.shape[1]
 
     def log_joint(theta: np.ndarray) -> np.ndarray:
-        return mixture.log_likelihood(theta @ factor.T) - 0.5 * np.sum(theta**2, axis=-1)
+        return likelihood.log_likelihood(theta @ factor.T) - 0.5 * np.sum(theta**2, axis=-1)
 
     def curvature(theta: np.ndarray) -> np.ndarray:
-        return np.eye(rank) + factor.T @ mixture.derivatives(factor @ theta)[1] @ factor
+        return np.eye(rank) + factor.T @ likelihood.derivatives(factor @ theta)[1] @ factor
 
     mode = optimize.minimize(
         lambda theta: -log_joint(theta[None])[0],
         np.zeros(rank),
-        jac=lambda theta: theta - mixture.derivatives(factor @ theta)[0] @ factor,
+        jac=lambda theta: theta - likelihood.derivatives(factor @ theta)[0] @ factor,
         hess=curvature,
         method="trust-exact",
     ).x

@@ -34,6 +34,8 @@ class Target:
     coordinate of a vector. `balanced` is None where it is flat everywhere. `bounds` are the stated
     ones, [2] or [2, D], and `unbounded` says that both were stated to be infinite. `default_range`
     is where `balanced` ends only because the labels do, and `description` says what it is.
+    `predicted` holds cell edges, and how many training labels the model expects in each cell, for
+    `estimate_shift` on a model without its training data.
 
     >>> target = Target.of(Uniform(0, 10), bounds=(0, 4))
     >>> float(target.resolve("balanced").mean), float(target.resolve(Uniform(2, 8)).mean)
@@ -48,6 +50,9 @@ class Target:
     description: dict[str, str]
     marginals: Independent | None = None
     unbounded: bool = False
+    label_scale: str = "linear"
+    extrapolates: Any = False
+    predicted: tuple[np.ndarray, np.ndarray] | None = None
 
     @classmethod
     def of(
@@ -77,8 +82,9 @@ class Target:
                 raise ValueError("a target needs the training labels' prior or their summary")
             labels = _summary_of(with_density(train_prior))
         dim, ends = np.size(labels.scale), label_bounds(bounds, np.size(labels.scale))
-        unbounded = ends is None and bounds is not None and not any(e is None for e in bounds)
-        target = cls(train_prior, None, ends, labels, None, {}, marginals, unbounded)
+        unbounded = _is_unbounded(bounds)
+        options = marginals, unbounded, label_scale, np.asarray(extrapolates)
+        target = cls(train_prior, None, ends, labels, None, {}, *options)
         if ends is None and not unbounded and train_prior is not None:
             ends = label_bounds(train_prior.bounds, dim)
         ends = _each_dimension(ends, dim)
@@ -100,6 +106,17 @@ class Target:
             default_range=None if np.isinf(default_range).all() else default_range,
             description=description,
         )
+
+    def restated(self, bounds: Any, label_scale: str) -> Self:
+        """The targets of the same model under other arguments, or this object under its own."""
+        dim = np.size(self.labels.scale)
+        new, own = (_each_dimension(ends, dim) for ends in (label_bounds(bounds, dim), self.bounds))
+        same = _is_unbounded(bounds) == self.unbounded and label_scale == self.label_scale
+        if same and np.array_equal(new, own):
+            return self
+        kept = {"extrapolates": self.extrapolates, "marginals": self.marginals}
+        target = self.of(self.train, self.labels, bounds=bounds, label_scale=label_scale, **kept)
+        return replace(target, predicted=self.predicted)
 
     @property
     def flat(self) -> Uniform:
@@ -135,7 +152,7 @@ class Target:
                 "a mixture on vector labels cannot be cut to bounds: leave bounds= out, or use a "
                 "Uniform or Independent target"
             )
-        columns = _columns(prior), _each_dimension(self.bounds, dim), self._scalar_priors
+        columns = marginals_of(prior), _each_dimension(self.bounds, dim), self._scalar_priors
         parts = tuple(
             _with_atoms_of(train, _truncated(part, ends, not self.unbounded))
             for part, ends, train in zip(*columns, strict=True)
@@ -198,7 +215,7 @@ class Target:
     def _scalar_priors(self) -> tuple[Any, ...]:
         """The training prior of each label dimension, or None."""
         known = self.marginals or self.train
-        return (None,) * np.size(self.labels.scale) if known is None else _columns(known)
+        return (None,) * np.size(self.labels.scale) if known is None else marginals_of(known)
 
 
 def label_bounds(bounds: Any, dim: int, y: np.ndarray | None = None) -> np.ndarray | None:
@@ -230,7 +247,13 @@ def _is(spec: Any, name: str) -> bool:
     return isinstance(spec, str) and spec == name
 
 
-def _columns(prior: Any) -> tuple[Any, ...]:
+def _is_unbounded(bounds: Any) -> bool:
+    """Whether every end is stated to be infinite, which None is not."""
+    return bounds is not None and all(np.isinf(np.array(end, dtype=float)).all() for end in bounds)
+
+
+def marginals_of(prior: Any) -> tuple[Any, ...]:
+    """The scalar prior of each label dimension."""
     prior = with_density(prior)
     if prior.dim == 1:
         return (prior,)
@@ -279,7 +302,7 @@ def _has_heavy_tail(train: Any) -> bool:
 def _summary_of(prior: LabelPrior) -> LabelSummary:
     """Units, and the range of the labels that the prior was fitted to or of nearly all its mass."""
     rows = []
-    for part in _columns(prior):
+    for part in marginals_of(prior):
         low, first, middle, last, high = part.quantile([1e-3, 0.05, 0.5, 0.95, 1 - 1e-3])
         ends = (low, high) if getattr(part, "extent", None) is None else part.extent
         rows.append((middle, (last - first) / 3.3 or part.std or np.ptp(ends), *ends))

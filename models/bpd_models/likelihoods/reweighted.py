@@ -3,21 +3,29 @@
 The training density in the denominator is blurred by the predictive's own noise, keeping its mean
 and variance, because a normal predictive holds no finer detail of the prior to divide out. For a
 scalar normal prior that changes nothing. It is floored too, or the ratio would explode in a tail.
+
+Yes/no labels, labels in steps of over twice the noise, and labels that nearly all share one value
+are far from normal, and only the predictive's mean is used. The evidence is then placed so that
+under the training prior it gives that mean. For a yes/no label this adjusts the odds, as is usual.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
 from bpd_models.backend import NUMPY, Array
 from bpd_models.likelihoods.shifted import Shifted, with_density
-from bpd_models.priors import Binned, LabelPrior
+from bpd_models.priors import Binned, Independent, LabelPrior
 
 FLOOR = 1e-3
 """The least training density, as a share of the peak of a normal with the labels' spread."""
 
 _N_CELLS = 64
 _FEW_DRAWS = 8
+_NEARLY_ALL = 0.8
+_TABLE_SIZE = 400
+_TABLE_LEVELS = 1 / (1 + np.exp(np.linspace(-9, 9, _TABLE_SIZE)))
 
 
 def log_train_density(train: LabelPrior, y: Array, noise: Array, floor: float = FLOOR) -> Array:
@@ -30,6 +38,26 @@ def log_train_density(train: LabelPrior, y: Array, noise: Array, floor: float = 
     shrink = np.sqrt(1 - (blur / std) ** 2)
     blurred = train.log_normaliser(NUMPY, mean + (y - mean) / shrink, blur / shrink)
     return np.logaddexp(blurred - np.sum(np.log(shrink)), _log_floor(train, floor))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MeanMatched(Binned):
+    """A target prior, with the evidence's `locs` that give the `means` under the training prior."""
+
+    means: Array = None
+    locs: Array = None
+    evidence_scale: Array = None
+
+
+def evidence_for(ratio: Any, loc: Array, scale: Array) -> tuple[Array, Array]:
+    """The location and scale of the evidence that a `density_ratio` is to be multiplied by."""
+    if isinstance(ratio, MeanMatched):
+        return np.interp(loc, ratio.means, ratio.locs), ratio.evidence_scale * np.ones_like(scale)
+    if isinstance(ratio, Independent):
+        loc, scale = np.broadcast_arrays(loc, scale)
+        parts = [evidence_for(p, loc[..., d], scale[..., d]) for d, p in enumerate(ratio.marginals)]
+        loc, scale = np.stack(parts, axis=-1)
+    return loc, scale
 
 
 def density_ratio(
@@ -45,6 +73,8 @@ def density_ratio(
     neither prior has mass.
     """
     cells = target.to_binned()
+    if _is_far_from_normal(train.atoms, noise):
+        return _mean_matched(cells, train.to_binned(), noise)
     if floored is not None or cells.atoms is None or cells.atoms.rest:
         low, high = cells.quantile([1e-3, 1 - 1e-3])
         finer = np.r_[np.linspace(low, high, _N_CELLS), train.quantile(np.linspace(0.01, 0.99, 24))]
@@ -57,6 +87,32 @@ def density_ratio(
         else:
             cells = _plus_flat(cells, edges, floored, np.exp(_log_floor(train, floor)))
     return cells.reweighted(lambda y: -log_train_density(train, y, np.asarray(noise), floor))
+
+
+def _is_far_from_normal(atoms: Any, noise: float) -> bool:
+    if atoms is None or not len(atoms.values):
+        return False
+    is_coarse = len(atoms.values) == 2 or np.all(np.diff(atoms.points) > 2 * noise)
+    return bool(atoms.masses.max() > _NEARLY_ALL or (is_coarse and not atoms.rest))
+
+
+def _mean_matched(target: Binned, train: Binned, noise: float) -> MeanMatched:
+    atoms: Any = train.atoms
+    std, (low, high) = _spread(train), train.quantile([0.0, 1.0])
+    # Under a normal prior, evidence of this width would leave the stated noise.
+    scale = noise / np.sqrt(1 - min(noise / std, 0.95) ** 2)
+    step = np.diff(atoms.points).min() if len(atoms.values) > 1 and not atoms.rest else 0.0
+    # Evidence much narrower than a step would make the mean a staircase, with no inverse.
+    scale = max(scale, step / 4)
+    beyond = scale * np.sinh(np.linspace(0, 7, _TABLE_SIZE))
+    among = np.r_[np.linspace(low, high, _TABLE_SIZE), train.spread().quantile(_TABLE_LEVELS)]
+    locs = np.unique(np.r_[low - beyond, among, high + beyond])
+    means = np.maximum.accumulate(Shifted(NUMPY, locs, np.asarray(scale), train).moments()[0])
+    # No prediction is surer than the number of training labels allows.
+    least = (step or std) / (2 + (train.count or 1e4))
+    kept = ((means >= low + least) & (means <= high - least)) | (high - low < 3 * least)
+    table = {"means": means[kept], "locs": locs[kept], "evidence_scale": scale}
+    return MeanMatched(**{f.name: getattr(target, f.name) for f in fields(Binned)}, **table)
 
 
 def _spread(train: LabelPrior) -> Array:
@@ -93,3 +149,7 @@ def condensed(loc: Array, scale: Array) -> tuple[Array, Array]:
 @dataclass(frozen=True)
 class Reweighted(Shifted):
     """Normal(y; loc, scale²) · target(y) / train(y): pass `density_ratio(...)` as the prior."""
+
+    def __post_init__(self) -> None:
+        loc, scale = evidence_for(self.prior, self.loc, self.scale)
+        vars(self).update(loc=loc, scale=scale)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from bpd_models.backend import NUMPY, Array, Ops
 from bpd_models.likelihoods.cells import find_cell, log_cell_integral
@@ -100,6 +101,9 @@ class Binned(MixedPrior):
             edges, mass = histograms.adaptive_histogram(support.rest, support.step)
         else:
             edges = _requested_edges(support, 100 if bins is None else bins, bounds)
+            if bins is None and bandwidth is None and support.n_points < 50:
+                # Two default bins are less than a step of a short lattice, and must not blur it.
+                bandwidth = support.n_points * support.step / 50
             mass = _smoothed_counts(support.rest, edges, smoothing, bandwidth)
             # An empty bin among the labels is not impossible.
             among = np.diff(np.clip(edges, *support.labels.extent))
@@ -152,7 +156,10 @@ class Binned(MixedPrior):
     def standardised(self, shift: Array, scale: Array) -> "Binned":
         stated = None if self.stated_edges is None else (self.stated_edges - shift) / scale
         moved = self._rescaled_fields(shift, scale)
-        return replace(self, edges=(self.edges - shift) / scale, stated_edges=stated, **moved)
+        # Rounding can merge edges that were very near.
+        edges, last = np.unique((self.edges[::-1] - shift) / scale, return_index=True)
+        log_density = self.log_density[len(self.edges) - 1 - last[:-1]]
+        return replace(self, edges=edges, log_density=log_density, stated_edges=stated, **moved)
 
     def to_binned(self, edges: ArrayLike | None = None) -> "Binned":
         if edges is None:
@@ -169,31 +176,35 @@ class Binned(MixedPrior):
             raise ValueError(f"the prior has no mass between {bounds[0]:g} and {bounds[1]:g}")
         return replace(self.to_binned(edges), bounds=ends)
 
-    def reweighted(self, log_weight: Callable[[np.ndarray], np.ndarray]) -> "Binned":
-        """The prior times a function, which is read at the atoms and at the cells' centres."""
-        atoms, log_density = self.atoms, self.log_density + log_weight(self.centres)
-        if atoms is not None:
-            rest = _log(atoms.rest) + np.logaddexp.reduce(log_density + np.log(np.diff(self.edges)))
-            logs = np.r_[np.log(atoms.masses) + log_weight(atoms.points), rest]
-            masses = np.exp(logs - logs.max())
-            atoms = replace(atoms, masses=masses[:-1], rest=masses[-1])
+    def pieces(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The middle, the width and the probability of each cell, and then of each listed atom."""
+        atoms = self.atoms or Atoms([], [], rest=1.0)
+        widths = np.full(len(atoms.values), self.atom_width if len(atoms.values) else 0.0)
+        mass = np.r_[atoms.rest * self.mass, atoms.masses]
+        return np.r_[self.centres, atoms.points], np.r_[np.diff(self.edges), widths], mass
+
+    def with_masses(self, masses: np.ndarray) -> "Binned":
+        """A prior with other probabilities, up to a constant, for the same `pieces`."""
+        cells, listed = np.split(masses, [len(self.log_density)])
+        log_density = _log(cells / np.diff(self.edges)) if cells.any() else self.log_density
+        atoms = self.atoms and replace(self.atoms, masses=listed, rest=cells.sum())
         return replace(self, log_density=log_density, atoms=atoms)
+
+    def reweighted(self, log_weight: Callable[[np.ndarray], np.ndarray]) -> "Binned":
+        """The prior times a function, which is read at the middle of each of its `pieces`."""
+        labels, _, mass = self.pieces()
+        if self.atoms is None:
+            return replace(self, log_density=self.log_density + log_weight(labels))
+        return self.with_masses(special.softmax(_log(mass) + log_weight(labels)))
 
     def flattened(self, kept: float, log_scale: bool = False) -> "Binned":
         """min(c, p), or min(c / y, p), normalised, with c such that it holds `kept` of the mass."""
-        atoms = self.atoms or Atoms([], [], rest=1.0)
-        labels = np.r_[self.centres, atoms.points]
-        mass = np.r_[atoms.rest * self.mass, atoms.masses]
-        width = self.atom_width if len(atoms.values) else 0.0
-        room = np.r_[np.diff(self.edges), np.full(len(atoms.values), width)]
+        labels, room, mass = self.pieces()
         room = room / np.maximum(labels, 1e-9 * room) if log_scale else room
-        # The mass that is kept is linear in c between the levels at which a cell fills up.
+        # The mass that is kept is linear in c between the levels at which a piece fills up.
         levels = np.r_[0.0, np.unique(mass / room)]
         level = np.interp(kept, np.minimum(levels[:, None] * room, mass).sum(axis=1), levels)
-        cells, listed = np.split(np.minimum(level * room, mass), [len(self.centres)])
-        log_density = _log(cells / np.diff(self.edges)) if cells.any() else self.log_density
-        capped = self.atoms and replace(atoms, masses=listed, rest=cells.sum())
-        return replace(self, log_density=log_density, atoms=capped)
+        return self.with_masses(np.minimum(level * room, mass))
 
     def listed(self, exact: ArrayLike = ()) -> "Binned":
         """The same prior with a short lattice listed atom by atom, at any `exact` values."""

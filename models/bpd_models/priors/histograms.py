@@ -56,9 +56,8 @@ def adaptive_edges(tally: Tally, step: float) -> np.ndarray:
 
 def even_edges(tally: Tally, n_bins: int, step: float) -> np.ndarray:
     """About `n_bins` equal bins; for labels on a lattice, a whole number of its steps each."""
-    ends, covered = tally.extent, tally.bulk
-    # Labels that would leave most of the bins empty get wider ones, ever more so further out.
-    covered = ends if np.ptp(ends) < 4 * np.ptp(covered) else covered
+    ends, covered = tally.extent, tally.binned_range
+    # Any labels beyond get ever wider bins.
     outer = [
         np.geomspace(np.ptp(covered) / n_bins, gap, n_bins // 10 + 2)[1:-1]
         if gap > np.ptp(covered) / n_bins

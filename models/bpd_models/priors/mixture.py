@@ -90,6 +90,7 @@ class GaussianMixture(MixedPrior):
 
         By default the number of components is chosen from the data. One more, wide and of mass
         1/(n + 1), is always added. Scalar labels get atoms and take `weights` as in `Binned.fit`.
+        Normals spill over the labels' `limits`, at which targets and `to_binned` cut them off.
         """
         if n_components is not None and n_components < 1:
             raise ValueError(f"n_components must be at least 1, or None, not {n_components}")
@@ -165,6 +166,8 @@ class GaussianMixture(MixedPrior):
     def to_binned(self, edges: ArrayLike | None = None) -> Binned:
         require_scalar(self.dim, "to_binned")
         cuts = self._own_edges() if edges is None else as_edges(edges)
+        if edges is None and self.limits is not None:
+            cuts = np.unique(np.clip(cuts, *self.limits))
         return rebinned(self, cuts, lambda at: self._log_mass(at[:-1], at[1:]))
 
     def truncated(self, bounds: np.ndarray) -> "GaussianMixture":

@@ -93,6 +93,13 @@ class Tally:
             return self.extent
         return np.clip(self.extent, 2 * low - high, 2 * high - low)
 
+    @property
+    def binned_range(self) -> np.ndarray:
+        """The range [2] for equal bins: that of all labels, unless a few would empty most bins."""
+        inside = self.values[(self.values >= self.bulk[0]) & (self.values <= self.bulk[1])]
+        is_stretched = np.ptp(self.extent) > 4 * np.ptp(self.bulk)
+        return inside[[0, -1]] if is_stretched else self.extent
+
     @cached_property
     def units(self) -> tuple[float, float]:
         """The mean and standard deviation of scalar labels, winsorised to the `bulk`."""
