@@ -24,7 +24,8 @@ def posterior(conjugate):
 
 
 @pytest.fixture
-def compilations():
+def compilations(posterior):
+    """XLA's compilations from here on. The first fit of a process also tries out its options."""
     events = []
 
     def listen(event, duration, **_):
@@ -157,3 +158,8 @@ def test_our_tuner_has_the_layout_of_numpyros_dual_averaging():
     # The first entry is the latest log step, and the second its running average.
     latest, average = update(-0.5, ours)[:2]
     assert ours[1] < average < latest
+
+
+def test_compiler_options_that_xla_lacks_are_told_from_those_it_has():
+    assert not kernel._xla_knows("xla_long_gone", True)
+    assert kernel._xla_knows("xla_backend_optimization_level", 1)

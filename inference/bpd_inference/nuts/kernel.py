@@ -27,12 +27,12 @@ _TRACING = threading.RLock()
 _DENSE_LIMIT = 500
 # A call returns to Python, where Ctrl-C is seen, after gradients over about this many numbers.
 _WORK_PER_CALL = 2e8
-# Together these halve the time to compile for a CPU, and the code runs as fast.
+# These shorten compiling for a CPU, and the code runs as fast. No release of XLA has to know them.
 _QUICK_COMPILE = {
+    "xla_backend_optimization_level": 1,
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 8),
 }
-
 # Chains in lockstep on a GPU launch many small kernels a step, which only this many numbers of
 # data repay.
 _GPU_DATA = 1e7
@@ -124,12 +124,19 @@ def _compile(
     tuner = (real, real, real, whole, real)
     chains = Chain(np.zeros((lanes, size)), np.zeros((lanes, 2), np.uint32), tuner)
     lowered = jax.jit(transitions).lower(list(shapes), settings, chains, whole)
+    on_cpu = all(device.platform == "cpu" for device in shapes[0].sharding.device_set)
+    options = {k: v for k, v in _QUICK_COMPILE.items() if on_cpu and _xla_knows(k, v)}
+    return lowered.compile(options), sizes, dense
+
+
+@cache
+def _xla_knows(option: str, value: Any) -> bool:
+    """Whether this release of XLA accepts a compiler option. It has no list of them."""
     try:
-        executable = lowered.compile(_QUICK_COMPILE)
+        jax.jit(lambda: None).lower().compile({option: value})
     except jax.errors.JaxRuntimeError:
-        # XLA promises no option from one release to the next.
-        executable = lowered.compile()
-    return executable, sizes, dense
+        return False
+    return True
 
 
 def jax_device(device: str, size: int) -> Any:
