@@ -1,6 +1,7 @@
-"""The baselines of `bdr_speed.py`: one dense covariance per bag, under default NUTS.
+"""The baselines of `bdr_speed.py`, all under default NUTS.
 
-Each function takes `data`, the dense form of a fitted model's problem, and runs in a process of
+The dense ones have a covariance matrix for each bag. The tuned one has our own basis and diagonal
+algebra. Each function takes `data`, a fitted model's problem in that form, and runs in a process of
 its own. Stan needs `cmdstanpy`, and the CMDSTAN environment variable naming its installation;
 conda-forge's build also needs its own compiler in CXX, as activating its environment arranges.
 """
@@ -108,35 +109,41 @@ def numpyro_full(data):
     return draws, time.perf_counter() - start
 
 
-def _stan(data, folder):
+def _stan(data, folder, build=None):
+    """The compiled model that fits the form of `data`, and the options that pass it the data."""
     import cmdstanpy
 
     logging.getLogger("cmdstanpy").disabled = True
-    source = shutil.copy(Path(__file__).with_suffix(".stan"), folder)
-    model = cmdstanpy.CmdStanModel(stan_file=source)
     given = {name: data[name] for name in data.keys() - {"group", "point", "log_density"}}
-    n, d = data["features"].shape
-    given |= {"n": n, "d": d, "covariances": data["covariances"][data["group"]]}
+    given |= dict(zip("nd", data["features"].shape, strict=True))
+    if dense := "covariances" in data:
+        given["covariances"] = data["covariances"][data["group"]]
+    source = Path(__file__).with_name("bdr_dense.stan" if dense else "bdr_tuned.stan")
+    tuning = {"stanc_options": {"O1": True}, "cpp_options": {"STAN_NO_RANGE_CHECKS": True}}
+    source = shutil.copy2(source, build or folder)
+    model = cmdstanpy.CmdStanModel(stan_file=source, **({} if dense else tuning))
     path = os.path.join(folder, "data.json")
     cmdstanpy.write_stan_json(path, given)
     found = model.log_prob(data["point"], path, jacobian=False, sig_figs=15)
     check_density(found["lp__"].iloc[0], data)
-    return model, {"data": path, "seed": 0, "show_progress": False, "output_dir": folder}
+    options = {"data": path, "inits": data["point"], "seed": 0}
+    return model, options | {"show_progress": False, "output_dir": folder}
 
 
 def stan_gradient_seconds(data):
     with tempfile.TemporaryDirectory() as folder:
         model, options = _stan(data, folder)
         fixed = {"adapt_engaged": False, "iter_warmup": 0, "step_size": 1e-7, "max_treedepth": 7}
-        fit = model.sample(chains=1, iter_sampling=8, inits=data["point"], **fixed, **options)
+        fit = model.sample(chains=1, iter_sampling=8, **fixed, **options)
         log = "".join(path.read_text() for path in Path(folder).glob("*.csv"))
         seconds = float(re.search(r"(\S+) seconds \(Sampling\)", log)[1])
         return seconds / fit.method_variables()["n_leapfrog__"].sum()
 
 
-def stan_full(data):
+def stan_full(data, build=None):
+    """The draws, and the seconds of warm-up and sampling. A `build` folder keeps the program."""
     with tempfile.TemporaryDirectory() as folder:
-        model, options = _stan(data, folder)
+        model, options = _stan(data, folder, build)
         start = time.perf_counter()
         fit = model.sample(chains=CHAINS, iter_warmup=WARMUP, iter_sampling=DRAWS, **options)
         seconds, draws = time.perf_counter() - start, fit.stan_variables()
