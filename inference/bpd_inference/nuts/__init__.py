@@ -61,6 +61,7 @@ class NUTS:
         with progress("NUTS", self.chains * (self.warmup + self.draws)) as advance:
             if gaussian := Gaussian.of(program, data, init):
                 init = gaussian.mode
+            data = program.compress(data) if program.compress else data
             kernel = prepare_kernel(
                 program, data, init, device, self.chains, self.max_tree_depth, self.dense_mass
             )

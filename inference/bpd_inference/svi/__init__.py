@@ -41,6 +41,7 @@ class SVI(TorchEngine):
         self.check_device(device)
         if gaussian := Gaussian.of(program, data, init):
             init = gaussian.mode
+        data = program.compress(data) if program.compress else data
         with open_density(program, data, device, init) as density, progress("SVI") as advance:
             if gaussian:
                 root = density.start.new_tensor(gaussian.root(density.layout.shapes))

@@ -59,8 +59,10 @@ class WhitenedModel:
 
 
 class _LogJoint(torch.autograd.Function):
-    """The log joint at points [..., size]. `Density` differentiates it block by block of rows, so
-    that the memory needed does not grow with the data."""
+    """The log joint at points [..., size].
+
+    `Density` differentiates it one block of rows at a time, so that no graph of all rows is held.
+    """
 
     @staticmethod
     def forward(context: Any, points: Tensor, density: Density) -> Tensor:

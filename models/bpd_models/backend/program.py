@@ -129,6 +129,9 @@ class Program:
     are those sites, and its log posterior is concave. MAP and Laplace then need only NumPy, and
     SVI and NUTS start from it. Whoever replaces the prior or likelihood must clear this field.
 
+    `compress(data)` may return fewer rows whose log likelihood is exactly that of all the rows,
+    whatever the parameters. SVI and NUTS, which take thousands of gradients, then use those.
+
     Calling a program gives an ordinary Pyro or NumPyro model: `program(pyro_backend(), data)`.
     """
 
@@ -137,6 +140,7 @@ class Program:
     dims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     scales: tuple[str, ...] = ()
     quadratic: Callable[[Data], Quadratic] | None = None
+    compress: Callable[[Data], Data] | None = None
 
     def __post_init__(self) -> None:
         if self.scales and self.quadratic:

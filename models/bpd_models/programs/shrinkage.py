@@ -13,6 +13,7 @@ so that a gradient costs two products with the features and little else.
 from bpd_models.backend import Array, Data, Ops, Parameters, Program
 from bpd_models.likelihoods.normal import Normal
 from bpd_models.programs import linear
+from bpd_models.programs.compression import compress_normal_rows
 from bpd_models.shrinkage.posterior import remaining_variance
 
 
@@ -35,4 +36,10 @@ def shrinkage_likelihood(ops: Ops, parameters: Parameters, data: Data) -> Normal
     return linear.normal_labels(ops, linear.linear_mean(parameters, data), scale, data)
 
 
-SHRINKAGE = Program(linear.linear_prior, shrinkage_likelihood, linear.DIMS, linear.SCALES)
+SHRINKAGE = Program(
+    linear.linear_prior,
+    shrinkage_likelihood,
+    linear.DIMS,
+    linear.SCALES,
+    compress=compress_normal_rows,
+)
