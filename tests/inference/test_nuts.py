@@ -99,12 +99,19 @@ def test_the_seed_decides_the_draws_even_from_two_threads(conjugate, posterior):
     assert not np.array_equal(other.draws["weights"], posterior.draws["weights"])
 
 
-def test_a_funnel_gets_smaller_steps_and_is_still_reported_as_diverging(hierarchical):
-    data = {**hierarchical.data, "x": 1e-3 * hierarchical.data["x"][:, :6]}
+def test_divergences_get_smaller_steps_and_are_still_reported(counts):
+    """A jump in the density makes transitions diverge at any step size."""
+
+    def prior(backend, data):
+        parameters = counts.program.prior(backend, data)
+        backend.factor("jump", -1e4 * (parameters["rate"] > 2.5))
+        return parameters
+
+    program = replace(counts.program, prior=prior)
     with pytest.warns(ConvergenceWarning, match="diverged.*target_accept=0.99"):
-        default = NUTS(draws=500).fit(hierarchical.program, data, seed=0)
+        default = NUTS(draws=500).fit(program, counts.data, seed=0)
     with pytest.warns(ConvergenceWarning, match="diverged.*target_accept=0.96"):
-        stated = NUTS(draws=500, target_accept=0.8).fit(hierarchical.program, data, seed=0)
+        stated = NUTS(draws=500, target_accept=0.8).fit(program, counts.data, seed=0)
     assert default.diagnostics.divergences == default.sample_stats["diverging"].sum() > 0
     assert default.sample_stats["step_size"].max() < stated.sample_stats["step_size"].min()
 

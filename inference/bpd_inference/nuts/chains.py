@@ -48,10 +48,10 @@ def run_chains(
     At the first divergence, sampling starts again with the next of the acceptance `targets`.
     """
     if root is None:
-        metric, widths = np.eye(kernel.size) if kernel.dense else np.ones(kernel.size), _SCATTERS
+        metric = np.eye(kernel.size) if kernel.dense else np.ones(kernel.size)
     else:
         metric = root if kernel.dense else np.linalg.norm(root, axis=0)
-        widths = (_WHITENED_SCATTER, *_SCATTERS)
+    widths = _SCATTERS if root is None else (_WHITENED_SCATTER, *_SCATTERS)
     skew_map = SinhArcsinh.identity(kernel.size)
     settings = Settings(metric, skew_map, np.True_, np.float64(targets[0]), np.int64(kernel.budget))
     chains = _scatter(kernel, settings, np.random.default_rng(seed), n_chains, widths)

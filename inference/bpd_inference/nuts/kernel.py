@@ -102,10 +102,9 @@ def _compile(
     max_tree_depth: int,
     dense_mass: bool | None,
 ) -> tuple[Any, dict[str, int], bool]:
-    inputs = partial(unflatten, structure)
-
     def transitions(leaves: list[Array], settings: Settings, chains: Chain, wanted: Array) -> Run:
-        run = partial(run_transitions, program, max_tree_depth, *inputs(leaves), settings)
+        data, init = unflatten(structure, leaves)
+        run = partial(run_transitions, program, max_tree_depth, data, init, settings)
         if lanes > 1:
             return jax.vmap(run)(chains, wanted)
         # vmap would turn the tree's branches into selections, which take both sides.
@@ -113,7 +112,7 @@ def _compile(
 
     def start(leaves: list[Array]) -> OrderedDict[str, Array]:
         # JAX would sort a plain dict's keys.
-        return OrderedDict(unconstrain(program, *inputs(leaves)))
+        return OrderedDict(unconstrain(program, *unflatten(structure, leaves)))
 
     sizes = {name: value.size for name, value in jax.eval_shape(start, shapes).items()}
     size = sum(sizes.values())

@@ -142,7 +142,7 @@ class _ClippedSGD(PyroOptim):
         self._rates = rates
 
     @torch.no_grad()
-    def __call__(self, params: Iterable[Tensor]) -> None:
+    def __call__(self, params: Iterable[Any]) -> None:
         moves = {value: self._rates[value] * value.grad for value in params}
         # One draw far out in a light tail can have a gradient thousands of times the usual.
         longest = max(float(move.abs().max()) for move in moves.values())
