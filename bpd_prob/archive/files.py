@@ -24,10 +24,11 @@ from bpd_prob.archive.errors import ModelFileError
 from bpd_prob.archive.foreign import Trust
 from bpd_prob.archive.kernels import build_kernel
 from bpd_prob.archive.values import Codec
+from bpd_prob.estimators.fitted import TrainingData
+from bpd_prob.estimators.mean_prediction import with_mean_prediction
 from bpd_prob.io.files import atomic_write
 
 _MODEL, _TRAINING = "model/", "training/"
-_TRAINING_TAG = "training-data/1"
 _ZIP_MAGIC = b"PK\x03\x04"
 _DAMAGED = "it is truncated or damaged: copy or save it again"
 
@@ -45,15 +46,14 @@ def save(model: Any, path: str | PathLike[str], training_data: bool = False) -> 
         model.fitted_.training_data("saving with training_data=True")
     elif "fitted_" in vars(model):
         model = copy.copy(model)
-        model.fitted_ = model.fitted_.without_training_data()
+        model.fitted_ = with_mean_prediction(model.fitted_).without_training_data()
     training: list[Any] = []
-    kind = records.class_of(_TRAINING_TAG)
 
     def set_aside(data: Any) -> list[int]:
         training.append(data)
         return [len(training) - 1]
 
-    aside = Codec(lambda value: isinstance(value, kind), set_aside, training.__getitem__)
+    aside = Codec(lambda value: isinstance(value, TrainingData), set_aside, training.__getitem__)
     sections = {_MODEL: nodes.Section(model, {"training": aside})}
     if training_data:
         sections[_TRAINING] = nodes.Section(training)

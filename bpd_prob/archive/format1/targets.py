@@ -28,7 +28,7 @@ def stored_target(
     train: Any, labels: Any, bounds: Any, label_scale: str, extrapolates: Any = False
 ) -> Any:
     """The target of a model with this training prior, label summary and arguments."""
-    bounds = label_bounds(bounds, np.size(labels.scale))
+    given, bounds = bounds, label_bounds(bounds, np.size(labels.scale))
     is_open = np.asarray(extrapolates) & (label_scale == "linear")
     balanced, default_range, description = None, None, "balanced: flat everywhere"
     if bounds is not None or not is_open.all():
@@ -41,9 +41,20 @@ def stored_target(
         if bounds is None:
             default_range, extent = np.array([labels.low, labels.high]), "the training range"
         description = f"balanced: flat{' in log y' * (label_scale == 'log')} over {extent}"
-    fields = {"train": train, "balanced": balanced, "bounds": bounds, "labels": labels}
-    fields |= {"default_range": default_range, "description": {"target": description}}
-    return build("target/1", fields | {"marginals": None, "unbounded": False})
+    fields = {
+        "train": train,
+        "balanced": balanced,
+        "bounds": bounds,
+        "labels": labels,
+        "default_range": default_range,
+        "description": {"target": description},
+        "marginals": None,
+        "unbounded": bounds is None and given is not None and all(e is not None for e in given),
+        "label_scale": label_scale,
+        "extrapolates": np.asarray(extrapolates),
+        "predicted": None,
+    }
+    return build("target/1", fields)
 
 
 def _flat(labels: Any, bounds: np.ndarray, label_scale: str) -> Any:
