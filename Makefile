@@ -37,7 +37,8 @@ notebooks: .venv/dev
 
 # Stan joins the baselines where CMDSTAN names its installation.
 performance: .venv/benchmarks
-	$(BIN)/python benchmarks/bdr_speed.py --baselines numpyro $(if $(CMDSTAN),stan)
+	$(BIN)/python benchmarks/bdr_speed.py --baselines numpyro $(if $(CMDSTAN),stan stan-tuned)
+	$(BIN)/python benchmarks/bdr_speed.py --scaling
 	$(BIN)/python benchmarks/embedding_speed.py
 	$(BIN)/python benchmarks/loss_speed.py
 	$(BIN)/python benchmarks/bag_speed.py
