@@ -45,19 +45,25 @@ def count_units(n: int, groups: np.ndarray | None) -> int:
 
 
 def shuffled(X: Any, y: np.ndarray, seed: int) -> np.ndarray:
-    """A random order of the examples. For tables it depends on their values, not their positions."""
-    if isinstance(X, pd.DataFrame | pd.Series) or (isinstance(X, np.ndarray) and X.ndim <= 2):
-        table = pd.DataFrame(X, copy=False)
-        # Cells such as lists have no hash, but their text has.
-        loose = [name for name, dtype in table.dtypes.items() if dtype == np.dtype(object)]
-        keys = hash_rows(table.astype(dict.fromkeys(loose, "str")))
-    else:
-        keys = np.arange(len(y), dtype=np.uint64)
+    """A random order of the examples. For tables it depends on values, and not on positions."""
+    table = as_frame(X)
+    keys = np.arange(len(y), dtype=np.uint64) if table is None else hash_rows(table)
     keys = scramble(keys + np.uint64(seed % 2**64))
     order = np.lexsort((*np.atleast_2d(y.T), keys))
     # Equal rows are scattered too: in a run sorted by label, a prefix would not be a fair sample.
     repeat = np.arange(len(y)) - np.searchsorted(keys[order], keys[order])
     return order[np.argsort(scramble(keys[order] + repeat.astype(np.uint64)), kind="stable")]
+
+
+def as_frame(X: Any) -> pd.DataFrame | None:
+    """Inputs that are a table or a column, as a table whose cells can be hashed."""
+    texts = isinstance(X, list) and isinstance(X[0], str)
+    if not (texts or (isinstance(X, pd.DataFrame | pd.Series | np.ndarray) and X.ndim <= 2)):
+        return None
+    table = pd.DataFrame(X, copy=False).reset_index(drop=True)
+    # Cells such as lists have no hash, but their text has.
+    loose = [name for name, dtype in table.dtypes.items() if dtype == np.dtype(object)]
+    return table.astype(dict.fromkeys(loose, "str")) if loose else table
 
 
 def group_codes(groups: Any, index: pd.Index) -> np.ndarray | None:

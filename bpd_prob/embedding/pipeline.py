@@ -159,18 +159,21 @@ class Covariates:
     """Standardised bag-level features, the log of the number of samples being the last.
 
     `log_size` holds that logarithm's training mean and standard deviation. The deviation is
-    infinite if all training bags had one size, so that the feature is zero for any other.
+    infinite if all training bags had one size. Sizes beyond the `size_range` of the training bags
+    count as its ends, because nothing says that a trend in size goes on.
     """
 
     encoder: Encoder | None
     log_size: tuple[float, float] | None
+    size_range: tuple[float, float]
 
     @classmethod
     def fit(cls, bags: Bags, use_bag_size: bool) -> Self:
         table, logs = bags.covariates, np.log(bags.sizes)
         encoder = Encoder.fit(Schema.fit(table), table) if table.shape[1] else None
+        sizes = float(bags.sizes.min()), float(bags.sizes.max())
         spread = float(logs.std()) if np.ptp(logs) else np.inf
-        return cls(encoder, (float(logs.mean()), spread) if use_bag_size else None)
+        return cls(encoder, (float(logs.mean()), spread) if use_bag_size else None, sizes)
 
     @property
     def names(self) -> list[str]:
@@ -188,5 +191,5 @@ class Covariates:
             columns.append(self.encoder.transform(bags.covariates))
         if self.log_size:
             mean, spread = self.log_size
-            columns.append((np.log(bags.sizes)[:, None] - mean) / spread)
+            columns.append((np.log(np.clip(bags.sizes, *self.size_range))[:, None] - mean) / spread)
         return np.hstack(columns)

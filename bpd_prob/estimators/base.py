@@ -1,8 +1,8 @@
-"""What every estimator shares: checking the examples, the steps of a fit, and the public methods."""
+"""What every estimator shares: the steps of a fit, and the public methods."""
 
 import copy
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import replace
 from os import PathLike
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from bpd_inference import Posterior, resolve_engine
-from bpd_models.backend import Program, torch_device
+from bpd_models.backend import Program
 from bpd_models.labels import LabelSummary
 from bpd_models.predictive import Predictive
 from bpd_models.priors import LabelPrior
@@ -23,46 +23,16 @@ from bpd_prob.data import (
     align_labels,
     as_bags,
     as_table,
+    coded_labels,
     fingerprints,
+    label_levels,
     table_labels,
 )
-from bpd_prob.data.folds import group_codes, take
-from bpd_prob.estimators.fitted import FittedModel, Problem, Rows, TrainingData
+from bpd_prob.data.folds import by_example, group_codes
+from bpd_prob.estimators.examples import Examples, label_errors, sample_weights, wild_labels
+from bpd_prob.estimators.fitted import FittedModel, Problem, TrainingData
 from bpd_prob.estimators.training_range import BagRange
 from bpd_prob.summary import Summary
-
-
-@dataclass(frozen=True, eq=False)
-class Examples:
-    """Checked inputs `X`, with their ids, labels and `groups` in one order.
-
-    `y` is [n] or [n, D] in its own units, and `names` are those of its columns.
-    """
-
-    X: Any
-    y: np.ndarray
-    index: pd.Index
-    names: tuple[str, ...]
-    groups: np.ndarray | None = None
-
-    @property
-    def noun(self) -> str:
-        return "bag" if isinstance(self.X, Bags) else "row"
-
-    def inputs(self, at: np.ndarray) -> Any:
-        return take(self.X, at)
-
-    def require(self, count: int) -> None:
-        if len(self.y) < count:
-            raise ValueError(
-                f"a fit needs at least {count} {self.noun}s, but got {len(self.y)} sample(s)"
-            )
-
-    def training_data(
-        self, rows: Rows, schema: Schema | None, at: Any = slice(None)
-    ) -> TrainingData:
-        """The record of a fit whose program has `rows` for the examples `at`."""
-        return TrainingData(self.index[at], rows, fingerprints(self.X, self.y, schema))
 
 
 class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
@@ -90,39 +60,118 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
 
     def _check_inference(self, inference: Any) -> None:
         """Refuse an engine that this estimator cannot run, before any work is done."""
-        resolve_engine(inference)
+        resolve_engine(inference).check_device(self.device)
 
-    def examples(self, X: Any, y: Any, groups: Any = None) -> Examples:
-        """The data of a fit, checked and aligned."""
+    def examples(
+        self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, label_std: Any = None
+    ) -> Examples:
+        """Data for a fit or a test, checked and aligned.
+
+        Yes/no labels keep the meaning that they had in the last fit, if there was one.
+        """
+        known = self.fitted_.labels.levels if self.__sklearn_is_fitted__() else ()
+        return self._examples(X, y, known, groups, sample_weight, label_std)
+
+    def _examples(
+        self, X: Any, y: Any, levels: Any, groups: Any, sample_weight: Any, label_std: Any
+    ) -> Examples:
         X, index = self.inputs(X)
         if isinstance(X, Bags):
-            labels = align_labels(y, X)
+            labels = align_labels(y, X, levels)
         else:
             table = X if isinstance(X, pd.DataFrame) else pd.DataFrame(index=index)
             vectors = self.__sklearn_tags__().target_tags.multi_output
-            labels = table_labels(y, table, multi_output=vectors)
+            labels = table_labels(y, table, multi_output=vectors, levels=levels)
         columns = y.columns if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
-        names = tuple(str(name) for name in columns if name is not None)
-        return Examples(X, labels, index, names, group_codes(groups, index))
+        return Examples(
+            X,
+            labels,
+            index,
+            tuple(str(name) for name in columns if name is not None),
+            levels or label_levels(y),
+            sample_weights(sample_weight, index),
+            group_codes(groups, index),
+            label_errors(label_std, index, labels),
+            None if groups is None else by_example(groups, index, "groups"),
+        )
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit to inputs and their labels. A failed fit leaves the estimator as it was."""
-        return self._fit(self.examples(X, y))
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, label_std: Any = None
+    ) -> Self:
+        """Fit to inputs and their labels. A failed fit leaves the estimator as it was.
 
-    def _fit(self, examples: Examples) -> Self:
+        `sample_weight` is each example's importance, and a whole number equals that many copies.
+        Examples with equal `groups` are not taken as independent. `label_std` is the known
+        standard deviation of each label's measurement error: predictions are of the true label.
+        """
         if self.point not in ("mean", "median"):
             raise ValueError(f"point must be 'mean' or 'median', not {self.point!r}")
-        torch_device(self.device, work=0)
         self._check_inference(self.inference)
-        labels = LabelSummary.fit(examples.y, examples.names)
-        model = self._prepare(examples, labels, as_seed(self.random_state))
+        examples = self._with_splits(self._examples(X, y, (), groups, sample_weight, label_std))
+        model = self._prepare_robustly(examples, as_seed(self.random_state))
         model.predictor(self.target)  # A bad target should fail before the engine runs.
         model = model.infer(self.inference, self.device)
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self.fitted_ = model
+        self.reading_ = dict(examples.X.reading) if isinstance(examples.X, Bags) else {}
         self._note_columns(examples.X)
         return self
+
+    def _with_splits(self, examples: Examples) -> Examples:
+        """The examples, with any folds that the user stated for a first stage."""
+        return examples
+
+    def _prepare_robustly(self, examples: Examples, seed: int) -> FittedModel:
+        """Prepare on the distinct examples, and once more if that shows some labels to be wild."""
+
+        def prepare(some: Examples) -> FittedModel:
+            labels = LabelSummary.fit(some.y, some.names, weights=some.weights, levels=some.levels)
+            return self._prepare(some, labels, seed)
+
+        distinct, source = examples.distinct()
+        model, notes = prepare(distinct), {}
+        training, estimates = model.training_data("fit"), model.held_out_estimates()
+        if estimates is not None and (wild := wild_labels(training.rows["y"], estimates)).any():
+            notes["wild labels"] = examples.name_wild(training.index[wild].to_numpy())
+            distinct = distinct.subset(np.flatnonzero(~distinct.index.isin(training.index[wild])))
+            model = prepare(distinct)
+        if (copies := np.sum(source != np.arange(len(source)))) > 0:
+            notes["copies"] = f"{copies:,}, counted as weight on their originals"
+        if examples.groups is None and distinct.groups is not None:
+            found = len(np.unique(distinct.groups))
+            notes["entities"] = f"{found:,}, whose rows share a label and are held out together"
+        training = self._all_rows(model, examples, distinct, source)
+        labels = replace(model.labels, count=len(source))
+        return replace(model, training=training, labels=labels, notes=notes)
+
+    def _all_rows(
+        self, model: FittedModel, examples: Examples, distinct: Examples, source: np.ndarray
+    ) -> TrainingData:
+        """The training data with a row for each given example, and not each distinct one.
+
+        Copies share their original's row and weight. Examples that the model was not prepared on
+        get the row of a new input, and no weight.
+        """
+        training = model.training_data("fit")
+        positions, rows = training.index.to_numpy(), dict(training.rows)
+        if np.array_equal(positions, np.arange(len(source))):
+            return replace(training, index=examples.index)
+        if len(unused := np.setdiff1d(source, distinct.index)):
+            more = model.rows(examples.inputs(unused), self.device)
+            more["y"] = model.labels.standardise(examples.y[unused])
+            for name, values in rows.items():
+                zeros = np.zeros((len(unused), *values.shape[1:]), values.dtype)
+                rows[name] = np.concatenate([values, more.get(name, zeros)])
+            positions = np.r_[positions, unused]
+        scored, first = np.unique(positions, return_index=True)
+        given = np.flatnonzero(np.isin(source, scored))
+        place = np.searchsorted(scored, source[given])
+        totals = np.bincount(positions, rows["weight"])[scored]
+        rows = {name: values[first[place]] for name, values in rows.items()}
+        rows["weight"] = (totals / np.bincount(place))[place]
+        marks = fingerprints(examples.X, examples.y, model.schema)
+        return replace(training, index=examples.index[given], rows=rows, fingerprints=marks)
 
     def _note_columns(self, X: Any) -> None:
         """Set the attributes by which scikit-learn describes a table."""
@@ -147,7 +196,14 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
     def predict_dist(self, X: Any, target: Any = None) -> Predictive:
         """Each row's predictive distribution. `target=` swaps the label prior without a refit."""
         target = self.target if target is None else target
-        return fitted(self).predict(*self.inputs(X), target, self.device)
+        model, (X, index) = fitted(self), self.inputs(X)
+        if model.training_range is not None:
+            model.training_range.give_notice(X)
+        return model.predict(X, index, target, self.device)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of `predict`."""
+        return super().score(X, coded_labels(y, fitted(self).labels.levels), sample_weight)
 
     def summary(self) -> Summary:
         """The data, model, priors, parameters and diagnostics, for printing or a notebook."""
@@ -249,9 +305,10 @@ def require_estimator(model: Any) -> BayesianRegressor:
 
 
 def fitted(model: Any) -> FittedModel:
-    """The fitted model of an estimator, or an error that says why there is none."""
+    """The fitted model of an estimator, under the `bounds` and `label_scale` that it has now."""
     check_is_fitted(require_estimator(model))
-    return model.fitted_
+    fit = model.fitted_
+    return replace(fit, target=fit.target.restated(model.bounds, model.label_scale))
 
 
 def as_seed(random_state: Any) -> int:

@@ -11,10 +11,13 @@ import pandas as pd
 
 from bpd_inference import Diagnostics, Posterior, resolve_engine, summarise, to_datatree
 from bpd_models.backend import NUMPY, Array, Data, Likelihood, Parameters, Program
+from bpd_models.joined import JoinedPredictive
 from bpd_models.labels import LabelSummary
+from bpd_models.likelihoods.joint import Pooled
 from bpd_models.predictive import Distribution, Predictive
 from bpd_models.targets import Target
 from bpd_prob.data import Schema
+from bpd_prob.data.folds import take
 from bpd_prob.estimators.training_range import BagRange, TableRange
 from bpd_prob.summary import Section
 
@@ -54,8 +57,8 @@ class FittedModel(ABC):
     """A program on standardised labels, all that it holds fixed, and its posterior.
 
     `constants` is the part of the program's data that has no entry for each example, and `coords`
-    labels the axes of its parameters. `training_range` is None for inputs without columns. The
-    posterior has no draws until `infer` has run.
+    labels the axes of its parameters. `training_range` is None for inputs without columns.
+    `notes` say what was found among the examples. The posterior has no draws until `infer` has run.
     """
 
     labels: LabelSummary
@@ -66,10 +69,9 @@ class FittedModel(ABC):
     init: dict[str, Array]
     coords: dict[str, list[Any]]
     training: TrainingData | None
+    notes: dict[str, str] = field(default_factory=dict)
     posterior: Posterior = field(default_factory=lambda: Posterior({}, Diagnostics("none")))
 
-    # The posterior draws that a prediction averages over.
-    predictive_draws: ClassVar[int] = 200
     # Parameters that are measured in the label's units, and are reported in them.
     locations: ClassVar[tuple[str, ...]] = ("intercept",)
     spreads: ClassVar[tuple[str, ...]] = ("noise", "weight_scale", "weights")
@@ -100,6 +102,11 @@ class FittedModel(ABC):
         return self.training_range.schema if self.training_range else None
 
     @property
+    def predictive_draws(self) -> int:
+        """How many posterior draws a prediction averages over."""
+        return 200
+
+    @property
     def n_draws(self) -> int:
         """The number of posterior draws, which is one for a point estimate."""
         chains, length = next(iter(self.posterior.draws.values())).shape[:2]
@@ -108,6 +115,10 @@ class FittedModel(ABC):
     def data(self, rows: Rows) -> Data:
         """The program's data for some rows."""
         return self.constants | rows
+
+    def held_out_estimates(self) -> np.ndarray | None:
+        """Estimates of the training rows' standardised labels, each made without its own label."""
+        return None
 
     def training_data(self, purpose: str) -> TrainingData:
         """The training data, or an error that names the `purpose` they were needed for."""
@@ -132,10 +143,39 @@ class FittedModel(ABC):
 
     def predict(self, X: Any, index: pd.Index, target: Any, device: str) -> Predictive:
         """The predictive distributions of inputs with the ids `index`."""
-        dist = self.predictive(self.rows(X, device), index, target)
-        if self.training_range is None:
-            return dist
-        return replace(dist, far=partial(_is_far, self.training_range, X, dist.far))
+        return self.predict_under(X, index, device)(target)
+
+    def predict_under(self, X: Any, index: pd.Index, device: str) -> Callable[[Any], Predictive]:
+        """A function from a target to the predictive distributions, which reads the inputs once.
+
+        A cell that the fit never saw the like of, a new level or a new blank, is averaged over
+        the values that its column had in training.
+        """
+        known = self.training_range
+        unseen, parts = known.unseen(X) if known else np.zeros(len(index), dtype=bool), []
+        for at in (np.flatnonzero(~unseen), np.flatnonzero(unseen)):
+            if len(at):
+                some = X if len(at) == len(index) else take(X, at)
+                versions = known.imputations(some) if known and unseen[at[0]] else [some]
+                parts.append((at, some, [self.rows(each, device) for each in versions]))
+        return partial(self.without_training_data()._predict_parts, parts, index)
+
+    def _predict_parts(
+        self, parts: list[tuple[np.ndarray, Any, list[Rows]]], index: pd.Index, target: Any
+    ) -> Predictive:
+        """Each part has its positions, its inputs, and the rows of each version of those."""
+        dists = []
+        for at, X, versions in parts:
+            dist, *others = (self.predictive(rows, index[at], target) for rows in versions)
+            if others:
+                pooled = partial(_pool, [each.likelihood for each in (dist, *others)])
+                dist = replace(dist, likelihood=pooled)
+            if self.training_range is not None:
+                dist = replace(dist, far=partial(_is_far, self.training_range, X, dist.far))
+            dists.append(dist)
+        if len(dists) == 1:
+            return dists[0]
+        return JoinedPredictive.of(dists, [at for at, _, _ in parts], index, self.labels.names)
 
     def predictive(self, rows: Rows, index: pd.Index, target: Any) -> Predictive:
         """The predictive distributions of the program's rows."""
@@ -205,7 +245,7 @@ class FittedModel(ABC):
         posterior = self.reported_posterior()
         short = [n for n in reported(posterior.draws) if posterior.draws[n][0, 0].size <= 6]
         return {
-            "Data": {"examples": f"{self.labels.count:,}", **self.labels.describe()},
+            "Data": {"examples": f"{self.labels.count:,}", **self.labels.describe(), **self.notes},
             **self.describe(target),
             "Parameters": summarise(posterior, short, 0.9),
             "Inference": {**posterior.diagnostics.describe(), "seed": str(self.seed)},
@@ -242,13 +282,24 @@ def _predict_block(
     return predictor(draws, data({name: values[block] for name, values in rows.items()}))
 
 
+def _pool(likelihoods: list[Callable[[slice], Distribution]], block: slice) -> Pooled:
+    return Pooled(tuple(likelihood(block) for likelihood in likelihoods))
+
+
 def _is_far(inputs: BagRange | TableRange, X: Any, also: Callable[[], Array] | None) -> Array:
     return inputs.far(X) | (also() if also else False)
 
 
 def _moments_by_draw(dist: Predictive) -> tuple[np.ndarray, np.ndarray]:
     """Means and variances [draws, rows, ...] in the label's units."""
-    means, variances = np.concatenate([block.moments() for _, block in dist._blocks()], axis=2)
+    if isinstance(dist, JoinedPredictive):
+        # Rows with imputed cells have more draws than the others, whose draws are repeated.
+        parts = [np.array(_moments_by_draw(part)) for part in dist.parts]
+        most = max(part.shape[1] for part in parts)
+        joined = np.concatenate([p[:, np.arange(most) % p.shape[1]] for p in parts], axis=2)
+        means, variances = joined[:, :, np.argsort(np.concatenate(dist.positions))]
+        return means, variances
+    means, variances = np.concatenate([block.moments() for _, block in dist.blocks()], axis=2)
     return dist.shift + dist.scale * means, dist.scale**2 * variances
 
 

@@ -1,5 +1,6 @@
-"""Where the training inputs lay, so that predictions far from all of them can be flagged."""
+"""Where the training inputs lay, to flag inputs that are far from them and to fill unseen cells."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -7,14 +8,28 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bpd_prob.data import Bags, Chunk, Schema, is_numeric
+from bpd_prob.data import (
+    NUMERIC,
+    Bags,
+    Chunk,
+    Schema,
+    counted,
+    find_columns,
+    is_numeric,
+    listing,
+    notify,
+)
+from bpd_prob.data.names import is_positional
 
 # The share of inputs from the training distribution that may be flagged.
 _FALSE_ALARMS = 0.002
-# Just outside is not far: a limit lies at least this many times as far out as the data reach.
-_MARGIN = 1.5
 _MOST_ROWS, _MOST_JOINT_COLUMNS, _RIDGE = 4000, 64, 1e-3
 _BLOCK_ROWS = 2**14
+_TAIL_ROWS, _IMPUTATIONS = 16, 16
+# A call gets a notice if this share of its inputs is far, as judged from so many of them.
+_LARGE_SHARE, _CHECKED = 0.25, 64
+# A bag is far if its size is beyond those in training by this factor.
+_SIZE_MARGIN = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,14 +83,19 @@ class FeatureRange:
 
 @dataclass(frozen=True, eq=False)
 class TableRange:
-    """The range of a table's encoded rows."""
+    """The range of a table's encoded rows.
+
+    `values` spans each column's distribution in a few quantiles or levels, in no common order.
+    """
 
     schema: Schema
     features: FeatureRange
+    values: pd.DataFrame | None
 
     @classmethod
     def fit(cls, schema: Schema, table: pd.DataFrame) -> Self:
-        return cls(schema, FeatureRange.fit(schema.encode(table.iloc[_some(len(table))])))
+        some = table.iloc[_some(len(table))]
+        return cls(schema, FeatureRange.fit(schema.encode(some)), _typical_values(schema, some))
 
     @classmethod
     def of_numbers(cls, X: Any) -> Self | None:
@@ -92,35 +112,162 @@ class TableRange:
         table = pd.DataFrame(X, copy=False)
         starts = range(0, len(table), _BLOCK_ROWS)
         blocks = (self.schema.encode(table.iloc[at : at + _BLOCK_ROWS]) for at in starts)
-        return np.concatenate([self.features.outside(block) for block in blocks])
+        outside = np.concatenate([self.features.outside(block) for block in blocks])
+        return outside | self.unseen(table)
+
+    def unseen(self, X: Any) -> np.ndarray:
+        """Which rows hold a new level, or a blank in a column that had none."""
+        if self.values is None:
+            return np.zeros(len(X), dtype=bool)
+        return self.schema.unseen(pd.DataFrame(X, copy=False)).any(axis=1)
+
+    def imputations(self, X: Any) -> Iterator[Any]:
+        """Versions of the rows, with each of the `values` in turn in their unseen cells."""
+        assert self.values is not None
+        table = pd.DataFrame(X, copy=False)
+        unseen, positions = self.schema.unseen(table), self._positions(table)
+        for values in self.values.itertuples(index=False):
+            filled = table.copy()
+            for i in np.flatnonzero(unseen.any(axis=0)):
+                column = table.iloc[:, positions[i]].astype(object).mask(unseen[:, i], values[i])
+                filled.isetitem(positions[i], column.infer_objects())
+            yield filled.to_numpy() if isinstance(X, np.ndarray) else filled
+
+    def _positions(self, table: pd.DataFrame) -> np.ndarray:
+        """Where each fitted column is in a table."""
+        if is_positional(table.columns) or is_positional(self.schema.columns):
+            return np.arange(table.shape[1])
+        return table.columns.get_indexer(
+            find_columns(self.schema.columns, table.columns, "feature")
+        )
+
+    def give_notice(self, X: Any) -> None:
+        """Tell the user of unseen cells, and of a call in which many rows are far."""
+        table = pd.DataFrame(X, copy=False)
+        if not self.notice_unseen(table, "row"):
+            _notice_far(self.far(table.iloc[_spread(len(table))]), "row")
+
+    def notice_unseen(self, table: pd.DataFrame, noun: str) -> bool:
+        unseen = self.schema.unseen(table)
+        if self.values is None or not unseen.any():
+            return False
+        columns = listing(self.schema.columns[i] for i in np.flatnonzero(unseen.any(axis=0)))
+        notify(
+            f"{unseen.any(axis=1).sum():,} of {counted(len(table), noun)} hold a level or a blank "
+            f"that the fit never saw, in {columns}. They are predicted as if that cell were "
+            "unknown, and to_frame() marks them as far."
+        )
+        return True
 
 
 @dataclass(frozen=True, eq=False)
 class BagRange:
-    """The range of the bags' feature means and standard deviations, and of their covariates.
+    """The range of the bags' feature means and standard deviations, covariates and `sizes`.
 
-    A bag smaller than the usual `small_size` is noisier, by 1/√N, and is forgiven that much.
+    A bag smaller than the usual `small_size` is noisier, by 1/√N, and is forgiven that much. Where
+    size predicts the label, `size_model` holds the intercept and slopes of log size on the feature
+    means, and last the greatest usual residual: a bag that is sampled differently is far too.
     """
 
     schema: Schema
     features: FeatureRange
     small_size: float
     covariates: TableRange | None
+    sizes: np.ndarray | None
+    size_model: np.ndarray | None
 
     @classmethod
-    def fit(cls, bags: Bags) -> Self:
+    def fit(cls, bags: Bags, y: np.ndarray | None = None) -> Self:
+        """Pass the labels `y` if the model takes a bag's size as a covariate."""
         schema, table = bags.schema(), bags.covariates
+        moments = bag_moments(schema, bags)
         return cls(
             schema,
-            FeatureRange.fit(_moments(schema, bags)[_some(len(bags))]),
+            FeatureRange.fit(moments[_some(len(bags))]),
             float(np.quantile(bags.effective_sizes, 0.1)),
             TableRange.fit(Schema.fit(table), table) if table.shape[1] else None,
+            np.quantile(bags.sizes, [0, 1]),
+            None if y is None else _size_model(moments, np.log(bags.sizes), y),
         )
 
     def far(self, bags: Bags) -> np.ndarray:
+        moments = bag_moments(self.schema, bags)
         trust = np.sqrt(np.minimum(bags.effective_sizes / self.small_size, 1.0))
-        far = self.features.outside(_moments(self.schema, bags), trust[:, None])
+        far = self.features.outside(moments, trust[:, None])
+        if self.sizes is not None:
+            least, greatest = self.sizes * [1 / _SIZE_MARGIN, _SIZE_MARGIN]
+            unseen = bags.reduce(partial(_unseen_weight, self.schema))[:, 0]
+            far |= (
+                (bags.sizes < least) | (bags.sizes > greatest) | (unseen > bags.total_weights / 10)
+            )
+        if self.size_model is not None:
+            expected = _with_intercept(moments) @ self.size_model[:-1]
+            far |= np.abs(np.log(bags.sizes) - expected) > self.size_model[-1]
         return far | self.covariates.far(bags.covariates) if self.covariates else far
+
+    def unseen(self, bags: Bags) -> np.ndarray:
+        """Which bags have a covariate with a new level or a new blank."""
+        if self.covariates is None or not bags.covariates.shape[1]:
+            return np.zeros(len(bags), dtype=bool)
+        return self.covariates.unseen(bags.covariates)
+
+    def imputations(self, bags: Bags) -> Iterator[Bags]:
+        assert self.covariates is not None
+        tables = self.covariates.imputations(bags.covariates)
+        return (Bags(bags, ids=bags.ids, covariates=table) for table in tables)
+
+    def give_notice(self, bags: Bags) -> None:
+        """Tell the user of unseen covariates, and of a call in which many bags are far."""
+        if self.covariates is None or (
+            bags.covariates.shape[1] and not self.covariates.notice_unseen(bags.covariates, "bag")
+        ):
+            _notice_far(self.far(bags[_spread(len(bags))]), "bag")
+
+
+def _notice_far(far: np.ndarray, noun: str) -> None:
+    if far.mean() > _LARGE_SHARE:
+        notify(
+            f"About {far.mean():.0%} of these {noun}s are unlike all the training {noun}s, so "
+            "their intervals may not hold. predict_dist(X).to_frame() marks them as far."
+        )
+
+
+def _spread(n: int) -> np.ndarray:
+    return np.linspace(0, n - 1, min(n, _CHECKED)).round().astype(int)
+
+
+def _typical_values(schema: Schema, table: pd.DataFrame) -> pd.DataFrame:
+    """Evenly spaced quantiles of each column. A category's are taken in order of its codes."""
+    levels, rng = (np.arange(_IMPUTATIONS) + 0.5) / _IMPUTATIONS, np.random.default_rng(0)
+    ordered = np.sort(schema.encode(table)[:, ~schema.is_indicator], axis=0)
+    places = np.multiply.outer(levels, np.sum(~np.isnan(ordered), axis=0)).astype(int)
+    numeric = np.flatnonzero(np.array(schema.kinds) == NUMERIC).tolist()
+    columns = dict(zip(numeric, np.take_along_axis(ordered, places, axis=0).T, strict=True))
+    for i, codes in schema.level_codes(table).items():
+        chosen = np.quantile(codes, levels, method="inverted_cdf")
+        columns[i] = np.array([*schema.levels(i), None], dtype=object)[chosen]
+    return pd.DataFrame({i: rng.permutation(columns[i]) for i in sorted(columns)})
+
+
+def _size_model(moments: np.ndarray, log_sizes: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+    """See `BagRange`. None unless size tells more of the labels than the feature means do."""
+    x, targets = _with_intercept(moments), np.column_stack([log_sizes, y])
+    if not np.ptp(log_sizes) or len(x) < 10 * x.shape[1]:
+        return None
+    slopes = np.linalg.lstsq(x, targets)[0]
+    size, *labels = (targets - x @ slopes).T
+    explained = max((size @ e) ** 2 / (size @ size * (e @ e) + 1e-300) for e in labels)
+    if explained < max(0.1, 16 / len(x)):
+        return None
+    return np.r_[slopes[:, 0], max(2.25 * size.std(), np.quantile(np.abs(size), 0.97))]
+
+
+def _with_intercept(moments: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.ones(len(moments)), np.nan_to_num(np.hsplit(moments, 2)[0])])
+
+
+def _unseen_weight(schema: Schema, chunk: Chunk) -> np.ndarray:
+    return chunk.sum(schema.unseen(chunk.frame).any(axis=1, keepdims=True) * 1.0)
 
 
 def _some(n: int) -> np.ndarray | slice:
@@ -138,24 +285,25 @@ def _scaled(offsets: np.ndarray, below: np.ndarray, above: np.ndarray) -> np.nda
 
 
 def _reach(offsets: np.ndarray, share: float) -> np.ndarray:
-    """The offset [p] that only `share` of the rows [n, p] would exceed, and at least a margin.
+    """The offset [p] that only `share` of the rows [n, p] would exceed, and at least the largest.
 
-    Weissman's estimate continues the tail from the k-th largest offset as a power law, so heavy
-    tails get distant limits. Its exponent comes from a median, which a typo does not move.
+    Weissman's estimate continues the tail from the k-th largest offset as a power law. So a heavy
+    tail gets a distant limit, and a feature with a sharp end, such as a date, a limit just past it.
     """
     n, columns = len(offsets), np.arange(offsets.shape[1])
-    top = np.maximum(np.sort(offsets, axis=0)[::-1][: int(np.sqrt(n)) + 2], 0.0)
+    top = np.maximum(np.sort(offsets, axis=0)[::-1][:_TAIL_ROWS], 0.0)
     count = np.sum(top > 0, axis=0)
     k = np.maximum(count - 1, 0)
     base = top[k, columns]
-    ratio = np.divide(top[k // 2, columns], base, out=np.ones(len(base)), where=base > 0)
-    exponent = np.minimum(np.log2(ratio), 2.0)
-    # Among many offsets the very largest may be a typo, and does not set the margin.
-    largest = top[np.where(count > 10, 1, 0), columns]
-    return np.maximum(base * ((k + 1) / (n * share)) ** exponent, _MARGIN * largest)
+    ratios = np.divide(top, base, out=np.ones_like(top), where=(base > 0) & (top > 0))
+    # Hill's exponent. The very largest offset may be a typo, and counts as the next one.
+    first = np.where(count > 10, 1, 0)
+    logs = np.log(np.minimum(ratios, ratios[first, columns]))
+    exponent = np.minimum(logs.sum(axis=0) / np.maximum(k, 1), 2.0)
+    return np.maximum(base * ((k + 1) / (n * share)) ** exponent, top[first, columns])
 
 
-def _moments(schema: Schema, bags: Bags) -> np.ndarray:
+def bag_moments(schema: Schema, bags: Bags) -> np.ndarray:
     """Each encoded feature's mean and then its standard deviation, [bags, 2p], blanks aside."""
     weight, total, squares = np.split(bags.reduce(partial(_power_sums, schema)), 3, axis=1)
     weight = np.where(weight > 0, weight, np.nan)

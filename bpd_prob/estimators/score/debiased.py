@@ -227,10 +227,6 @@ class DebiasedRegressor(TableModel):
     def tradeoff_(self) -> pd.DataFrame:
         return self.fitted_.tradeoff
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit to inputs and labels. Rows with equal `groups` are held out together."""
-        return self._fit(self.examples(X, y, groups))
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         if self.estimator is not None:

@@ -126,3 +126,32 @@ class Shares:
         each = max(_POINTS // n_draws, 1)
         u = qmc.Halton(dim, rng=0).random(n_draws * each).reshape(n_draws, each, 1, dim)
         return self.simplex.complete(self.joint.from_normal(special.ndtri(u.swapaxes(0, 1))))
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Several distributions of the same rows, whose draws are put end to end. NumPy only."""
+
+    parts: tuple[Any, ...]
+    row_fields: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def atoms(self) -> Any:
+        return getattr(self.parts[0], "atoms", None)
+
+    @property
+    def width(self) -> int:
+        return getattr(self.parts[0], "width", 1)
+
+    def log_prob(self, y: Array) -> Array:
+        return np.concatenate([part.log_prob(y) for part in self.parts])
+
+    def cdf(self, y: Array) -> Array:
+        return np.concatenate([part.cdf(y) for part in self.parts])
+
+    def moments(self) -> tuple[Array, Array]:
+        mean, variance = np.concatenate([part.moments() for part in self.parts], axis=1)
+        return mean, variance
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        return np.concatenate([part.sample(rng) for part in self.parts])

@@ -1,0 +1,195 @@
+"""The data of a fit: checked, aligned, and reduced to weighted independent examples."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bpd_prob.data import Bags, Schema, counted, fingerprints, listing, notify
+from bpd_prob.data.folds import Fold, as_frame, by_example, take
+from bpd_prob.data.repeats import equal_rows, find_copies, find_entities, repeats_by_chance
+from bpd_prob.estimators.fitted import Rows, TrainingData
+from bpd_prob.estimators.training_range import bag_moments
+
+# A frequency table is spelled out as rows up to this many.
+_MOST_REPEATS = 10**6
+# At most this share of the labels, and always at least one, can be wild.
+_WILD_SHARE = 0.005
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Checked inputs `X`, with their ids and all else that is known of each, in one order.
+
+    `y` is [n] or [n, D] in its own units, `label_std` has its shape, and `names` and `levels`
+    describe its columns. `groups` are numbers, for the `group_names` if the user stated those.
+    `splits` are folds that the user stated, by position in the user's data.
+    """
+
+    X: Any
+    y: np.ndarray
+    index: pd.Index
+    names: tuple[str, ...]
+    levels: tuple[Any, ...]
+    weights: np.ndarray
+    groups: np.ndarray | None = None
+    label_std: np.ndarray | None = None
+    group_names: np.ndarray | None = None
+    splits: list[Fold] | None = None
+
+    @property
+    def noun(self) -> str:
+        return "bag" if isinstance(self.X, Bags) else "row"
+
+    def inputs(self, at: np.ndarray) -> Any:
+        return take(self.X, at)
+
+    def require(self, count: int) -> None:
+        if len(self.y) < count:
+            raise ValueError(
+                f"a fit needs at least {count} {self.noun}s, but got {len(self.y)} sample(s)"
+            )
+
+    def subset(self, at: np.ndarray) -> Self:
+        """The examples at some positions."""
+        if np.array_equal(at, np.arange(len(self.y))):
+            return self
+        return replace(
+            self,
+            X=self.inputs(at),
+            y=self.y[at],
+            index=self.index[at],
+            weights=self.weights[at],
+            groups=None if self.groups is None else self.groups[at],
+            group_names=None if self.group_names is None else self.group_names[at],
+            label_std=None if self.label_std is None else self.label_std[at],
+        )
+
+    def training_data(
+        self, rows: Rows, schema: Schema | None, at: Any = slice(None)
+    ) -> TrainingData:
+        """The record of a fit whose program has `rows` for the examples `at`."""
+        rows = {"weight": self.weights[at]} | rows
+        return TrainingData(self.index[at], rows, fingerprints(self.X, self.y, schema))
+
+    def independent_groups(self) -> np.ndarray | None:
+        """The stated groups, or else groups that keep copies and entities together, if any."""
+        if self.groups is not None:
+            return self.groups
+        distinct, source = self.distinct()
+        if distinct.groups is None:
+            return None if np.array_equal(source, np.arange(len(source))) else source
+        return pd.Series(distinct.groups, distinct.index).loc[source].to_numpy()
+
+    def distinct(self) -> tuple[Self, np.ndarray]:
+        """The examples that a model is fitted to, and the position of each given one's original.
+
+        Copies become one example with their total weight, so that a whole-number weight and
+        repeating a row are the same thing. Rows of one entity become a group. The weights are
+        scaled to sum to Kish's effective number of examples, and the index holds positions.
+        """
+        n, weights = len(self.y), self.weights
+        own, features = np.arange(n), self._features()
+        source, entities = own, None
+        if features is not None:
+            known = [self.y, *(each for each in (self.label_std, self.groups) if each is not None)]
+            table = pd.concat([features, *map(pd.DataFrame, known)], axis=1, ignore_index=True)
+            if repeated := self._frequency_table(table):
+                return repeated, own
+            source = find_copies(table)
+        totals = np.bincount(source, weights, n)
+        kept = np.flatnonzero(totals)
+        merged = replace(self, index=pd.RangeIndex(n), weights=totals).subset(kept)
+        if features is not None:
+            entities = find_entities(features.iloc[kept], merged.y)
+        units = merged.weights if entities is None else np.bincount(entities, merged.weights)
+        scaled = merged.weights * units.sum() / np.sum(units**2)
+        groups = entities if merged.groups is None else merged.groups
+        return replace(merged, weights=scaled, groups=groups), source
+
+    def _features(self) -> pd.DataFrame | None:
+        """A row that describes each example. Without weights or equal labels none is needed."""
+        if np.all(self.weights == 1) and len(np.unique(self.y, axis=0)) == len(self.y):
+            return None
+        if not isinstance(self.X, Bags):
+            return as_frame(self.X)
+        # In single precision, the order in which a bag's samples were summed leaves no trace.
+        moments = np.c_[bag_moments(self.X.schema(), self.X), self.X.sizes].astype(np.float32)
+        parts = self.X.covariates.reset_index(drop=True), pd.DataFrame(moments)
+        return pd.concat(parts, axis=1, ignore_index=True)
+
+    def _frequency_table(self, table: pd.DataFrame) -> Self | None:
+        """Each row repeated by its weight, if the weights count rows that repeat by chance."""
+        weights, n = self.weights, len(self.y)
+        if np.all(weights <= 1) or np.any(weights % 1) or weights.sum() > _MOST_REPEATS:
+            return None
+        totals = np.bincount(equal_rows(table), weights, n)
+        if not repeats_by_chance(table.iloc[totals > 0], totals[totals > 0]):
+            return None
+        once = replace(self, index=pd.RangeIndex(n), weights=np.ones(n))
+        return once.subset(np.repeat(np.arange(n), weights.astype(int)))
+
+    def name_wild(self, at: np.ndarray) -> str:
+        """Give notice of the wild labels at some positions, and return a line for the summary."""
+        found = ", ".join(
+            f"{np.array2string(self.y[i], precision=6)} ({self.noun} {listing(self.index[[i]])})"
+            for i in at[:5]
+        )
+        notify(
+            f"{counted(len(at), 'label')} far from all that the features predict got no weight in "
+            f"the fit: {found}{', ...' * (len(at) > 5)}. Check for a typo or a missing-value code."
+        )
+        return f"{len(at):,} far from all that the features predict, and given no weight"
+
+
+def sample_weights(sample_weight: Any, index: pd.Index) -> np.ndarray:
+    """A `sample_weight=` argument as an array [n]."""
+    if sample_weight is None:
+        return np.ones(len(index))
+    weights = _numbers(sample_weight, index, "sample_weight")
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every example: some weight must be positive")
+    return weights
+
+
+def label_errors(label_std: Any, index: pd.Index, y: np.ndarray) -> np.ndarray | None:
+    """A `label_std=` argument in the shape of the labels, or None if they are exact."""
+    if label_std is None:
+        return None
+    columns = [label_std]
+    if np.ndim(label_std) == 2:
+        columns = [column for _, column in pd.DataFrame(label_std).items()]
+    if len(columns) not in (1, y[0].size):
+        raise ValueError(f"label_std has {len(columns)} columns, but the labels have {y[0].size}")
+    errors = np.column_stack([_numbers(column, index, "label_std") for column in columns])
+    return np.broadcast_to(errors, (len(y), y[0].size)).reshape(y.shape) if errors.any() else None
+
+
+def _numbers(values: Any, index: pd.Index, name: str) -> np.ndarray:
+    given = np.full(len(index), values) if np.isscalar(values) else by_example(values, index, name)
+    numbers = pd.to_numeric(pd.Series(given), errors="coerce").to_numpy(float)
+    if (wrong := ~(np.isfinite(numbers) & (numbers >= 0))).any():
+        raise ValueError(
+            f"{name} must be a finite number that is not negative, but it is {given[wrong][0]} "
+            f"for {listing(index[wrong], 1)}"
+        )
+    return numbers
+
+
+def wild_labels(y: np.ndarray, estimates: np.ndarray) -> np.ndarray:
+    """Which few labels miss their held-out `estimates` by over twice the range of all the others.
+
+    A label's size plays no part: one that the features predict is never wild, however extreme.
+    """
+    wild = np.zeros(len(y), dtype=bool)
+    for labels, guesses in zip(np.atleast_2d(y.T), np.atleast_2d(estimates.T), strict=True):
+        misses = np.abs(labels - guesses)
+        # A wild label also spoils its neighbours' estimates, which must not count against them.
+        order = np.argsort(-np.minimum(misses, np.abs(labels - np.median(labels))))
+        for count in range(max(1, int(_WILD_SHARE * len(y))), 0, -1):
+            others = labels[order[count:]]
+            if len(others) >= 9 and 0 < 2 * np.ptp(others) < misses[order[:count]].min():
+                wild[order[:count]] = True
+                break
+    return wild
