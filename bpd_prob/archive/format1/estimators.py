@@ -62,6 +62,7 @@ def _fitted(tag: str, old: Record, target: Any, **own: Any) -> Any:
         "coords": problem.coords,
         "training": _training_data(old.index_, rows, old.fingerprints_),
         "posterior": old.posterior_,
+        "notes": {},
     }
     return build(tag, shared | own)
 

@@ -4,7 +4,6 @@ Objects are built from version 1 of their tags, so the registry's upgrade steps 
 """
 
 from collections.abc import Callable
-from functools import partial
 from types import SimpleNamespace as Record
 from typing import Any
 
@@ -49,8 +48,13 @@ def _label_summary(old: Record) -> Any:
     return build("label-summary/1", kept | {"levels": ()})
 
 
-def _training_range(tag: str, old: Record) -> Any:
-    return build(tag, {"features" if k == "fences" else k: v for k, v in vars(old).items()})
+def _table_range(old: Record) -> Any:
+    return build("table-range/1", {"schema": old.schema, "features": old.fences, "values": None})
+
+
+def _bag_range(old: Record) -> Any:
+    kept = {"features" if name == "fences" else name: value for name, value in vars(old).items()}
+    return build("bag-range/1", kept | {"sizes": None, "size_model": None})
 
 
 def _forest(old: Record) -> StoredForest:
@@ -124,7 +128,8 @@ _CLASSES: dict[str, tuple[str, Callable[[Record], Any]]] = {
         "columns kinds categories pooled left_out", _as("schema/1", complete=())),
     "bpd_prob.data.standardiser.Standardiser": (
         "centre factor had_blanks", _as("standardiser/1", outliers=np.empty((0, 2)))),
-    "bpd_prob.embedding.covariates.Covariates": ("encoder log_size", _as("covariates/1")),
+    "bpd_prob.embedding.covariates.Covariates": (
+        "encoder log_size", _as("covariates/1", size_range=(1.0, np.inf))),
     "bpd_prob.embedding.design.Design": (
         "encoder covariates landmarks representers shrinkage eta within_scale whitening "
         "covariate_scale", _as("design/1")),
@@ -152,7 +157,7 @@ _CLASSES: dict[str, tuple[str, Callable[[Record], Any]]] = {
         "levels scores values", lambda old: (old.levels, old.scores, old.values)),
     "bpd_prob.estimators.debiased.guard.Guard": ("strength widening moves", _kept),
     "bpd_prob.estimators.debiased.inputs.NumericTerritory": (
-        "schema fences", partial(_training_range, "table-range/1")),
+        "schema fences", _table_range),
     "bpd_prob.estimators.debiased.learners.Boosting": (
         "schema random_state shift_ scale_ filled_ trees_", _boosting),
     "bpd_prob.estimators.debiased.stage.Doubt": ("models centre spread", _kept),
@@ -165,10 +170,10 @@ _CLASSES: dict[str, tuple[str, Callable[[Record], Any]]] = {
         "design weights intercept",
         lambda old: StoredRidge(old.design.gains, old.weights, old.intercept)),
     "bpd_prob.estimators.territory.BagTerritory": (
-        "schema fences small_size covariates", partial(_training_range, "bag-range/1")),
+        "schema fences small_size covariates", _bag_range),
     "bpd_prob.estimators.territory.Fences": (
         "centre below above whitening radius", _as("feature-range/1")),
     "bpd_prob.estimators.territory.TableTerritory": (
-        "schema fences", partial(_training_range, "table-range/1")),
+        "schema fences", _table_range),
 }
 # fmt: on
