@@ -115,22 +115,39 @@ class Format1Bags(FittedModel):
     def _evidence(self, targets: Sequence[Any]) -> dict[str, Any]:
         pairs = zip(self.heads, targets, strict=True)
         return self._merged(
-            [{"evidence": head.evidence.under(head.target.standardised(t))} for head, t in pairs]
+            [
+                {"evidence": head.evidence.under(self._target_of(head).standardised(t))}
+                for head, t in pairs
+            ]
         )
+
+    def _target_of(self, head: BagHead) -> Target:
+        """One label's part of the target, whose bounds and scale may have been set anew."""
+        if not self._is_vector:
+            return self.target
+        bounds = head.target.bounds if "simplex" in self.constants else None
+        if self.target.bounds is not None:
+            bounds = self.target.bounds[:, head.column]
+        return head.target.restated(bounds, self.target.label_scale)
 
     def _likelihood(self, evidence: dict[str, Any], parameters: Parameters, data: Data) -> Any:
         swapped = {**data, **evidence, "correlation": self.correlation}
         return self.program.likelihood(NUMPY, parameters, swapped)
 
-    def subgroups(self, bags: Bags, by: Any, target: Any, device: str) -> Subgroups:
+    def subgroups(self, bags: Bags, by: Any, y: Any, device: str) -> Subgroups:
+        """Each subgroup's label, predicted as if the subgroup were a bag."""
+        if y is not None:
+            raise ValueError(
+                "this model was saved by bpd-prob 0.1, and cannot condition subgroups on the bags' "
+                "labels: leave y= out, or fit it again"
+            )
         subgroups, groups = bags.split(by)
         covariates, sizes = self.covariates.transform(bags), subgroups.effective_sizes
         embedded = self.embedder(subgroups, covariates[groups["parent"]], device)
         rows = [head.rows(embedded, sizes) for head in self.heads]
         wide = [h.subgroup_prior(each, sizes) for h, each in zip(self.heads, rows, strict=True)]
-        predictor = self._under(wide) if target is None else self.predictor(target)
         draws = self.posterior.thinned(_SUBGROUP_DRAWS)
-        dist = self.mixture(predictor, draws, self._merged(rows), subgroups.ids)
+        dist = self.mixture(self._under(wide), draws, self._merged(rows), subgroups.ids)
         given = {field.name: getattr(dist, field.name) for field in fields(dist)}
         return Subgroups(**given, weights=pd.Series(subgroups.total_weights, subgroups.ids))
 

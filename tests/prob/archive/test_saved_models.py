@@ -137,3 +137,11 @@ def test_a_format_1_score_model_respects_a_target_with_atoms():
     dist = model.predict_dist(X[:6], target=bp.priors.Binned.fit(np.repeat([2.0, 6.0], 200)))
     drawn = dist.sample(200, random_state=0)
     assert np.mean(np.minimum(np.abs(drawn - 2), np.abs(drawn - 6)) < 0.01) > 0.97
+
+
+@pytest.mark.parametrize("name", ["bag-survey", "bag-forest", "debiased-default", "pd-mixed"])
+def test_bounds_can_be_set_on_a_format_1_model(name):
+    path = SAVED / "format-1-options" / f"{name}.bpd"
+    model, (X, _) = load(path), read(path.parent, RECORDS[path]["data"])
+    assert model.predict_dist(X[:6]).quantile(0.95).max() > 3.5
+    assert model.set_params(bounds=(0, 3.5)).predict_dist(X[:6]).quantile(0.95).max() <= 3.5
