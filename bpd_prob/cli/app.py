@@ -15,7 +15,7 @@ from bpd_prob import __version__
 from bpd_prob.cli.demo import demo
 from bpd_prob.cli.fitting import compare, evaluate, fit
 from bpd_prob.cli.output import explain, plain_warnings, tell
-from bpd_prob.cli.prediction import predict, report
+from bpd_prob.cli.prediction import predict, report, subgroups
 
 _TRACEBACK = inspect.Parameter(
     "traceback",
@@ -60,7 +60,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for function in (demo, fit, predict, evaluate, compare, report):
+for function in (demo, fit, predict, subgroups, evaluate, compare, report):
     app.command()(as_command(function))
 
 

@@ -11,14 +11,13 @@ from bpd_prob.cli.flags import (
     ColumnFlags,
     Data,
     EngineFlags,
-    FoldFlags,
+    ExampleFlags,
+    Folds,
     Json,
     Level,
     ModelFlags,
     Names,
     ReadingFlags,
-    flag,
-    given,
     items,
 )
 from bpd_prob.cli.inputs import Input
@@ -47,7 +46,7 @@ def fit(
     data: Data,
     columns: ColumnFlags,
     settings: ModelFlags,
-    split: FoldFlags,
+    examples: ExampleFlags,
     reading: ReadingFlags,
     engine: EngineFlags,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file.")] = Path(
@@ -55,6 +54,7 @@ def fit(
     ),
     model: ModelName = None,
     inference: Inference = None,
+    cv: Folds = None,
     training_data: Annotated[
         bool, typer.Option("--training-data", help=_TRAINING_DATA_HELP)
     ] = False,
@@ -66,15 +66,15 @@ def fit(
     check_output(output, data, columns.labels)
     source = Input(data, columns, reading)
     estimator = build_model(model, inference, bool(columns.bag), settings, engine)
-    if folds := given(split):
+    if cv is not None:
         if "cv" not in estimator.get_params(deep=False):
-            kind, flags = type(estimator).__name__, " or ".join(map(flag, folds))
-            raise ValueError(f"{kind} holds no rows out, so has no {flags}: see bpd evaluate")
-        estimator.set_params(cv=split.cv)
+            kind = type(estimator).__name__
+            raise ValueError(f"{kind} holds no rows out, so has no --cv: see bpd evaluate")
+        estimator.set_params(cv=cv)
     with source.connected():
-        X, y, groups = source.labelled(split.groups)
-        estimator.fit(X, y, **({} if groups is None else {"groups": groups}))
-    estimator.reading_ = source.memory
+        X, y, beside = source.labelled(examples)
+        estimator.fit(X, y, **beside)
+    estimator.reading_ |= {"labels_key": columns.labels_key, "groups": examples.groups}
     estimator.save(output, training_data=training_data)
     print(f"{_summary(estimator)}\n\nSaved the model to {output}")
 
@@ -86,7 +86,8 @@ def _summary(estimator: Any) -> str:
 
     summary = estimator.summary()
     sections = dict(summary.sections)
-    sections.setdefault("Which target", [f"{ADVICE} bpd evaluate measures both."])
+    if "target" in estimator.get_params(deep=False):
+        sections.setdefault("Which target", [f"{ADVICE} bpd evaluate measures both."])
     for heading, section in sections.items():
         if isinstance(section, list):
             sections[heading] = [with_flags(line) for line in section]
@@ -99,11 +100,12 @@ def evaluate(
     data: Data,
     columns: ColumnFlags,
     settings: ModelFlags,
-    split: FoldFlags,
+    examples: ExampleFlags,
     reading: ReadingFlags,
     engine: EngineFlags,
     model: ModelName = None,
     inference: Inference = None,
+    cv: Folds = None,
     level: Level = 0.9,
     json: Json = False,
 ) -> None:
@@ -111,8 +113,8 @@ def evaluate(
     source = Input(data, columns, reading)
     estimator = build_model(model, inference, bool(columns.bag), settings, engine)
     with source.connected():
-        X, y, groups = source.labelled(split.groups)
-        folds = {"cv": split.cv or DEFAULT_FOLDS, "groups": groups, "random_state": settings.seed}
+        X, y, beside = source.labelled(examples)
+        folds = {"cv": cv or DEFAULT_FOLDS, "random_state": settings.seed, **beside}
         held = bp.analysis.cross_predict(estimator, X, y, **folds)
         tables = _evaluation(held, level)
     name = type(estimator).__name__
@@ -139,11 +141,12 @@ def compare(
     data: Data,
     columns: ColumnFlags,
     settings: ModelFlags,
-    split: FoldFlags,
+    examples: ExampleFlags,
     reading: ReadingFlags,
     engine: EngineFlags,
     model: Annotated[Names, typer.Option(metavar="NAME,...", help=MODEL_HELP)] = None,
     inference: Annotated[Names, typer.Option(metavar="NAME,...", help=ENGINE_HELP)] = None,
+    cv: Folds = None,
     level: Level = 0.9,
     json: Json = False,
 ) -> None:
@@ -155,8 +158,8 @@ def compare(
     names = items(model) or model_names(for_bags)[: 1 if len(engines) > 1 else None]
     models = build_models(names, engines, for_bags, settings, engine)
     with source.connected():
-        X, y, groups = source.labelled(split.groups)
-        folds = {"cv": split.cv or DEFAULT_FOLDS, "groups": groups, "random_state": settings.seed}
+        X, y, beside = source.labelled(examples)
+        folds = {"cv": cv or DEFAULT_FOLDS, "random_state": settings.seed, **beside}
         table = bp.compare(models, X, y, level=level, **folds)
     if json:
         print_json({"split": table.attrs["split"], "level": level, **as_json(table)})

@@ -25,6 +25,7 @@ Data = Annotated[
 ModelFile = Annotated[Path, typer.Argument(help="A file from bpd fit, or from model.save.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 Level = Annotated[float, typer.Option(help="The probability inside each interval.")]
+Folds = Annotated[int | None, _model("--cv", min=2, help="The number of folds.")]
 Seed = Annotated[int, _model("--seed", "--random-state", min=0, help="The random seed.")]
 
 
@@ -96,6 +97,10 @@ class ModelFlags:
     device: Annotated[str | None, _model(help="auto, cpu or cuda.")] = None
     seed: Seed = 0
 
+    family: Annotated[
+        str | None, _detail(help="auto, normal, binomial, poisson or multinomial.")
+    ] = None
+    aggregate: Annotated[str | None, _detail(help="A bag's label is a mean or a sum.")] = None
     n_landmarks: Annotated[
         str | None, _detail(metavar="N", help="Kernel landmarks; none for the exact double sum.")
     ] = None
@@ -148,12 +153,17 @@ class EngineFlags:
 
 
 @dataclass(frozen=True)
-class FoldFlags:
-    """How rows are held out."""
+class ExampleFlags:
+    """Columns with a value for each labelled row or bag, which are arguments of `fit`."""
 
-    cv: Annotated[int | None, _model(min=2, help="The number of folds.")] = None
     groups: Annotated[
-        str | None, _column(help="Rows or bags with one value here stay in one fold.")
+        str | None, _column(help="Rows or bags with one value here belong together.")
+    ] = None
+    sample_weight: Annotated[
+        str | None, _column(help="The importance of each labelled row or bag.")
+    ] = None
+    label_std: Annotated[
+        Names, _column(help="Each label's known measurement error, or one number for all.")
     ] = None
 
 

@@ -1,5 +1,6 @@
 """From flags to bags or a table."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import bpd_prob as bp
-from bpd_prob.cli.flags import ColumnFlags, ReadingFlags, flag, given, items
+from bpd_prob.cli.flags import ColumnFlags, ExampleFlags, ReadingFlags, flag, given, items
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from bpd_prob.io.tables import Table
 
 _ONLY_FOR_BAGS = ("weight", "counts", "covariates", "labels", "labels_key", "stream", "scheduler")
-_REMEMBERED = ("bag", "weight", "counts", "labels_key")
+_NUMBER = r"(\d+\.?\d*|\.\d+)(e-?\d+)?"
 _CONNECT_SECONDS = 10
 
 
@@ -31,7 +32,10 @@ class Input:
     def __post_init__(self) -> None:
         asked = given(self.columns) | given(self.reading)
         if not self.columns.bag and (stray := [flag(n) for n in _ONLY_FOR_BAGS if n in asked]):
-            raise ValueError(f"{', '.join(stray)} is for bags only, and these rows have no --bag")
+            hint = "; to weight the rows, use --sample-weight" * ("--weight" in stray)
+            raise ValueError(
+                f"{', '.join(stray)} is for bags only, and these rows have no --bag{hint}"
+            )
 
     @classmethod
     def for_model(
@@ -42,10 +46,13 @@ class Input:
         reading: ReadingFlags,
         labelled: bool = False,
     ) -> Self:
-        """With the key, weight and label columns of a fitted `model`, unless flags name others."""
+        """With the key, weight, count and label columns of a fitted `model`, unless flags name others."""
         from bpd_prob.estimators.base import BagModel
 
-        kind, known = type(model).__name__, dict(getattr(model, "reading_", {}))
+        kind, known = (
+            type(model).__name__,
+            {k: v for k, v in model.reading_.items() if k != "groups"},
+        )
         if labelled:
             known["label"] = list(model.labels_.names)
         if columns.labels is None:
@@ -56,11 +63,6 @@ class Input:
         elif columns.bag:
             raise ValueError(f"this {kind} was fitted on rows, not bags: leave out --bag")
         return cls(path, ColumnFlags(**known | given(columns)), reading)
-
-    @property
-    def memory(self) -> dict[str, Any]:
-        """What `for_model` needs that a model fitted on this file would not otherwise know."""
-        return {name: getattr(self.columns, name) for name in _REMEMBERED}
 
     @contextmanager
     def connected(self) -> Iterator[None]:
@@ -75,17 +77,42 @@ class Input:
         with Client(self.reading.scheduler, timeout=_CONNECT_SECONDS):
             yield
 
-    def labelled(self, groups: str | None = None, model: Any = None) -> tuple[Any, Any, Any]:
-        """X, y and each example's group. The `groups` column is a feature only if it is named."""
+    def labelled(self, examples: ExampleFlags, model: Any = None) -> tuple[Any, Any, dict]:
+        """X, y and the other arguments of `fit`, whose columns are features only if named so."""
         from bpd_prob.data.names import present
 
         if not self.columns.label:
             raise ValueError("name the column to predict with --label")
+        errors = self.names(examples.label_std)
+        is_number = bool(errors) and all(re.fullmatch(_NUMBER, error) for error in errors)
+        columns = [examples.groups, examples.sample_weight, *([] if is_number else errors)]
         drop = self.names(self.columns.drop)
-        if groups and not self.columns.features:
-            drop += present([groups], self._header(self.path))
+        if not self.columns.features:
+            drop += present(filter(None, columns), self._table.columns)
         X, y = self.read(model, drop=drop)
-        return X, y, self.beside(X, [groups], "groups").iloc[:, 0].to_numpy() if groups else None
+        beside = {}
+        if examples.groups:
+            beside["groups"] = self.groups(X, examples.groups)
+        if examples.sample_weight:
+            beside["sample_weight"] = self._numbers(X, [examples.sample_weight], "--sample-weight")[
+                :, 0
+            ]
+        if is_number:
+            beside["label_std"] = [list(map(float, errors))] * len(X)
+        elif errors:
+            beside["label_std"] = self._numbers(X, errors, "--label-std")
+        return X, y, beside
+
+    def groups(self, X: Any, name: str) -> Any:
+        """The value that each row or bag of `X` has in a column."""
+        return self.beside(X, [name], "groups").iloc[:, 0].to_numpy()
+
+    def has(self, names: list[str]) -> bool:
+        """Whether the data, or else their table of labels, have all these columns."""
+        from bpd_prob.data.names import present
+
+        header = self._header(self.columns.labels or self.path)
+        return bool(names) and all(present([name], header) for name in names)
 
     def read(self, model: Any = None, **changes: Any) -> tuple[Any, Any]:
         """X and y, with the column types of a fitted `model` if there is one."""
@@ -108,9 +135,9 @@ class Input:
         from bpd_prob.io.long_table import read_keys
 
         if not self.columns.bag:
-            cells = self._table.read().reset_index(drop=True)
+            cells = self._cells
             sources = dict(zip(find_columns(names, cells.columns, role), names, strict=True))
-            return read_keys(cells.loc[X.index], sources)
+            return read_keys(cells.iloc[X.index], sources)
         # As covariates, they are checked to have one value in each bag.
         bags, _ = self.read(label=None, covariates=names, categorical=names, schema=X.schema())
         return bags.covariates.loc[X.ids].astype(object)
@@ -124,6 +151,16 @@ class Input:
             return "," not in value or any(present([value], self._header(path)) for path in files)
 
         return [name for v in values or () for name in ([v] if is_whole(v) else items(v))]
+
+    def _numbers(self, X: Any, names: list[str], role: str) -> Any:
+        """Columns of numbers [examples, names], read by the rules for any other numbers."""
+        from bpd_prob.io.columns import Conversion, find_notations, numeric_columns
+
+        cells = self.beside(X, names, role).infer_objects()
+        cells = cells.set_axis(X.ids if self.columns.bag else self._cells.index[X.index])
+        columns = numeric_columns(names, names, role)
+        notations = find_notations(cells, columns, self.reading.decimal)
+        return Conversion(columns, notations)(cells).to_numpy()
 
     def _counts(self) -> Any:
         """`counts=` from a flag such as `people`, `black,white` or `race=black,white`."""
@@ -143,6 +180,10 @@ class Input:
         return (
             self._table if path == self.path else open_table(path, self.reading.encoding)
         ).columns
+
+    @cached_property
+    def _cells(self) -> "pd.DataFrame":
+        return self._table.read()
 
     @cached_property
     def _table(self) -> "Table":

@@ -16,6 +16,7 @@ BAG_MODELS = {
     "shrinkage": "Shrinkage",
     "blr": "BLR",
     "rbf-network": "RBFNetwork",
+    "aggregate": "AggregateRegressor",
 }
 TABLE_MODELS = {"debiased": "DebiasedRegressor", "bayesian-pd": "BayesianPD"}
 MODEL_HELP = f"With --bag: {', '.join(BAG_MODELS)}. Without: {', '.join(TABLE_MODELS)}."
@@ -23,7 +24,8 @@ ENGINE_HELP = "map, laplace, svi or nuts."
 
 
 def model_names(for_bags: bool) -> list[str]:
-    return list(BAG_MODELS if for_bags else TABLE_MODELS)
+    """The models that suit any labels. Only the user knows whether a label is an aggregate."""
+    return [name for name in (BAG_MODELS if for_bags else TABLE_MODELS) if name != "aggregate"]
 
 
 def build_model(

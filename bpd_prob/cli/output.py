@@ -12,12 +12,21 @@ from pathlib import Path
 from textwrap import indent
 from typing import TYPE_CHECKING, Any
 
-from bpd_prob.cli.flags import ColumnFlags, EngineFlags, ModelFlags, ReadingFlags, flag
+from bpd_prob.cli.flags import (
+    ColumnFlags,
+    EngineFlags,
+    ExampleFlags,
+    ModelFlags,
+    ReadingFlags,
+    flag,
+)
 
 _NAMES = [
-    f.name for group in (ColumnFlags, ReadingFlags, ModelFlags, EngineFlags) for f in fields(group)
+    f.name
+    for group in (ColumnFlags, ReadingFlags, ExampleFlags, ModelFlags, EngineFlags)
+    for f in fields(group)
 ]
-_NAMES += ["inference", "cv", "groups"]
+_NAMES += ["inference", "cv", "by"]
 _ARGUMENT = re.compile(rf"(?:(?<!\S)|(?<= \())({'|'.join(_NAMES)})=('[^'\s]*'|\w+(?![\w(]))?")
 _ENGINE = re.compile(r"(?:inference=)?(?:bp\.)?\b(?:NUTS|SVI|MAP|Laplace)\(([^()]*=[^()]*)\)")
 _KNOB = re.compile(rf"(?<=raise |lower )({'|'.join(f.name for f in fields(EngineFlags))})\b")

@@ -1,5 +1,6 @@
-"""The commands that use a saved model: `bpd predict` and `bpd report`."""
+"""The commands that use a saved model: `bpd predict`, `bpd subgroups` and `bpd report`."""
 
+import inspect
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,6 +12,8 @@ from bpd_prob.cli.flags import (
     DEFAULT_FOLDS,
     ColumnFlags,
     Data,
+    ExampleFlags,
+    Json,
     Level,
     LoadingFlags,
     ModelFile,
@@ -19,7 +22,7 @@ from bpd_prob.cli.flags import (
 )
 from bpd_prob.cli.inputs import Input
 from bpd_prob.cli.models import load_model
-from bpd_prob.cli.output import check_output, tell
+from bpd_prob.cli.output import as_json, check_output, print_json, print_tables, tell
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,6 +33,8 @@ _FLAGS = {
 }
 _TARGETS = ("train", "balanced", "estimated")
 _TARGET_HELP = "train, balanced, or estimated from this file's features. By default, the model's."
+_GROUPS_HELP = "For the aggregate model, each area's higher level. By default, that of the fit."
+Groups = Annotated[str | None, typer.Option(metavar="COLUMN", help=_GROUPS_HELP)]
 
 
 def predict(
@@ -46,6 +51,7 @@ def predict(
     level: Level = 0.9,
     id: Annotated[Names, typer.Option(metavar="COLUMN", help="What names each prediction.")] = None,
     keep: Annotated[Names, typer.Option(metavar="COLUMN", help="Copy to the output.")] = None,
+    groups: Groups = None,
 ) -> None:
     """Predict each row or bag of a file, in order.
 
@@ -67,13 +73,77 @@ def predict(
         first = _identify(source, X, source.names(id))
         last = _copy(source, X, source.names(keep), "--keep")
         prior = _estimate(estimator, X) if target == "estimated" else target
-        predictions = estimator.predict_dist(X, target=prior).to_frame(level)
+        predictions = estimator.predict_dist(
+            X, prior, **_higher_level(estimator, source, X, groups)
+        ).to_frame(level)
     write_table(_side_by_side(first, predictions, last), output or sys.stdout)
     for name, meaning in _FLAGS.items():
         if count := int(predictions[name].sum()):
             tell(f"Notice: {count:,} of {len(X):,} predictions (column {name}) {meaning}")
     if output:
         tell(f"Wrote {len(X):,} rows of predictions to {output}")
+
+
+def subgroups(
+    model: ModelFile,
+    data: Data,
+    columns: ColumnFlags,
+    reading: ReadingFlags,
+    loading: LoadingFlags,
+    by: Annotated[list[str], typer.Option(metavar="COLUMN", help="The features to split by.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A file for each area's subgroups.")
+    ] = None,
+    condition: Annotated[
+        bool, typer.Option(help="Add up to the areas' labels, if the data have them.")
+    ] = True,
+    groups: Groups = None,
+    level: Level = 0.9,
+    json: Json = False,
+) -> None:
+    """Estimate the outcome of each group of people, over all areas and within each.
+
+    It prints the pooled estimates, and -o writes those of each area.
+    """
+    from bpd_prob.io.writing import check_table_name, write_table
+
+    if output:
+        check_output(output, model, data, columns.labels)
+        check_table_name(output)
+    estimator = load_model(model, loading)
+    if not hasattr(estimator, "predict_subgroups"):
+        raise ValueError(f"{type(estimator).__name__} has no subgroups: fit with --model aggregate")
+    source = Input.for_model(estimator, data, columns, reading, labelled=True)
+    with source.connected():
+        known = condition and bool(columns.label or source.has(list(estimator.labels_.names)))
+        X, y = source.read(estimator) if known else source.read(estimator, label=None)
+        names = source.names(by)
+        found = estimator.predict_subgroups(
+            X, names, y, **_higher_level(estimator, source, X, groups)
+        )
+        pooled = found.pooled_frame(names, level)
+        if output:
+            areas = found.to_frame(level)
+            write_table(_side_by_side(areas.index.to_frame(), areas, areas[[]]), output)
+    note = f"The estimates {'add up to' if known else 'do not use'} the areas' known labels."
+    if json:
+        rows = as_json(pooled.reset_index())["rows"].values()
+        print_json({"level": level, "conditioned": known, "pooled": list(rows)})
+    else:
+        heading = f"Pooled over {len(X):,} areas, with {level:.0%} intervals"
+        print_tables({heading: pooled}, [note])
+    if output:
+        tell(f"Wrote {len(areas):,} rows of subgroups to {output}")
+
+
+def _higher_level(estimator: Any, source: Input, X: Any, column: str | None) -> dict[str, Any]:
+    """`groups=` for the one kind of model whose predictions depend on it."""
+    if "groups" not in inspect.signature(estimator.predict_dist).parameters:
+        if column:
+            raise ValueError(f"{type(estimator).__name__} predicts without --groups: leave it out")
+        return {}
+    column = estimator.reading_.get("groups") if column is None else column
+    return {"groups": source.groups(X, column)} if column else {}
 
 
 def _estimate(estimator: Any, X: Any) -> Any:
@@ -112,15 +182,13 @@ def report(
     columns: ColumnFlags,
     reading: ReadingFlags,
     loading: LoadingFlags,
+    examples: ExampleFlags,
     output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file.")] = Path(
         "report.html"
     ),
     cv: Annotated[
         int, typer.Option(min=0, help="Folds, if these are the training rows. 0 skips the refits.")
     ] = DEFAULT_FOLDS,
-    groups: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Keep equal values in one fold.")
-    ] = None,
     title: Annotated[str | None, typer.Option(help="The page's heading.")] = None,
 ) -> None:
     """Write a model's report on labelled data, as one HTML file.
@@ -131,6 +199,6 @@ def report(
     estimator = load_model(model, loading)
     source = Input.for_model(estimator, data, columns, reading, labelled=True)
     with source.connected():
-        X, y, codes = source.labelled(groups, estimator)
-        bp.report(estimator, X, y, output, cv=cv or None, groups=codes, title=title)
+        X, y, beside = source.labelled(examples, estimator)
+        bp.report(estimator, X, y, output, cv=cv or None, title=title, **beside)
     print(f"Wrote the report to {output}")

@@ -135,3 +135,24 @@ def test_the_output_is_checked_before_the_data_are_read(bpd, pupils, tmp_path):
     assert "not a regular file" in bpd("fit", missing, "--label y -o", tmp_path).error()
     (tmp_path / "link").symlink_to(pupils)
     assert "is an input" in bpd("fit", pupils, "--label score -o", tmp_path / "link").error()
+
+
+@pytest.mark.parametrize("std", ["0.3", "error"])
+@pytest.mark.parametrize("for_bags", [False, True])
+def test_weights_errors_and_groups_reach_the_fit(bpd, pupils, tmp_path, for_bags, std):
+    frame = pd.read_csv(pupils, dtype={"school": str}, keep_default_na=False)
+    frame = frame.assign(w=1.5 + frame["town"], error=0.3).drop(columns=["area", "sex"])
+    frame.to_csv(tmp_path / "a.csv", sep=";", decimal=",", index=False)
+    flags = "--bag school --model blr" if for_bags else "--drop school --model bayesian-pd"
+    flags += f" --label score --sample-weight w --groups town --label-std {std} --inference map -o"
+    result = bpd("fit", tmp_path / "a.csv", flags, tmp_path / "m")
+    assert result.code == 0, result.err
+    if for_bags:
+        kind, (X, y) = bp.BLR, bp.read_bags(frame, "school", "score", features="age")
+    else:
+        kind, (X, y) = bp.BayesianPD, bp.read_table(frame, "score", features="age")
+    each = frame.head(len(X))  # The first rows are one of each school.
+    model = kind(inference="map", random_state=0)
+    model.fit(X, y, sample_weight=each["w"], groups=each["town"], label_std=0.3)
+    found = bp.load(tmp_path / "m").predict(X, return_std=True)
+    np.testing.assert_allclose(found, model.predict(X, return_std=True), rtol=1e-5)
