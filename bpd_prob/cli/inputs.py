@@ -33,9 +33,8 @@ class Input:
         asked = given(self.columns) | given(self.reading)
         if not self.columns.bag and (stray := [flag(n) for n in _ONLY_FOR_BAGS if n in asked]):
             hint = "; to weight the rows, use --sample-weight" * ("--weight" in stray)
-            raise ValueError(
-                f"{', '.join(stray)} is for bags only, and these rows have no --bag{hint}"
-            )
+            flags = ", ".join(stray)
+            raise ValueError(f"{flags} is for bags only, and these rows have no --bag{hint}")
 
     @classmethod
     def for_model(

@@ -43,9 +43,3 @@ __all__ = [
     "scramble",
     "table_labels",
 ]
-
-
-def __getattr__(name: str) -> object:
-    if name not in ("read_bags", "read_table"):
-        raise AttributeError(name)
-    return getattr(__import__("importlib").import_module("bpd_prob.io"), name)

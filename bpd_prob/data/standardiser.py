@@ -42,7 +42,7 @@ class Standardiser:
         """From [rows, p], with NaN for blanks."""
         matrix = np.asfortranarray(matrix)  # Reductions down a few long columns are much quicker.
         blank, centre, sd, low, high = _moments(matrix)
-        had_blanks = blank.any(axis=0)
+        had_blanks = np.asarray(blank.any(axis=0))
         # An outlier inflates the sd, so that in n rows it lies at most √n sds out.
         far = np.fmax(high - centre, centre - low) > min(4.5, 0.7 * len(matrix) ** 0.5) * sd
         suspects = [i for i in range(len(sd)) if far[i] or _is_code(low[i]) or _is_code(high[i])]

@@ -52,7 +52,8 @@ class Chunk:
     @property
     def unit_weights(self) -> np.ndarray | None:
         """The weight of one of the `repeats` of each row."""
-        return self.weights if self.counts is None else self.weights / self.repeats
+        repeats = self.repeats
+        return self.weights if self.weights is None or repeats is None else self.weights / repeats
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """Each bag's weighted sum of per-row values: [rows, k] -> [m, k]."""

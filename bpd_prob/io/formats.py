@@ -80,7 +80,7 @@ def _read_statistical(
     import pyreadstat
 
     # These files usually name their own encoding.
-    options = {} if encoding == "utf-8" else {"encoding": encoding}
+    options: dict[str, Any] = {} if encoding == "utf-8" else {"encoding": encoding}
     catalogues = path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")
     try:
         frame, meta = getattr(pyreadstat, f"read_{kind}")(io.BytesIO(data), **options)
