@@ -45,13 +45,11 @@ class Input:
         reading: ReadingFlags,
         labelled: bool = False,
     ) -> Self:
-        """With the key, weight, count and label columns of a fitted `model`, unless flags name others."""
+        """With the columns that a fitted `model` was read with, unless flags name others."""
         from bpd_prob.estimators.base import BagModel
 
-        kind, known = (
-            type(model).__name__,
-            {k: v for k, v in model.reading_.items() if k != "groups"},
-        )
+        kind = type(model).__name__
+        known = {name: value for name, value in model.reading_.items() if name != "groups"}
         if labelled:
             known["label"] = list(model.labels_.names)
         if columns.labels is None:

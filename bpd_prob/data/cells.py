@@ -113,7 +113,8 @@ def unit_of(column: pd.Series) -> str:
     >>> unit_of(pd.Series(["5 kg", "NA", "7.5kg"])), unit_of(pd.Series(["5 kg", "80 g"]))
     ('kg', '')
     """
-    if plain_numbers(column.head(100)) is not None and column.head(100).notna().any():
+    # One bare number settles it, and most columns start with one.
+    if any(re.fullmatch(r"-?[\d.,]*\d", str(cell)) for cell in column.array[:20]):
         return ""
     values = written_values(pd.Series(column.unique())).dropna()
     units = _units(values).unique()

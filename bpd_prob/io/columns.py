@@ -17,7 +17,6 @@ Counts = Names | Mapping[Hashable, Names]
 # The kind of a label that is written in words.
 WORDS = "words"
 
-_COMPARABLE = (cells.NUMERIC, cells.CATEGORY)
 _NO_FEATURE = "no column is left to serve as a feature; name some in features="
 
 
@@ -136,13 +135,17 @@ def without_label_copies(
 ) -> Conversion:
     """Without the columns that repeat a label. `labels` has a row for each row of `frame`."""
     y = coded_labels(labels).select_dtypes(float).to_numpy()
-    # Few columns match even the first rows, and only those are converted whole.
-    head = replace(features, columns=[c for c in features.columns if c.kind in _COMPARABLE])
+    if not y.size:
+        return features
+    at = np.isnan(y).any(axis=1).argmin()
+    # A wide table has thousands of columns, and nearly all differ from the labels in any one row.
+    row = pd.to_numeric(frame.iloc[at].astype("str"), errors="coerce")
+    differs = row.notna() & ~np.isclose(row.to_numpy(float)[:, None], y[at]).any(axis=1)
     copies = [
         column
-        for column, (_, first) in zip(head.columns, head(frame.head(50)).items(), strict=True)
-        if _repeats(first, y[:50], 0)
-        and _repeats(replace(head, columns=[column])(frame).iloc[:, 0], y, 2 if len(y) > 9 else 3)
+        for column in features.columns
+        if not differs[column.source]
+        and _repeats(coded_labels(replace(features, columns=[column])(frame).iloc[:, 0]), y)
     ]
     kept = [column for column in features.columns if column not in copies]
     if copies:
@@ -152,16 +155,12 @@ def without_label_copies(
     return replace(features, columns=kept)
 
 
-def _repeats(column: pd.Series, y: np.ndarray, distinct: int) -> bool:
-    """Whether a column equals one of `y` [rows, D] where both are filled, on `distinct` values."""
-    column = coded_labels(column)
-    if column.dtype.kind != "f":
-        return distinct == 0 and column.nunique() <= 1
-    values = column.to_numpy()
-    for label in y.T:
-        both = ~np.isnan(values + label)
-        if np.allclose(values[both], label[both], rtol=1e-6, atol=0):
-            return len(np.unique(label[both])) >= distinct
+def _repeats(column: pd.Series, y: np.ndarray) -> bool:
+    """Whether a column equals one of `y` [rows, D] where both are filled, and not by chance."""
+    for label in y.T if column.dtype.kind == "f" else ():
+        both = ~np.isnan(column.to_numpy() + label)
+        if np.allclose(column[both], label[both], rtol=1e-6, atol=0):
+            return len(np.unique(label[both])) >= (2 if len(y) >= 10 else 3)
     return False
 
 
