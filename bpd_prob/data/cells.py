@@ -77,7 +77,7 @@ def to_composed(column: pd.Series) -> pd.Series:
 
 def to_categories(column: pd.Series) -> pd.Categorical:
     """`to_composed` as a categorical, converting each distinct value once."""
-    codes, distinct = pd.factorize(column)
+    codes, distinct = pd.factorize(column.astype("str") if column.dtype == object else column)
     return pd.Categorical(to_composed(pd.Series(np.asarray(distinct)))).take(codes, allow_fill=True)
 
 
@@ -102,7 +102,9 @@ def plain_numbers(column: pd.Series) -> np.ndarray | None:
     if is_numeric(column.dtype):
         return column.to_numpy(np.float64, na_value=np.nan)
     try:
-        return pc.cast(pa.array(column.astype("str")), pa.float64()).to_numpy(zero_copy_only=False)
+        text = pa.array(column.astype("str"))
+        pc.cast(text[:100], pa.float64())  # A failure costs as much as the cells that it is given.
+        return pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
 

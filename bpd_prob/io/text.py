@@ -207,14 +207,25 @@ def split_rows(text: str) -> tuple[str, list[list[str]]]:
         return len(fitting) if width > 1 else 0
 
     best = max(_SEPARATORS, key=agreement)
-    # Prose has spaces too, so they separate cells only if all the rows below a header agree.
-    spaced = list(csv.reader(io.StringIO(_single_spaced(text), newline=""), delimiter=" "))
-    widths = [len(row) for row in spaced if row and not row[0].startswith("#")]
-    width = _commonest(widths[1:])
-    has_header = bool(widths) and widths[0] > 1 and width - widths[0] in (0, 1)
-    if has_header and widths[1:].count(width) >= max(agreement(best), 0.9 * len(widths) - 1):
-        return " ", [[" ".join(row)] if row and row[0].startswith("#") else row for row in spaced]
-    return best, splits[best]
+    spaced = _split_at_spaces(text)
+    return (" ", spaced) if spaced else (best, splits[best])
+
+
+def _split_at_spaces(text: str) -> list[list[str]] | None:
+    """The rows, if there is no other separator and nearly all have the header's number of cells."""
+    if re.search(f"[{_SEPARATORS}]", re.sub(r'(?m)"[^"]*"|^#.*|(?<=\d),(?=\d)', "", text)):
+        return None
+    rows = list(csv.reader(io.StringIO(_single_spaced(text), newline=""), delimiter=" "))
+    header, *widths = [len(row) for row in rows if row and not row[0].startswith("#")] or [0]
+    width = _commonest(widths)
+    if header < 2 or width - header not in (0, 1) or widths.count(width) < 0.9 * len(widths):
+        return None
+    # NumPy's header is a comment with a word for each column. Other comments are one cell.
+    for row in rows:
+        if row and row[0].startswith("#"):
+            cut = 2 if len(row) == width + 1 else len(row)
+            row[:cut] = [" ".join(row[:cut])]
+    return rows
 
 
 def _single_spaced(text: str) -> str:
@@ -225,7 +236,8 @@ def _single_spaced(text: str) -> str:
 def _lacks_row_names(above: list[str], row: list[str]) -> bool:
     """Whether `above` is a header from R's `write.table`, which has no cell over the row names."""
     is_names = all(cell and cell == cell.strip() for cell in above) and not _has_number(above)
-    return is_names and 1 < len(above) == len(row) - 1 and _has_number(row)
+    is_title = not above or above[0].startswith("#") or above[0].endswith(":")
+    return is_names and not is_title and 1 < len(above) == len(row) - 1 and _has_number(row)
 
 
 def usual_width(rows: list[list[str]]) -> int:

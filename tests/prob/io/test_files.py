@@ -402,3 +402,16 @@ def test_written_ids_stay_text_and_never_become_formulas(tmp_path):
     cells = openpyxl.load_workbook(tmp_path / "a.xlsx").active["A"]
     assert [(cell.value, cell.data_type) for cell in cells] == [(v, "s") for v in ["=id", *ids]]
     pd.testing.assert_frame_equal(read_frame(tmp_path / "a.parquet"), frame)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("# x y\n1.0e+00 2.0e+00\n3.0e+00 4.0e+00\n", {"x": [1, 3], "y": [2, 4]}),
+        ("Wages report\nfull name,age\nAnn Lee,3\n", {"full name": ["Ann Lee"], "age": [3]}),
+        ("city\nNew York\nSan Jose\n", {"city": ["New York", "San Jose"]}),
+        ("Source:,census\nid,2019,2020\na,1,2\n", {"id": ["a"], "2019": [1], "2020": [2]}),
+    ],
+)
+def test_spaces_and_short_lines_are_not_mistaken(save, text, expected):
+    assert read_table(save(text))[0].to_dict("list") == expected
