@@ -55,7 +55,7 @@ def is_positional(columns: Sequence[Hashable]) -> bool:
 
 def folded(name: Hashable) -> str:
     """A name without its case and padding."""
-    return " ".join(unicodedata.normalize("NFC", str(name)).split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
 
 
 def check_distinct(columns: Sequence[Hashable]) -> None:
