@@ -141,7 +141,8 @@ def test_the_output_is_checked_before_the_data_are_read(bpd, pupils, tmp_path):
 @pytest.mark.parametrize("for_bags", [False, True])
 def test_weights_errors_and_groups_reach_the_fit(bpd, pupils, tmp_path, for_bags, std):
     frame = pd.read_csv(pupils, dtype={"school": str}, keep_default_na=False)
-    frame = frame.assign(w=1.5 + frame["town"], error=0.3).drop(columns=["area", "sex"])
+    frame = frame.assign(w=1.5 + frame["town"]).drop(columns=["area", "sex"])
+    frame = frame.assign(error=0.3) if std == "error" else frame
     frame.to_csv(tmp_path / "a.csv", sep=";", decimal=",", index=False)
     flags = "--bag school --model blr" if for_bags else "--drop school --model bayesian-pd"
     flags += f" --label score --sample-weight w --groups town --label-std {std} --inference map -o"

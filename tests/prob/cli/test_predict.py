@@ -150,4 +150,4 @@ print(*sys.modules)
     loaded = subprocess.check_output(command, encoding="utf-8").splitlines()[-1].split()
     unused = "torch jax pyro numpyro gpytorch lightgbm skops arviz_base arviz_stats xarray "
     unused += "matplotlib dask openpyxl pyreadstat bpd_prob.analysis bpd_prob.reporting"
-    assert not set(unused.split()) & set(loaded)
+    assert [name for name in unused.split() if name in loaded] == []
