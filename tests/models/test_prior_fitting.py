@@ -23,7 +23,7 @@ def test_held_out_density_is_close_to_the_truth(kind, truth):
 @learned
 @pytest.mark.parametrize(("shift", "scale"), [(0, 1e-9), (0, 1e9), (1e9, 1)])
 def test_units_and_row_order_do_not_matter(kind, shift, scale):
-    y, levels = skewed(), np.array([0.01, 0.3, 0.9])
+    y, levels = 50.0 + skewed(), np.array([0.01, 0.3, 0.9])
     moved = kind.fit(shift + scale * y[::-1]).quantile(levels)
     np.testing.assert_allclose((moved - shift) / scale, kind.fit(y).quantile(levels), atol=1e-4)
 
@@ -33,7 +33,56 @@ def test_a_wild_outlier_leaves_the_rest_alone(kind):
     y = skewed()
     clean, spoilt = kind.fit(y), kind.fit(np.r_[y, 1e9])
     assert abs(np.mean(clean.log_prob(y) - spoilt.log_prob(y))) < 0.01
-    assert spoilt.extent[1] == y.max()
+    assert spoilt.quantile(0.99) < y.max() < spoilt.extent[1] == 1e9
+
+
+@learned
+def test_a_rare_cluster_keeps_its_place_and_its_share(kind):
+    rng = np.random.default_rng(0)
+    prior = kind.fit(np.r_[rng.normal(12, 0.5, 18), rng.normal(size=3982)])
+    assert 4000 * np.diff(prior.cdf([10, 14]))[0] == pytest.approx(18, abs=2)
+
+
+def test_a_rare_cluster_of_vectors_keeps_its_place():
+    y = np.random.default_rng(0).normal(size=(4000, 2))
+    y[:18] += [100, 0]
+    drawn = GaussianMixture.fit(y).sample(100_000, 0)
+    assert 4000 * np.mean(np.abs(drawn[:, 0] - 100) < 6) == pytest.approx(18, abs=3)
+
+
+@learned
+@pytest.mark.parametrize("truth", [stats.norm(), stats.uniform(1, 2), stats.lognorm(1)])
+def test_the_interval_from_eight_labels_covers_new_ones(kind, truth):
+    samples = truth.rvs((100, 8), random_state=0)
+    covered = [np.diff(truth.cdf(kind.fit(y).quantile([0.05, 0.95])))[0] for y in samples]
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.01 + 3 * stats.sem(covered))
+
+
+def test_an_open_side_has_one_labels_mass_in_a_short_tail():
+    y = np.random.default_rng(0).normal(size=199)
+    prior = Binned.fit(y)
+    np.testing.assert_allclose(prior.cdf([y.min(), y.max()]), [1 / 200, 199 / 200], atol=1e-4)
+    assert np.abs(prior.edges).max() < 15
+
+
+@learned
+@pytest.mark.parametrize(
+    ("truth", "low", "high"),
+    [
+        (stats.norm(50), -np.inf, np.inf),
+        (stats.t(3), -np.inf, np.inf),
+        (stats.lognorm(1), 0, np.inf),
+        (stats.poisson(6), 0, np.inf),
+        (stats.expon(30), 30, np.inf),
+        (stats.beta(0.8, 0.8), 0, 1),
+        (stats.bernoulli(0.02), 0, 1),
+        (stats.randint(1, 6), 1, 5),
+    ],
+)
+def test_a_side_is_closed_where_the_labels_pile_up(kind, truth, low, high):
+    prior = kind.fit(truth.rvs(500, random_state=0))
+    np.testing.assert_allclose(prior.limits, [low, high], atol=0.05)
+    assert low - 0.05 <= prior.to_binned().quantile(0.0)
 
 
 @learned
@@ -47,13 +96,9 @@ def test_spikes_at_zero_and_at_a_cap_keep_their_mass(kind, bounds):
 
 
 @learned
-def test_integer_labels_spread_over_their_unit_cells(kind):
-    prior = kind.fit(np.random.default_rng(0).poisson(9, 5000))
-    y = np.arange(5, 14)
-    for offset in (0.0, 0.4):
-        np.testing.assert_allclose(
-            prior.log_prob(y + offset), stats.poisson(9).logpmf(y), atol=0.25
-        )
+def test_whole_numbers_get_their_probabilities(kind):
+    prior, y = kind.fit(np.random.default_rng(0).poisson(9, 5000)), np.arange(5, 14)
+    np.testing.assert_allclose(prior.log_prob(y), stats.poisson(9).logpmf(y), atol=0.25)
 
 
 @pytest.mark.parametrize("kind", [GaussianMixture, Binned, Empirical])
@@ -82,7 +127,10 @@ def test_textbook_smoothers_match_their_definitions():
     }
     for smoothing, (bandwidth, mass) in expected.items():
         prior = Binned.fit(y, bins=edges, smoothing=smoothing, bandwidth=bandwidth)
-        np.testing.assert_allclose(np.diff(prior.cdf(edges)), mass / 1001, atol=1e-4)
+        # Each tail adds one label, part of which may fall in the outermost bins that hold any.
+        found = 1002.1 * np.diff(prior.cdf(edges)) - mass
+        assert np.abs(found[(edges[:-1] > y.min()) & (edges[1:] < y.max())]).max() < 0.05
+        assert found.sum() == pytest.approx(2.1, abs=0.05)
 
 
 def test_vector_mixture_finds_two_correlated_clusters_in_unequal_units():
@@ -125,6 +173,8 @@ def test_a_long_stream_is_thinned_without_moving_the_quantiles():
         (np.ones(4), {"mask": np.ones(3)}, "mask has shape"),
         ([(np.ones((2, 3)), np.array([2.5, 7.0]))], {}, "true or false"),
         ([1.0, 5.0], {"bins": [0, 2]}, "extend the edges"),
+        ([1.0, 5.0], {"weights": [1.0]}, "2 labels but 1 weights"),
+        ([1.0, 5.0], {"weights": [1, -1]}, "non-negative"),
         ([1.0, 5.0], {"smoothing": "magic"}, "smoothing must be"),
     ],
 )

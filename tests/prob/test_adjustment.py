@@ -9,7 +9,7 @@ import pytest
 import bpd_prob as bp
 from bpd_models.likelihoods.reweighted import log_train_density
 from bpd_prob.adjustment import tune_noise
-from bpd_prob.priors import Binned, GaussianMixture, Uniform
+from bpd_prob.priors import Binned, GaussianMixture, Independent, Uniform
 
 NORMAL = GaussianMixture([1], [0], [1])
 # Evidence Normal(f, 0.5²) under this prior gives predictions 0.8 f, with variance 0.2.
@@ -100,11 +100,53 @@ def test_the_tuned_noise_can_be_reused(skewed):
 def test_tails_do_not_explode_and_units_do_not_matter(skewed, output):
     prior, pred = skewed[0], np.array([-50.0, 0.5, 5.9, 50.0])
     adjusted = bp.adjust(pred, prior, 0.6, output=output)
-    assert np.abs(adjusted - pred).max() < 1.5
+    np.testing.assert_allclose(adjusted, pred.clip(0, 6), atol=0.6)
     moved = bp.adjust(1e9 * pred, prior.standardised(0, 1e-9), 6e8, output=output)
     np.testing.assert_allclose(moved / 1e9, adjusted, atol=1e-5)
     bounded = bp.adjust(pred, prior, 0.6, bounds=(0, 6), output=output)
     assert np.all((bounded >= 0) & (bounded <= 6))
+
+
+def test_probabilities_of_a_yes_no_label_get_the_usual_adjustment_of_the_odds():
+    prior, p = Binned.fit(np.arange(5000) % 50 == 0), np.array([0.001, 0.02, 0.3, 0.9])
+    odds = p / (1 - p) * (1 - prior.mean) / prior.mean
+    np.testing.assert_allclose(
+        bp.adjust(p, prior, 0.1, bounds=(0, 1)), odds / (1 + odds), rtol=0.01
+    )
+    np.testing.assert_allclose(bp.adjust(p, prior, 0.1, target="train"), p, rtol=0.01)
+
+
+@pytest.mark.parametrize("kind", [Binned, GaussianMixture])
+@pytest.mark.parametrize("output", ["median", "mode"])
+@pytest.mark.parametrize("mean", [3, 300])
+def test_counts_stay_counts_also_when_tabulated(kind, output, mean):
+    prior = kind.fit(np.random.default_rng(0).negative_binomial(2, 2 / (2 + mean), 2000))
+    pred = np.linspace(-mean, 5 * mean, 3000)
+    adjusted = bp.adjust(pred, prior, mean / 2, output=output)
+    assert np.array_equal(adjusted, adjusted.round())
+    assert adjusted.min() >= 0
+    assert np.array_equal(adjusted[::29], bp.adjust(pred[::29], prior, mean / 2, output=output))
+
+
+@pytest.mark.parametrize("cut", [-1.0, 0.5, 1.7])
+def test_a_normal_prediction_of_amounts_with_zeros_becomes_calibrated(cut):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=2000)
+    x, y = z + 0.6 * rng.normal(size=2000), np.maximum(z - cut, 0)
+    pred = np.polyval(np.polyfit(x, y, 3), x)
+    dist = bp.adjust(pred, Binned.fit(y), np.std(y - pred), target="train", output="distribution")
+    assert dist.quantile(0.001).min() == 0
+    assert bp.metrics.coverage(y, dist, randomised=True) == pytest.approx(0.9, abs=0.04)
+    assert dist.cdf(0.0).mean() == pytest.approx(np.mean(y == 0), abs=0.04)
+
+
+@pytest.mark.parametrize("output", ["median", "mode"])
+def test_independent_coordinates_are_adjusted_alone(output):
+    y = np.random.default_rng(0).poisson([2, 9], (500, 2))
+    prior, pred = Independent.fit(y), y[:9] + 0.3
+    joint = bp.adjust(pred, prior, [1.0, 2.0], output=output)
+    for d, part in enumerate(prior.marginals):
+        assert np.array_equal(joint[:, d], bp.adjust(pred[:, d], part, 1.0 + d, output=output))
 
 
 def test_the_training_target_changes_nothing():

@@ -76,6 +76,28 @@ def test_no_shift_gives_the_training_prior(model, n):
     assert shift.probability < 0.7
 
 
+def test_a_saved_model_estimates_the_same_shift_without_its_rows(model, shifted, tmp_path):
+    X, _, shift = shifted
+    model.save(tmp_path / "model.bpd")
+    loaded = bp.load(tmp_path / "model.bpd")
+    assert loaded.fitted_.training is None
+    np.testing.assert_allclose(bp.estimate_shift(loaded, X).shares, shift.shares)
+
+
+@pytest.mark.parametrize("positive", [np.ones, lambda n: np.linspace(1, 3, n) + 1e-3])
+def test_a_changed_share_of_zeros_is_recovered(positive):
+    def population(n, zeros, seed):
+        y = np.r_[np.zeros(int(n * zeros)), positive(n - int(n * zeros))]
+        return measure(2 * y, seed), y
+
+    model = bp.BayesianPD().fit(*population(1000, 0.8, 0))
+    shift = bp.estimate_shift(model, population(1000, 0.4, 1)[0])
+    zero = shift.to_frame(0.99).iloc[0]
+    assert zero["atom"]
+    assert zero["lower"] < 0.4 < zero["upper"] < zero["lower"] + 0.25
+    assert np.exp(shift.prior.log_prob(0.0)) == pytest.approx(zero["share"], abs=1e-3)
+
+
 def test_bags():
     X, y = bp.datasets.make_gamma_bags(600, sizes=30, random_state=0)
     model = bp.BLR(n_landmarks=20, random_state=0).fit(X[:300], y[:300])

@@ -54,13 +54,33 @@ def test_a_column_of_labels_is_binned_like_scalars(skewed):
 
 
 @pytest.mark.parametrize("shape", [(-1,), (-1, 2)])
-def test_one_wild_label_does_not_collapse_the_bins(skewed, shape):
+def test_one_wild_label_gets_one_bin_and_does_not_collapse_the_others(skewed, shape):
     y, pred = (values.reshape(shape) for values in skewed)
     wild = y.copy()
     wild[0] = 1e6
-    assert metrics.balanced_mae(wild, pred) == pytest.approx(
-        metrics.balanced_mae(y, pred), rel=0.02
-    )
+    weights = metrics.balancing_weights(wild)
+    assert weights[0] == weights.max() == pytest.approx(1 / 21, rel=0.2)
+    others = np.average(metrics.absolute_errors(wild, pred)[1:], weights=weights[1:])
+    assert others == pytest.approx(metrics.balanced_mae(y, pred), rel=0.02)
+
+
+def test_a_rare_cluster_counts_in_the_balanced_error():
+    y = np.r_[np.linspace(-3, 3, 4000), np.linspace(11.5, 12.5, 18)]
+    errors = np.where(y > 10, 9.0, 0.0)
+    assert metrics.balanced_mae(y, y - errors) == pytest.approx(mean_over_bins(y, errors))
+
+
+def test_whole_numbers_are_grouped_by_their_own_counts():
+    ages = np.repeat(np.arange(1, 91), np.repeat([150, 50, 10], 30))
+    table = metrics.errors_by_shot(np.arange(1, 96), np.zeros(95), ages)
+    assert table["rows"].tolist() == [95, 30, 30, 35]
+
+
+def test_any_tensor_is_scored():
+    import torch
+
+    pred = torch.tensor([1.0, 4.0], dtype=torch.bfloat16, requires_grad=True)
+    assert metrics.mae(torch.tensor([1, 2]), pred) == 1
 
 
 def test_stated_bounds_are_obeyed():

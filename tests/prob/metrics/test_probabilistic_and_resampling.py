@@ -6,13 +6,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from bpd_models.backend import NUMPY
 from bpd_models.likelihoods.normal import Normal
 from bpd_models.predictive import Predictive
+from bpd_models.priors import Atoms, Binned
 from bpd_prob import metrics
 
 
@@ -72,6 +73,39 @@ def test_bootstrap_error_is_that_of_a_mean(calibrated):
         found = metrics.bootstrap(metric, y, pred)
         assert found.low < found.value == pytest.approx(scores.mean())
         assert found.std_error == pytest.approx(stats.sem(scores), rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["mae", "rmse", "balanced_mae", "balanced_rmse"])
+def test_resampling_row_scores_equals_recomputing_the_metric(calibrated, name):
+    y, loc, _ = calibrated
+    options = {"bins": 6, "min_count": 3, "bounds": (-4, 4)} if "balanced" in name else {}
+    metric = partial(getattr(metrics, name), **options)
+    quick, slow = (
+        metrics.bootstrap(each, y, loc, n_resamples=30) for each in (metric, lambda *a: metric(*a))
+    )
+    assert vars(quick) == pytest.approx(vars(slow))
+
+
+def test_scores_of_counts_are_sums_over_their_probabilities():
+    rng, counts = np.random.default_rng(0), np.arange(30.0)
+    chances = stats.poisson.pmf(counts, rng.uniform(0.05, 4, (3000, 1)))
+    prior = Binned([0, 29], [0], atoms=Atoms(counts, np.ones(30), lattice=[0, 1]))
+    dist = Predictive.from_cells(prior, counts[:-1], np.log(chances))
+    y = np.sum(chances.cumsum(axis=1) < rng.random((3000, 1)), axis=1)
+    crps = np.sum((chances.cumsum(axis=1) - (counts >= y[:, None])) ** 2, axis=1)
+    np.testing.assert_allclose(metrics.crps(y, dist, average=False), crps, atol=1e-6)
+    assert metrics.nll(y, dist) == pytest.approx(-np.log(chances[np.arange(3000), y]).mean())
+    assert metrics.coverage(y, dist) > 0.94
+    error = 3 * np.sqrt(0.09 / 3000)
+    assert metrics.coverage(y, dist, randomised=True) == pytest.approx(0.9, abs=error)
+
+
+def test_a_scorer_finds_the_model_inside_a_search_and_a_pipeline(calibrated):
+    y, X = calibrated[0], calibrated[1][:, None]
+    model = make_pipeline(StandardScaler(), UnitNoiseLine())
+    search = GridSearchCV(model, {"unitnoiseline__fit_intercept": [True]}, cv=2).fit(X, y)
+    expected = stats.norm.logpdf(y, search.predict(X)).mean()
+    assert metrics.scorer("nll")(search, X, y) == pytest.approx(expected)
 
 
 def test_differences_are_paired(calibrated):
