@@ -271,7 +271,8 @@ def _each_dimension(bounds: np.ndarray | None, dim: int) -> np.ndarray:
 
 def _finite(ends: np.ndarray, labels: LabelSummary) -> np.ndarray:
     """Bounds with every open end replaced by a finite one that is out of reach."""
-    far = labels.shift + np.multiply.outer([-_OPEN_END, _OPEN_END], labels.scale)
+    reach = np.maximum(_OPEN_END * labels.scale, 2 * (labels.high - labels.low))
+    far = labels.shift + np.multiply.outer([-1, 1], reach)
     return np.where(np.isinf(ends), far, ends)
 
 

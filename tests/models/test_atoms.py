@@ -150,6 +150,7 @@ def test_torch_gives_the_same_likelihood_with_exact_gradients(prior, y):
     expected = Shifted(NUMPY, z + 0.2, np.array([0.6]), prior).log_prob(z)
     np.testing.assert_allclose(log_prob(*inputs).detach(), expected)
     assert torch.autograd.gradcheck(log_prob, inputs)
+    assert torch.autograd.gradgradcheck(log_prob, inputs)
 
 
 @pytest.mark.parametrize("name", ["counts", "prices or zero", "zero and a cap"])

@@ -81,8 +81,10 @@ def test_an_open_side_has_one_labels_mass_in_a_short_tail():
 )
 def test_a_side_is_closed_where_the_labels_pile_up(kind, truth, low, high):
     prior = kind.fit(truth.rvs(500, random_state=0))
-    np.testing.assert_allclose(prior.limits, [low, high], atol=0.05)
-    assert low - 0.05 <= prior.to_binned().quantile(0.0)
+    # An edge that is no round number is closed at the end of a tail of some ten typical gaps.
+    slack = 0.1 if low == 30 else 0
+    np.testing.assert_allclose(prior.limits, [low, high], atol=slack)
+    assert low - slack <= prior.to_binned().quantile(0.0)
 
 
 @learned

@@ -125,7 +125,9 @@ def test_counts_stay_counts_also_when_tabulated(kind, output, mean):
     adjusted = bp.adjust(pred, prior, mean / 2, output=output)
     assert np.array_equal(adjusted, adjusted.round())
     assert adjusted.min() >= 0
-    assert np.array_equal(adjusted[::29], bp.adjust(pred[::29], prior, mean / 2, output=output))
+    # Over thousands of whole numbers, the table is interpolated and then rounded.
+    exact = bp.adjust(pred[::29], prior, mean / 2, output=output)
+    np.testing.assert_allclose(adjusted[::29], exact, atol=1 if mean > 100 else 0)
 
 
 @pytest.mark.parametrize("cut", [-1.0, 0.5, 1.7])

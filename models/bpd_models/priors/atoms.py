@@ -247,7 +247,7 @@ class MixedPrior(PlainPickle, ABC):
         if ops is NUMPY and not atoms.rest:
             return listed[0]
         rest = _log(xp, atoms.rest) + self._log_overlap(ops, loc, scale, family)
-        return xp.logaddexp(rest, listed[0]) if listed else rest
+        return _log_sum(ops, rest, listed[0]) if listed else rest
 
     def log_shifted(
         self,
@@ -340,7 +340,7 @@ class MixedPrior(PlainPickle, ABC):
         nearest, is_listed = atoms.find(y, ops)
         listed = _log(xp, atoms.masses)[nearest] + at_atom
         # On a lattice both are masses. Elsewhere a density adds nothing to a mass.
-        listed = listed if atoms.lattice is None else xp.logaddexp(listed, total)
+        listed = listed if atoms.lattice is None else _log_sum(ops, listed, total)
         return xp.where(is_listed, listed, total)
 
     def _or_unforeseen(self, values: Array, log_prior: Array, y: Array, ops: Ops) -> Array:
@@ -366,6 +366,11 @@ def log_atom_overlaps(ops: Ops, atoms: Atoms, loc: Array, scale: Array, family: 
     scale = (ops.xp.ones_like(atoms.rest) * scale)[..., None]
     z = (atoms.points - loc[..., None]) / scale
     return family.log_pdf(ops, z) - ops.xp.log(scale) + ops.xp.log(atoms.masses)
+
+
+def _log_sum(ops: Ops, a: Array, b: Array) -> Array:
+    # The second derivative of torch's logaddexp overflows where one term is negligible.
+    return ops.logsumexp(ops.xp.stack(ops.xp.broadcast_arrays(a, b)), 0)
 
 
 def _log(xp: Any, mass: Array) -> Array:
