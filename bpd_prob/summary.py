@@ -1,10 +1,10 @@
-"""What `summary()` returns: titled sections that print as text and display as HTML."""
+"""Results that print as text and display as HTML: a model's summary, and a table with notes."""
 
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
-from typing import TypeAlias
+from typing import Any, Self, TypeAlias
 
 import pandas as pd
 
@@ -44,6 +44,34 @@ class Summary:
             if len(section)
         ]
         return f"<div><h3>{escape(self.title)}</h3>{''.join(parts)}</div>"
+
+
+class Findings(pd.DataFrame):
+    """A DataFrame that prints its `notes` under itself. Anything made from it is a plain one.
+
+    >>> Findings.of(pd.DataFrame({"rows": [3]}), ["That is few."])
+       rows
+    0     3
+    <BLANKLINE>
+    That is few.
+    """
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, notes: list[str], **attrs: Any) -> Self:
+        findings = cls(table)
+        findings.attrs = {**attrs, "notes": notes}
+        return findings
+
+    @property
+    def notes(self) -> list[str]:
+        """Plain sentences on how the table was made, with the conclusion last."""
+        return self.attrs.get("notes", [])
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n\n{section_text(self.notes)}"
+
+    def _repr_html_(self) -> str:
+        return (super()._repr_html_() or section_html(self)) + section_html(self.notes)
 
 
 def section_text(section: Section) -> str:

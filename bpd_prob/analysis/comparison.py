@@ -5,16 +5,40 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bpd_prob.analysis import verdicts
-from bpd_prob.analysis.contenders import Contender, engine_name, families, fit_family, named_models
-from bpd_prob.analysis.distance import posterior_distance, prediction_distance
-from bpd_prob.analysis.findings import Findings
-from bpd_prob.analysis.holdout import SCORING, named_folds
+from bpd_prob.analysis.cross_validation import Splits
 from bpd_prob.analysis.leave_one_out import FEWEST_DRAWS, loo
+from bpd_prob.analysis.sensitivity import posterior_distance, prediction_distance
+from bpd_prob.analysis.shared_fits import (
+    CrossValidatedModel,
+    engine_groups,
+    fit_group,
+    named_models,
+)
 from bpd_prob.estimators.base import as_seed
+from bpd_prob.summary import Findings
+
+Compared = dict[Any, CrossValidatedModel]
 
 _METRICS = ("nll", "crps", "rmse", "balanced_mae", "coverage")
 _LOO_DRAWS, _LOO_ROWS = 600, 1000
+# Two NLLs are on one scale if, for all but this share of the labels, both are of a probability or
+# both of a density.
+_UNLIKE_SHARE = 0.01
+# Predictions that agree this well lose about 0.02 nats, and 2 or 3 points of 90% coverage.
+_PREDICTION_SHIFT, _PREDICTION_RATIO = 0.2, 1.08
+# For the worst of all the parameters, which leaves room for NUTS's own Monte Carlo error.
+_MEAN_SHIFT, _SD_RATIO = 0.5, 1.5
+_TITLES = {"map": "MAP", "laplace": "Laplace", "svi": "SVI", "closed_form": "The closed form"}
+_ENOUGH, _FOR_PREDICTIONS, _NOT_ENOUGH = "enough", "enough for predictions", "not enough"
+_CLAIMS = {
+    _ENOUGH: "is enough here",
+    _FOR_PREDICTIONS: "is enough for predictions here, but its parameters differ from NUTS's",
+    _NOT_ENOUGH: "is not enough here: its predictions differ from NUTS's",
+}
+_UNLIKE_SCALES = (
+    "Some of these models give a label a probability where others give it a density, so their "
+    "NLLs cannot be compared. The ranking is by CRPS."
+)
 
 
 def compare(
@@ -25,6 +49,8 @@ def compare(
     engines: Any = None,
     cv: Any = 5,
     groups: Any = None,
+    sample_weight: Any = None,
+    label_std: Any = None,
     level: float = 0.9,
     random_state: Any = 0,
 ) -> Findings:
@@ -32,8 +58,9 @@ def compare(
 
     `models` is a dict or a list of estimators, or one of them. With `engines`, each is run under
     each engine. Models that differ only in `inference` share their landmarks and first stage, and
-    are measured against the one that uses NUTS. `cv`, `groups` and `random_state` are those of
+    are measured against the one that uses NUTS. The other arguments are those of
     `analysis.cross_predict`. The result prints its split and verdict, which are also in `attrs`.
+    If some models give labels a probability and others a density, the ranking is by CRPS.
 
     Columns
     -------
@@ -56,62 +83,60 @@ def compare(
         raise ValueError(f"level is a probability, such as 0.9, not {level}")
     seed = as_seed(random_state)
     named = named_models(models, engines, seed)
-    examples = next(iter(named.values())).examples(X, y, groups)
-    folds, split = named_folds(examples, cv, seed)
-    contenders: dict[Any, Contender] = {}
-    distances: dict[Any, dict[str, float]] = {}
-    for family in families(named):
-        fitted = fit_family(family, examples, folds, split)
-        contenders |= fitted
+    examples = next(iter(named.values())).examples(X, y, groups, sample_weight, label_std)
+    splits, compared, distances = Splits.of(examples, cv, seed), {}, {}
+    for group in engine_groups(named):
+        fitted = fit_group(group, examples, splits)
+        compared |= fitted
         distances |= _distances_from_nuts(fitted)
-    scores = {name: each.held_out.value("nll", level) for name, each in contenders.items()}
-    ranked = {name: contenders[name] for name in sorted(named, key=scores.__getitem__)}
-    best = next(iter(ranked.values()))
+    has_mass = np.array([each.held_out.has_mass for each in compared.values()])
+    score = (
+        "crps" if np.mean(has_mass.any(axis=0) != has_mass.all(axis=0)) > _UNLIKE_SHARE else "nll"
+    )
+    order = sorted(named, key=lambda name: compared[name].held_out.value(score))
+    ranked, best = {name: compared[name] for name in order}, compared[order[0]]
     loos = _leave_one_out(ranked)
     rows = [
-        _held_out(each, best, level) | loos[name] | _fit(each) | distances.get(name, {})
+        _scores(each, best, level) | loos[name] | _fit_columns(each) | distances.get(name, {})
         for name, each in ranked.items()
     ]
     table = pd.DataFrame(rows, pd.Index(ranked, name="model", tupleize_cols=False))
-    table["verdict"] = verdicts.by_row(table, ranked)
-    verdict = verdicts.overall(table, ranked)
+    table["verdict"], verdict = _verdicts(table, ranked, score)
     notes = [
-        f"Split: {split}.",
-        SCORING.format(level=level, prior="the training prior")
-        + " Each _se is that of the paired difference from the best row.",
-        *verdicts.loo_caveats(table, len(examples.y), _LOO_ROWS),
+        *best.held_out.notes(level, "train"),
+        "Each _se is that of the paired difference from the best row.",
+        *_loo_notes(table, len(examples.y), has_mass.any()),
+        *[_UNLIKE_SCALES] * (score == "crps"),
         verdict,
     ]
-    return Findings.of(table, notes, split=split, verdict=verdict)
+    return Findings.of(table, notes, split=splits.name, verdict=verdict, ranked_by=score)
 
 
-def _held_out(ours: Contender, best: Contender, level: float) -> dict[str, Any]:
-    row = {}
+def _scores(ours: CrossValidatedModel, best: CrossValidatedModel, level: float) -> dict[str, Any]:
+    row, held = {}, ours.held_out
     for name in _METRICS:
-        row[name] = ours.held_out.value(name, level)
-        paired = (
-            None if ours is best else ours.held_out.estimate(name, level, baseline=best.held_out)
-        )
-        row[f"{name}_se"] = paired.std_error if paired else 0.0
+        paired = None if ours is best else held.estimate(name, level, baseline=best.held_out)
+        row |= {name: held.value(name, level), f"{name}_se": paired.std_error if paired else 0.0}
     return row
 
 
-def _fit(contender: Contender) -> dict[str, Any]:
-    diagnostics = contender.model.posterior_.diagnostics
-    measured = {name: getattr(diagnostics, name) for name in ("r_hat", "ess", "divergences")}
-    return {"fit_seconds": contender.seconds} | {
-        name: np.nan if value is None else value for name, value in measured.items()
-    }
+def _fit_columns(model: CrossValidatedModel) -> dict[str, Any]:
+    row = {"fit_seconds": model.seconds} | dict.fromkeys(("r_hat", "ess", "divergences"), np.nan)
+    if model.whole is not None:
+        found = model.whole.posterior_.diagnostics
+        measured = {"r_hat": found.r_hat, "ess": found.ess, "divergences": found.divergences}
+        row |= {name: value for name, value in measured.items() if value is not None}
+    return row
 
 
-def _leave_one_out(contenders: dict[Any, Contender]) -> dict[Any, dict[str, Any]]:
+def _leave_one_out(compared: Compared) -> dict[Any, dict[str, Any]]:
     found = {
-        name: loo(each.model, draws=_LOO_DRAWS, max_rows=_LOO_ROWS)
-        for name, each in contenders.items()
-        if each.model.fitted_.n_draws >= FEWEST_DRAWS
+        name: loo(each.whole, draws=_LOO_DRAWS, max_rows=_LOO_ROWS)
+        for name, each in compared.items()
+        if each.whole is not None and each.whole.fitted_.n_draws >= FEWEST_DRAWS
     }
     blank = dict.fromkeys(("loo_nll", "loo_nll_se", "pareto_k_high"), np.nan) | {"loo_given": ""}
-    rows = dict.fromkeys(contenders, blank)
+    rows = dict.fromkeys(compared, blank)
     for name, ours in found.items():
         best = max(found.values(), key=lambda each: each["log_density"].mean())
         paired = ours.index.equals(best.index)
@@ -125,14 +150,14 @@ def _leave_one_out(contenders: dict[Any, Contender]) -> dict[Any, dict[str, Any]
     return rows
 
 
-def _distances_from_nuts(family: dict[Any, Contender]) -> dict[Any, dict[str, float]]:
-    samplers = [each for each in family.values() if engine_name(each.model.inference) == "nuts"]
+def _distances_from_nuts(group: Compared) -> dict[Any, dict[str, float]]:
+    samplers = [each for each in group.values() if each.engine == "nuts"]
     if not samplers:
         return {}
-    nuts, rows = max(samplers, key=lambda each: each.model.fitted_.n_draws), {}
-    for name, each in family.items():
+    nuts, rows = max(samplers, key=lambda each: each.whole.fitted_.n_draws), {}
+    for name, each in group.items():
         if each is not nuts:
-            found = posterior_distance(each.model, nuts.model)
+            found = posterior_distance(each.whole, nuts.whole)
             ratios = found["sd_ratio"].min(), found["sd_ratio"].max()
             rows[name] = {
                 "mean_shift": found["mean_shift"].abs().max(),
@@ -140,3 +165,65 @@ def _distances_from_nuts(family: dict[Any, Contender]) -> dict[Any, dict[str, fl
                 **prediction_distance(each.held_out.dist("train"), nuts.held_out.dist("train")),
             }
     return rows
+
+
+def _loo_notes(table: pd.DataFrame, count: int, has_atoms: bool) -> list[str]:
+    if table["loo_nll"].isna().all():
+        return []
+    some = f", on {_LOO_ROWS:,} of the {count:,} examples," if count > _LOO_ROWS else ""
+    notes = [
+        f"loo_nll is PSIS-LOO{some} conditional on what was learned from all labels (loo_given), "
+        "which flatters it. The ranking is by refitted cross-validation."
+    ]
+    if has_atoms:
+        notes.append(
+            "These labels have atoms, where a Gaussian likelihood is still a density: compare "
+            "loo_nll only among models of one kind."
+        )
+    if len(high := table.index[table["pareto_k_high"] > 0]):
+        notes.append(
+            f"High Pareto k makes LOO unreliable on some rows for {', '.join(map(str, high))}."
+        )
+    return notes
+
+
+def _verdicts(table: pd.DataFrame, ranked: Compared, score: str) -> tuple[list[str], str]:
+    """A few words for each row, and the conclusion on the best model and the cheaper engines."""
+    close = table[score] - table[score].iloc[0] <= 2 * table[f"{score}_se"]
+    standings = ["best", *np.where(close, "as good", "worse")[1:].tolist()]
+    (best, *others), words, sentences = map(str, table.index), [], []
+    if others:
+        ties = ", ".join(map(str, table.index[1:][close.iloc[1:]]))
+        rest = f"{ties} cannot be told from it" if ties else "the rest are clearly worse"
+        sentences.append(f"The least held-out {score.upper()} is that of {best}; {rest}.")
+    rows = zip(ranked.items(), standings, table.to_dict("records"), strict=True)
+    for (name, model), standing, row in rows:
+        likeness, failure = _likeness_to_nuts(row), "" if model.converged else "not converged"
+        words.append("; ".join(filter(None, [standing, likeness, failure])))
+        if likeness:
+            title = _TITLES.get(name, name) if name == model.engine else name
+            sentences.append(f"{title} {_CLAIMS[likeness]}.")
+    if failed := [str(name) for name, model in ranked.items() if not model.converged]:
+        sentences.append(
+            f"But some fits of {', '.join(failed)} did not converge, so treat all that rests on "
+            "them with caution."
+        )
+    return words, " ".join(sentences) or f"Only {best} was given, so there is nothing to rank."
+
+
+def _likeness_to_nuts(row: dict[Any, Any]) -> str:
+    if np.isnan(row.get("prediction_shift", np.nan)):
+        return ""
+    if row["prediction_shift"] > _PREDICTION_SHIFT or _off(
+        row["prediction_sd_ratio"], _PREDICTION_RATIO
+    ):
+        return _NOT_ENOUGH
+    return (
+        _FOR_PREDICTIONS
+        if row["mean_shift"] > _MEAN_SHIFT or _off(row["sd_ratio"], _SD_RATIO)
+        else _ENOUGH
+    )
+
+
+def _off(ratio: float, most: float) -> bool:
+    return not 1 / most <= ratio <= most

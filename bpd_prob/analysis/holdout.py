@@ -2,45 +2,40 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
-from numbers import Integral
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from bpd_models.joined import JoinedPredictive
 from bpd_models.predictive import Predictive
 from bpd_prob import metrics
-from bpd_prob.analysis.findings import Findings
-from bpd_prob.analysis.reliability import calibration
+from bpd_prob.analysis.reliability import PitSample, pit
 from bpd_prob.data import Bags, counted
-from bpd_prob.data.folds import Fold, count_units, make_folds
-from bpd_prob.estimators.base import BayesianRegressor, Examples, as_seed, require_estimator
+from bpd_prob.estimators.base import BayesianRegressor, fitted
+from bpd_prob.estimators.examples import Examples
 from bpd_prob.metrics import Estimate
+from bpd_prob.metrics.balanced import label_bins
+from bpd_prob.summary import Findings
 
-ERRORS: dict[str, Callable[..., float]] = {
-    "rmse": metrics.rmse,
-    "mae": metrics.mae,
-    "balanced_mae": metrics.balanced_mae,
-    "balanced_rmse": metrics.balanced_rmse,
-}
-SCORES = ("nll", "crps", "coverage")
-SCORING = (
-    "nll, crps and coverage (of the {level:.0%} interval) are under {prior}; the errors are those "
-    "of predict(), under the model's own target."
-)
+_SCORES = ("nll", "crps", "coverage")
+_ERRORS = ("rmse", "mae", "balanced_mae", "balanced_rmse")
 # A standard error is good to 7% from 100 resamples, which is all that a large table gets.
 _RESAMPLES, _RESAMPLED_ROWS = (100, 400), 10**6
+# The simulated measurements that a label with a known error is ranked among.
+_MEASUREMENTS = 99
+
+Statistic = Callable[[np.ndarray], float]
+"""A metric as a function of the positions of some held-out examples."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class HeldOut:
     """Each of `models` predicts the examples at its entry of `tests`. `split` says which those are.
 
-    `y`, `index`, `sizes` and `groups` describe the held-out examples in their original order.
+    `y`, `index`, `sizes`, `weights` and `groups` describe the held-out examples in their original
+    order. Scores are weighted, and their errors allow for dependence within the groups.
     """
 
     examples: Examples
@@ -61,6 +56,10 @@ class HeldOut:
         return self.examples.index[self._at]
 
     @property
+    def weights(self) -> np.ndarray:
+        return self.examples.weights[self._at]
+
+    @property
     def groups(self) -> np.ndarray | None:
         return None if self.examples.groups is None else self.examples.groups[self._at]
 
@@ -68,36 +67,63 @@ class HeldOut:
     def sizes(self) -> np.ndarray | None:
         return self.examples.X.sizes[self._at] if isinstance(self.examples.X, Bags) else None
 
+    @cached_property
+    def has_mass(self) -> np.ndarray:
+        """Whether the model gives each label a probability of its own, and not a density."""
+        return self.dist("train").mass(self.y) > 0
+
     def dist(self, target: Any = None) -> Predictive:
         """The held-out predictive distributions, by default under the model's own target."""
         target = self.models[0].target if target is None else target
-        if not isinstance(target, str):
-            return self._predict(target)
-        if target not in self._known:
-            self._known[target] = self._predict(target)
-        return self._known[target]
+        key = "dist", target if isinstance(target, str) else id(target)
+        # The target is kept too, so that no other object can take its id.
+        return self._once(key, lambda: (target, self._predict(target)))[1]
 
     def point(self, target: Any = None) -> np.ndarray:
         """What `predict` would return: the mean or the median."""
         dist = self.dist(target)
-        return dist.median() if self.models[0].point == "median" else dist.mean()
+        is_median = self.models[0].point == "median"
+        return self._once(("point", dist), dist.median if is_median else dist.mean)
+
+    def pit(self, target: Any = "train") -> PitSample:
+        """The held-out PITs, randomised at atoms. They allow for any known error of the labels."""
+        dist = self.dist(target)
+        return self._once(("pit", dist), lambda: self._pit(dist))
 
     def metrics(self, level: float = 0.9, target: Any = "train") -> Findings:
         """Scores with bootstrap standard errors and 90% intervals.
 
         `target` is the prior that the held-out labels follow, under which distributions are scored.
         """
-        rows = {name: self.estimate(name, level, target) for name in (*SCORES, *ERRORS)}
-        prior = "the training prior" if isinstance(target, str) and target == "train" else target
-        notes = [f"Split: {self.split}.", SCORING.format(level=level, prior=prior)]
+        rows = {name: self.estimate(name, level, target) for name in (*_SCORES, *_ERRORS)}
         table = pd.DataFrame(map(asdict, rows.values()), pd.Index(rows, name="metric"))
-        return Findings.of(table, notes, split=self.split)
+        return Findings.of(table, self.notes(level, target), split=self.split)
+
+    def notes(self, level: float, target: Any) -> list[str]:
+        """Sentences on the split, and on how the `metrics` are scored."""
+        prior = "the training prior" if isinstance(target, str) and target == "train" else target
+        notes = [
+            f"Split: {self.split}.",
+            f"nll, crps and coverage (of the {level:.0%} interval) are under {prior}; the errors "
+            "are those of predict(), under the model's own target.",
+        ]
+        return notes + self.label_notes()
+
+    def label_notes(self) -> list[str]:
+        """What atoms and measurement errors among the labels mean for their scores."""
+        notes = []
+        if self.has_mass.any():
+            notes.append(
+                "Labels that have a probability of their own are scored by it, and their coverage "
+                "is randomised: the intervals that are printed cover more than is stated."
+            )
+        if self.examples.label_std is not None:
+            notes.append("Coverage allows for the labels' known errors. The other scores do not.")
+        return notes
 
     def value(self, name: str, level: float = 0.9, target: Any = "train") -> float:
         """One of the `metrics`, without error bars."""
-        if name in ERRORS:
-            return ERRORS[name](self.y, self.point())
-        return float(self._scores(name, level, target).mean())
+        return self._statistic(name, level, target)(np.arange(len(self._at)))
 
     def estimate(
         self,
@@ -107,26 +133,20 @@ class HeldOut:
         baseline: "HeldOut | None" = None,
     ) -> Estimate:
         """One of the `metrics`, or its paired difference from a `baseline` on the same split."""
-        if name in ERRORS:
-            return self._bootstrap(
-                ERRORS[name], self.y, self.point(), baseline and baseline.point()
-            )
-        ours = self._scores(name, level, target)
-        theirs = baseline._scores(name, level, target) if baseline else None
-        if not np.isfinite(ours).all() or (theirs is not None and not np.isfinite(theirs).all()):
-            return Estimate(np.nan if baseline else np.inf, np.nan, np.nan, np.nan)
-        return self._bootstrap(lambda _, scores: scores.mean(), ours, ours, theirs)
+        theirs = None if baseline is None else baseline._statistic(name, level, target)
+        return self._bootstrap(self._statistic(name, level, target), theirs)
+
+    def error(self, name: str, pred: np.ndarray, baseline: np.ndarray | None = None) -> Estimate:
+        """An error among the `metrics` for any predictions, or its difference from a baseline's."""
+        theirs = None if baseline is None else self._error(name, baseline)
+        return self._bootstrap(self._error(name, pred), theirs)
 
     def debiasing(self) -> Findings:
         """Does the balanced target help? Errors under both targets, and their paired `change`."""
         train, balanced, rows = self.point("train"), self.point("balanced"), {}
-        columns = {
-            "train": (train, None),
-            "balanced": (balanced, None),
-            "change": (balanced, train),
-        }
+        columns = {"train": [train], "balanced": [balanced], "change": [balanced, train]}
         for name in ("mae", "rmse", "balanced_mae", "balanced_rmse"):
-            found = [self._bootstrap(ERRORS[name], self.y, *pair) for pair in columns.values()]
+            found = [self.error(name, *predictions) for predictions in columns.values()]
             rows[name] = [number for each in found for number in (each.value, each.std_error)]
         names = [name + ending for name in columns for ending in ("", "_se")]
         table = pd.DataFrame.from_dict(rows, "index", columns=names).rename_axis("metric")
@@ -139,87 +159,111 @@ class HeldOut:
             if self.sizes is None:
                 raise ValueError("the rows of a table have no size: use by='prediction' or 'label'")
             by = pd.Series(self.sizes, name="bag size")
-        return calibration(self.y, self.dist("train"), by=by, bins=bins, level=level)
+        return self.pit().calibration(self.y, self.dist("train"), by, bins, level)
 
     @cached_property
     def _at(self) -> np.ndarray:
         return np.sort(np.concatenate(self.tests))
 
+    @cached_property
+    def _predictors(self) -> list[Callable[[Any], Predictive]]:
+        """For each model, its predictions as a function of the target. Inputs are read once."""
+        tested = (self.examples.subset(at) for at in self.tests)
+        return [
+            fitted(model).predict_under(some.X, some.index, model.device)
+            for model, some in zip(self.models, tested, strict=True)
+        ]
+
+    @cached_property
+    def _label_bins(self) -> np.ndarray:
+        return label_bins(self.y)
+
+    def _once(self, key: Any, compute: Callable[[], Any]) -> Any:
+        if key not in self._known:
+            self._known[key] = compute()
+        return self._known[key]
+
     def _predict(self, target: Any) -> Predictive:
-        pairs = zip(self.models, self.tests, strict=True)
-        parts = [model.predict_dist(self.examples.inputs(at), target) for model, at in pairs]
+        parts = [under(target) for under in self._predictors]
         if len(parts) == 1 and np.array_equal(self.tests[0], self._at):
-            return replace(parts[0], index=self.index)
+            return parts[0]
         positions = [np.searchsorted(self._at, at) for at in self.tests]
         return JoinedPredictive.of(parts, positions, self.index, self.examples.names)
 
-    def _scores(self, name: str, level: float, target: Any) -> np.ndarray:
-        key = name, level, self.dist(target)
-        if key not in self._known:
-            options = {"level": level} if name == "coverage" else {}
-            self._known[key] = getattr(metrics, name)(self.y, key[2], average=False, **options)
-        return self._known[key]
+    def _pit(self, dist: Predictive) -> PitSample:
+        values = pit(self.y, dist)
+        if self.examples.label_std is not None:
+            # The predictions are of the true label, and what is held out is a measurement of it.
+            errors, (own, rng) = (
+                self.examples.label_std[self._at],
+                np.random.default_rng(0).spawn(2),
+            )
+            true = dist.sample(_MEASUREMENTS, own)
+            ranks = np.sum(rng.normal(true, errors) < self.y, axis=0) + rng.random(errors.shape)
+            values = np.where(errors > 0, ranks / (_MEASUREMENTS + 1), values)
+        return PitSample(values, self.weights, self.groups)
 
-    def _bootstrap(self, metric: Any, y: Any, pred: Any, baseline: Any) -> Estimate:
-        count = int(np.clip(_RESAMPLED_ROWS // len(y), *_RESAMPLES))
-        return metrics.bootstrap(
-            metric, y, pred, baseline=baseline, groups=self.groups, n_resamples=count
-        )
+    def _statistic(self, name: str, level: float, target: Any) -> Statistic:
+        if name in _ERRORS:
+            return self._error(name, self.point())
+        if name not in _SCORES:
+            raise ValueError(f"the metrics are {', '.join((*_SCORES, *_ERRORS))}, not {name!r}")
+        if name == "coverage":
+            return partial(_mean, self.pit(target).inside(level), self.weights, None)
+        dist, score = self.dist(target), metrics.nll if name == "nll" else metrics.crps
+        scores = self._once((name, dist), lambda: score(self.y, dist, average=False))
+        return partial(_mean, np.where(self.weights > 0, scores, 0.0), self.weights, None)
+
+    def _error(self, name: str, pred: np.ndarray) -> Statistic:
+        bins = self._label_bins if name.startswith("balanced") else None
+        if name.endswith("mae"):
+            return partial(_mean, metrics.absolute_errors(self.y, pred), self.weights, bins)
+        mean = partial(_mean, metrics.squared_errors(self.y, pred), self.weights, bins)
+        return lambda rows: mean(rows) ** 0.5
+
+    def _bootstrap(self, ours: Statistic, theirs: Statistic | None) -> Estimate:
+        def statistic(positions: np.ndarray, _: np.ndarray) -> float:
+            rows = positions.astype(int)
+            return ours(rows) - (theirs(rows) if theirs else 0.0)
+
+        rows = np.flatnonzero(self.weights)
+        if not np.isfinite(value := statistic(rows, rows)):
+            return Estimate(value, np.nan, np.nan, np.nan)
+        count = int(np.clip(_RESAMPLED_ROWS // len(rows), *_RESAMPLES))
+        groups = None if self.groups is None else self.groups[rows]
+        return metrics.bootstrap(statistic, rows, rows, groups=groups, n_resamples=count)
 
 
-def cross_predict(
-    model: Any, X: Any, y: Any, *, cv: Any = 5, groups: Any = None, random_state: Any = 0
+def held_out(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    sample_weight: Any = None,
+    label_std: Any = None,
 ) -> HeldOut:
-    """Refit a copy of the model in each fold, from the landmarks on, and predict what it left out.
-
-    `cv` is a number of shuffled folds, a scikit-learn splitter or a list of (train, test) pairs.
-    Examples with equal `groups` are held out together, and resampled together for error bars.
-    `random_state` seeds the folds, and the model if it has no seed of its own.
-    """
-    seed, examples = as_seed(random_state), require_estimator(model).examples(X, y, groups)
-    folds, split = named_folds(examples, cv, seed)
-    models = [fit_copy(seeded(model, seed), examples, train) for train, _ in folds]
-    return HeldOut(examples, models, [test for _, test in folds], split)
-
-
-def held_out(model: Any, X: Any, y: Any, *, groups: Any = None) -> HeldOut:
     """A fitted model on a test set. It is up to the caller that the model has not seen it."""
-    examples = require_estimator(model).examples(X, y, groups)
-    check_is_fitted(model)
+    fitted(model)
+    return on_test_set(model, model.examples(X, y, groups, sample_weight, label_std))
+
+
+def on_test_set(model: Any, examples: Examples) -> HeldOut:
+    """`held_out` for examples that are already checked."""
     split = f"a test set of {counted(len(examples.y), examples.noun)}"
+    examples = replace(examples, groups=examples.independent_groups())
     return HeldOut(examples, [model], [np.arange(len(examples.y))], split)
 
 
-def named_folds(examples: Examples, cv: Any, seed: int) -> tuple[list[Fold], str]:
-    """The folds of a number, a splitter or a list of splits, and a name for them."""
-    n, groups = len(examples.y), examples.groups
-    folds = make_folds(cv, examples.X, examples.y, groups, seed)
-    if isinstance(cv, Integral):
-        units = counted(count_units(n, groups), examples.noun if groups is None else "group")
-        name = f"{cv}-fold cross-validation over {units}, shuffled (seed {seed})"
-    else:
-        name = " ".join(repr(cv).split()) if hasattr(cv, "split") else "the given splits"
-    times = np.bincount(np.concatenate([test for _, test in folds]), minlength=n)
-    if times.max() > 1:
-        raise ValueError(
-            f"cv holds some {examples.noun}s out more than once, so they have no one prediction: "
-            "use a splitter whose test sets do not overlap, such as KFold"
-        )
-    return folds, name if times.all() else f"{name}, holding out {times.sum():,} of {n:,}"
-
-
-def fit_copy(model: Any, examples: Examples, at: np.ndarray | None = None) -> BayesianRegressor:
-    """A copy of the model fitted to the examples `at`, or to all of them."""
-    X, rows = (examples.X, slice(None)) if at is None else (examples.inputs(at), at)
-    if examples.groups is not None and has_fit_parameter(model, "groups"):
-        return clone(model).fit(X, examples.y[rows], groups=examples.groups[rows])
-    return clone(model).fit(X, examples.y[rows])
-
-
-def seeded(model: Any, seed: int) -> BayesianRegressor:
-    """An unfitted copy, which takes `seed` if it has no random_state of its own."""
-    model = clone(require_estimator(model))
-    return model.set_params(random_state=seed) if model.random_state is None else model
+def _mean(
+    scores: np.ndarray, weights: np.ndarray, bins: np.ndarray | None, rows: np.ndarray
+) -> float:
+    """The weighted mean of some rows' scores. With `bins`, every occupied bin counts alike."""
+    if bins is None:
+        return float(np.average(scores[rows], weights=weights[rows]))
+    totals = np.bincount(bins[rows], weights[rows])
+    sums = np.bincount(bins[rows], weights[rows] * scores[rows])
+    return float(np.mean(sums[totals > 0] / totals[totals > 0]))
 
 
 def _debiasing_verdict(table: pd.DataFrame) -> str:

@@ -1,4 +1,4 @@
-"""How much the priors on the parameters matter, found by refitting with each one rescaled."""
+"""How far a posterior and its predictions move under another engine, or under other priors."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
@@ -6,20 +6,58 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from bpd_inference import Engine, Posterior, resolve_engine
+from bpd_inference import Engine, Posterior, resolve_engine, summarise
 from bpd_models.backend import Backend, Data, Parameters, Program
 from bpd_models.predictive import Predictive
-from bpd_prob.analysis.distance import posterior_distance, prediction_distance
-from bpd_prob.analysis.findings import Findings
 from bpd_prob.estimators.base import fitted
+from bpd_prob.estimators.fitted import reported
+from bpd_prob.summary import Findings
 
 _MOST_ROWS = 200
+# As a share of the typical predictive standard deviation.
+_LEAST_SD = 0.1
 # In predictive and in posterior standard deviations.
 _PREDICTION_SHIFT, _PREDICTION_RATIO, _PARAMETER_SHIFT = 0.1, 1.05, 0.5
 
 
+def posterior_distance(model: Any, reference: Any) -> pd.DataFrame:
+    """For each parameter, `mean_shift` in the reference's posterior sds, and `sd_ratio` to them.
+
+    The two must share their landmarks and first stage, as `reference = model.refit("nuts")` does.
+    A point estimate has `sd_ratio` 0. Parameters that are held fixed are left out.
+    """
+    rows, other_rows = (
+        fitted(each).training_data("posterior_distance").rows for each in (model, reference)
+    )
+    if rows.keys() != other_rows.keys() or not all(
+        np.array_equal(values, other_rows[name], equal_nan=True) for name, values in rows.items()
+    ):
+        raise ValueError(
+            "the two models' parameters mean different things, because their data or landmarks "
+            "differ: make one from the other, as in model.refit('nuts')"
+        )
+    names = reported(reference.posterior_.draws)
+    ours, theirs = (summarise(each.posterior_, names) for each in (model, reference))
+    if "sd" not in theirs:
+        raise ValueError("the reference is a point estimate: use one such as model.refit('nuts')")
+    sd = theirs["sd"].where(theirs["sd"] > 0)
+    shift, ratio = (ours["mean"] - theirs["mean"]) / sd, ours.get("sd", 0.0) / sd
+    return pd.DataFrame({"mean_shift": shift, "sd_ratio": ratio}).dropna().rename_axis("parameter")
+
+
+def prediction_distance(dist: Predictive, reference: Predictive) -> dict[str, float]:
+    """The root mean square shift of the means in the reference's sds, and the mean sd ratio."""
+    # A yes/no label can be predicted with certainty. Such a row must not decide the result.
+    floor = _LEAST_SD * np.sqrt(np.mean(reference.std() ** 2, axis=0))
+    own, sd = (np.maximum(each.std(), floor) for each in (dist, reference))
+    return {
+        "prediction_shift": float(np.sqrt(np.mean(((dist.mean() - reference.mean()) / sd) ** 2))),
+        "prediction_sd_ratio": float(np.exp(np.mean(np.log(own / sd)))),
+    }
+
+
 @dataclass(frozen=True)
-class _Rescaling:
+class _RescaledPriorEngine:
     """Runs `engine` with the prior of one `site` made `width` times as wide, noting all sites."""
 
     name: ClassVar[str] = "rescaling"
@@ -28,6 +66,9 @@ class _Rescaling:
     site: str | None = None
     width: float = 1.0
     sites: dict[str, None] = field(default_factory=dict)
+
+    def check_device(self, device: str) -> None:
+        self.engine.check_device(device)
 
     def fit(self, program: Program, data: Data, **options: Any) -> Posterior:
         def prior(backend: Backend, data: Data) -> Parameters:
@@ -40,7 +81,8 @@ class _Rescaling:
 
             return program.prior(replace(backend, sample=sample), data)
 
-        return self.engine.fit(replace(program, prior=prior), data, **options)
+        # A program's own quadratic has the original prior built in.
+        return self.engine.fit(replace(program, prior=prior, quadratic=None), data, **options)
 
 
 def prior_sensitivity(model: Any, *, factor: float = 2.0, inference: Any = "laplace") -> Findings:
@@ -54,12 +96,12 @@ def prior_sensitivity(model: Any, *, factor: float = 2.0, inference: Any = "lapl
     fitted(model).training_data("prior_sensitivity")
     if not 1 < factor < np.inf:
         raise ValueError(f"factor must be a number above 1, such as 2, not {factor}")
-    unchanged = _Rescaling(resolve_engine(inference))
+    unchanged = _RescaledPriorEngine(resolve_engine(inference))
     reference = model.refit(unchanged)
     expected, rows = _predictions(reference), {}
     for site in unchanged.sites:
         for width in (1 / factor, factor):
-            other = model.refit(_Rescaling(unchanged.engine, site, width))
+            other = model.refit(_RescaledPriorEngine(unchanged.engine, site, width))
             shifts = posterior_distance(other, reference)["mean_shift"].abs()
             rows[site.replace("_raw", ""), width] = {
                 **prediction_distance(_predictions(other), expected),
@@ -85,9 +127,9 @@ def _widened(distribution: Any, width: float) -> Any:
 
 
 def _predictions(model: Any) -> Predictive:
-    count = len(model.fitted_.training.index)
-    at = np.random.default_rng(0).permutation(count)[:_MOST_ROWS]
-    return model.fitted_.training_predictive(model.target, "prior_sensitivity", at)
+    fit, purpose = fitted(model), "prior_sensitivity"
+    at = np.random.default_rng(0).permutation(len(fit.training_data(purpose).index))[:_MOST_ROWS]
+    return fit.training_predictive(model.target, purpose, at)
 
 
 def _verdict(table: pd.DataFrame, factor: float) -> str:

@@ -10,10 +10,10 @@ import pandas as pd
 
 from bpd_inference import NUTS, ConvergenceWarning, Init, resolve_engine, sample_prior
 from bpd_models.backend import NUMPY, Data, Likelihood, Ops, Parameters, Program
-from bpd_prob.analysis.findings import Findings
-from bpd_prob.analysis.uniformity import SIGNIFICANCE, uniformity
+from bpd_prob.analysis.reliability import SIGNIFICANCE, uniformity
 from bpd_prob.estimators.base import as_seed, fitted
 from bpd_prob.estimators.fitted import reported
+from bpd_prob.summary import Findings
 
 _SHORT_NUTS = NUTS(draws=300, warmup=200, chains=1)
 # Draws that a truth is ranked among: few enough that a chain's are nearly independent.
@@ -87,6 +87,9 @@ def _problem(model: Any, data: Data | None) -> tuple[Program, Data, Init]:
         return model, data, None
     problem = fitted(model).problem("simulation_calibration")
     data = {name: None if name in _SHORTCUTS else v for name, v in problem.data.items()}
+    if "weight" in data:
+        # Every simulated label is an independent and sound one, whatever the real one was.
+        data["weight"] = np.ones(len(data["y"]))
     return model.program, data, problem.init
 
 

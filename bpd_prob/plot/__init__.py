@@ -3,11 +3,16 @@
 No global style is changed. For trace, rank and forest plots, give `model.to_arviz()` to ArviZ.
 """
 
-from bpd_prob.plot.bag_size import error_by_small_share, shrinkage
-from bpd_prob.plot.checks import calibration, coverage, predicted_against_true, predictive_check
-from bpd_prob.plot.explanation import decomposition, sample_function
+from bpd_prob.plot.checks import (
+    calibration,
+    coverage,
+    error_by_small_share,
+    predicted_against_true,
+    predictive_check,
+)
+from bpd_prob.plot.explanation import decomposition, map_over_posterior, sample_function, shrinkage
 from bpd_prob.plot.imbalance import debiasing, gain_by_label, marginals
-from bpd_prob.plot.posterior import map_over_posterior
+from bpd_prob.plot.subgroups import subgroups, tomography
 
 __all__ = [
     "calibration",
@@ -22,4 +27,6 @@ __all__ = [
     "predictive_check",
     "sample_function",
     "shrinkage",
+    "subgroups",
+    "tomography",
 ]

@@ -14,7 +14,7 @@ from bpd_models.labels import LabelSummary
 from bpd_models.priors import Binned
 from bpd_models.targets import Target
 from bpd_prob.metrics import absolute_errors
-from bpd_prob.metrics.balanced import LabelBins, position
+from bpd_prob.metrics.balanced import position
 from bpd_prob.metrics.point import as_rows
 from bpd_prob.plot.canvas import (
     BACKDROP,
@@ -29,6 +29,7 @@ from bpd_prob.plot.canvas import (
     legend,
     legend_above,
 )
+from bpd_prob.shift import Shift
 
 _ERRORS = {"mae": "plain MAE", "balanced_mae": "balanced MAE"}
 
@@ -64,14 +65,14 @@ def gain_by_label(
     gain = absolute_errors(y, baseline) - absolute_errors(y, pred)
     labels = as_rows(y, "y")
     train = labels if y_train is None else as_rows(y_train, "y_train")
-    regions = LabelBins.fit(position(train, train), bins, None)
-    edges = regions.edges
-    by_bin = pd.Series(gain).groupby(regions.index(position(labels, train))).agg(["mean", "sem"])
-    mean, error = by_bin.reindex(range(bins)).to_numpy().T
+    positions, seen = position(labels, train), position(train, train)
+    edges = _edges(np.r_[positions, seen], bins)
+    by_bin = pd.Series(gain).groupby(pd.cut(positions, edges), observed=False)
+    mean, error = by_bin.agg(["mean", "sem"]).to_numpy().T
 
     along = label_name(y) if labels.size == len(labels) else "distance from the mean label"
     ax = axes(ax, along, "gain in MAE over the baseline")
-    counts = np.histogram(position(train, train), edges)[0]
+    counts = _shares(seen, edges)
     # Heights are shares of the axes, so the histogram needs no second scale.
     behind: Any = {"transform": ax.get_xaxis_transform(), "color": BACKDROP, "linewidth": 0}
     ax.fill_between(edges, np.r_[counts, 0] / counts.max(), step="post", **behind)
@@ -102,30 +103,56 @@ def marginals(
     train = as_rows(y_train, "y_train")
     if train.size != len(train):
         raise ValueError("marginals are drawn for one label at a time: pass one column of each")
-    train, labels = train.ravel(), LabelSummary.fit(train.ravel())
-    named = predictions if isinstance(predictions, Mapping) else {"predictions": predictions}
+    train, named = train.ravel(), predictions
+    if not isinstance(named, Mapping):
+        named = {"predictions": predictions}
     values = {name: as_rows(np.ravel(each), "predictions") for name, each in named.items()}
-    ends = np.array(
-        [(labels.low, labels.high), *(np.quantile(v, [0.01, 0.99]) for v in values.values())]
-    )
-    edges = np.histogram_bin_edges([], bins, (ends.min(), ends.max()))
-
-    def density(sample: np.ndarray) -> np.ndarray:
-        return np.histogram(sample, edges)[0] / (len(sample) * np.diff(edges))
+    reach = [np.quantile(each, [0.01, 0.99]) for each in values.values()]
+    edges = _edges(train, bins, np.ravel(reach))
+    widths = np.diff(edges)
 
     ax = axes(ax, label_name(y_train), "density")
-    ax.stairs(density(train), edges, fill=True, color=BACKDROP, label="training labels")
+    filled: Any = {"fill": True, "color": BACKDROP, "label": "training labels"}
+    ax.stairs(_shares(train, edges) / widths, edges, **filled)
     for (name, sample), colour in zip(values.items(), cycle(COLOURS)):
-        ax.stairs(density(sample), edges, color=colour, linewidth=1.5, label=entry(name))
+        density = _shares(sample, edges) / widths
+        ax.stairs(density, edges, color=colour, linewidth=1.5, label=entry(name))
     if target is not None:
-        seen = Binned.fit(labels.clip(train), bounds=bounds)
+        seen, labels = Binned.fit(train, bounds=bounds), LabelSummary.fit(train)
         prior = Target.of(seen, labels, bounds=bounds, label_scale=label_scale).resolve(target)
         assert prior is not None
-        ax.stairs(np.diff(prior.cdf(edges)) / np.diff(edges), edges, label="target", **GUIDE)
-    if hasattr(target, "to_frame"):
-        band = target.to_frame()
-        shade: Any = {"fill": True, "color": GREEN, "alpha": 0.2, "label": "its 90% band"}
-        ax.stairs(band["upper"], target.edges, baseline=band["lower"].to_numpy(), **shade)
+        ax.stairs(np.diff(prior.cdf(edges)) / widths, edges, label="target", **GUIDE)
+    if isinstance(target, Shift):
+        _draw_band(ax, target, widths[0])
         ax.set_xlim(edges[0], edges[-1])
     legend(ax)
     return ax
+
+
+def _draw_band(ax: Axes, shift: Shift, width: float) -> None:
+    """An atom's probability is drawn as the density that it adds to a bin of this `width`."""
+    band, shade = shift.to_frame(), {"color": GREEN, "alpha": 0.2}
+    lower, upper = band[["lower", "upper"]].mask(band["atom"], 0.0, axis=0).to_numpy().T
+    ax.stairs(upper, shift.edges, baseline=lower, fill=True, label="its 90% band", **shade)
+    atoms = band[band["atom"]]
+    centres, (low, high) = (atoms["left"] + atoms["right"]) / 2, atoms[["lower", "upper"]].T.values
+    ax.bar(centres, (high - low) / width, width, low / width, **shade)
+
+
+def _edges(labels: np.ndarray, bins: int, also: ArrayLike = ()) -> np.ndarray:
+    """Equal bins around the labels and `also`. With whole labels, each has as many numbers."""
+    if bins < 1:
+        raise ValueError(f"bins must be at least 1, not {bins}")
+    low, high = np.quantile(np.r_[labels, also], [0, 1])
+    if np.all(labels % 1 == 0):
+        low, high = np.round(low), np.round(high)
+        width = np.ceil((high - low + 1) / bins)
+        return low - 0.5 + width * np.arange(np.ceil((high - low + 1) / width) + 1)
+    # The margin keeps an atom at either end inside.
+    margin = 1e-6 * (high - low) or 0.5
+    return np.linspace(low - margin, high + margin, bins + 1)
+
+
+def _shares(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """The share in each bin, which includes its right edge as a distribution function does."""
+    return np.diff(np.searchsorted(np.sort(values), edges, side="right")) / len(values)

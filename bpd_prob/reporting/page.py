@@ -40,7 +40,14 @@ class Titled:
     section: Section
 
 
-Block: TypeAlias = str | Section | Titled | Picture
+@dataclass(frozen=True)
+class Headline:
+    """A sentence that stands out."""
+
+    text: str
+
+
+Block: TypeAlias = str | Section | Titled | Picture | Headline
 
 
 def render(title: str, lead: str, alarming: bool, parts: Mapping[str, Sequence[Block]]) -> str:
@@ -73,6 +80,8 @@ def render(title: str, lead: str, alarming: bool, parts: Mapping[str, Sequence[B
 def _html(block: Block) -> str:
     if isinstance(block, str):
         return section_html([block])
+    if isinstance(block, Headline):
+        return f'<p class="headline">{escape(block.text)}</p>'
     if isinstance(block, Titled):
         return f"<h3>{escape(block.heading)}</h3>{_html(block.section)}"
     if isinstance(block, Picture):

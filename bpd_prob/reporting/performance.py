@@ -1,12 +1,17 @@
-"""The parts of a report that compare predictions with labels."""
+"""The parts of a report that compare predictions with labels, each with its verdict."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bpd_models.priors import Uniform
 from bpd_prob import plot
 from bpd_prob.analysis import Findings, HeldOut
+from bpd_prob.estimators.arviz import label_names
+from bpd_prob.estimators.base import fitted
+from bpd_prob.plot.checks import coverage_curves
 from bpd_prob.reporting.page import Block, Picture, Titled
 
 _METRICS = {
@@ -18,50 +23,72 @@ _METRICS = {
     "balanced_mae": "balanced MAE",
     "balanced_rmse": "balanced RMSE",
 }
-_MOST_LABELS = 6
+_MOST_LABELS, _LEVEL = 6, 0.9
 
 
-def label_names(model: Any) -> list[str]:
-    """Of the label dimensions that get a figure each."""
-    labels = model.labels_
-    numbered = (
-        [f"y{d}" for d in range(np.size(labels.shift))] if np.ndim(labels.shift) else ["label"]
-    )
-    return list(labels.names or numbered)[:_MOST_LABELS]
+@dataclass(frozen=True)
+class Assessment:
+    """A `verdict` in a sentence or two, its evidence, and a `clause` for the report's headline."""
+
+    verdict: str
+    blocks: list[Block]
+    clause: str = ""
 
 
-def accuracy(model: Any, held: HeldOut) -> list[Block]:
+def drawn_labels(model: Any) -> list[str]:
+    """The names of the label dimensions that get a figure each."""
+    return label_names(fitted(model))[:_MOST_LABELS]
+
+
+def accuracy(model: Any, held: HeldOut) -> Assessment:
     scores, dist, y = held.metrics(), held.dist(), _named_labels(model, held)
     table = pd.DataFrame(
         {"value ± standard error": _with_errors(scores["value"], scores["std_error"])}
     )
-    caption = "Predictive means against the true {}. Perfect predictions lie on the dashed line."
-    return [
+    caption = "Predictions against the true {}. Perfect predictions lie on the dashed line."
+    blocks: list[Block] = [
         table.rename(_METRICS),
         "Lower is better, except for coverage. Balanced errors give each of 20 equal label bins "
         "the same weight, so rare labels count as much as common ones. The first three scores are "
-        "under the training prior; the errors are under the model's own target.",
+        "under the training prior; the errors and figures are under the model's own target.",
+        *held.label_notes(),
         *(
             Picture.of(caption.format(name), plot.predicted_against_true, y, dist, dimension=d)
-            for d, name in enumerate(label_names(model))
+            for d, name in enumerate(drawn_labels(model))
         ),
     ]
+    verdict = (
+        "Predictions miss by {mae:.3g} on average, or by {balanced_mae:.3g} if rare labels count "
+        "as much as common ones. The RMSE is {rmse:.3g}."
+    ).format(**scores["value"])
+    return Assessment(verdict, blocks, _skill(held))
 
 
-def calibration(held: HeldOut) -> tuple[str, list[Block]]:
-    """The verdict, and the evidence for it."""
+def _skill(held: HeldOut) -> str:
+    """How the predictive means compare with the mean of the labels, which needs no model."""
+    mean = np.average(held.y, axis=0, weights=held.weights)
+    constant = np.broadcast_to(mean, held.y.shape)
+    change = held.error("rmse", held.dist("train").mean(), constant)
+    if abs(change.value) <= 2 * change.std_error:
+        return "is not clearly better than always predicting the mean label"
+    if change.value > 0:
+        return "is worse than always predicting the mean label"
+    gain = -change.value / held.error("rmse", constant).value
+    return f"has {gain:.0%} less error than always predicting the mean label"
+
+
+def calibration(held: HeldOut) -> Assessment:
     kinds = ["prediction", *["size"] * (held.sizes is not None), "label"]
-    tables = [held.calibration(by) for by in kinds]
+    tables, sample = [held.calibration(by, level=_LEVEL) for by in kinds], held.pit()
     blocks: list[Block] = [
         "Intervals are judged under the training prior, which these labels are taken to follow. "
         "The PIT is the predicted probability of a label below the true one: it is uniform, with "
         "mean 0.5, if the model is calibrated, and the p-value tests that. Errors and p-values "
-        "here assume independent examples, and are too small if neighbours are alike.",
+        "allow for groups and repeated examples, but not for other dependence, such as in time.",
         Picture.of(
             "Below the band, intervals are too narrow; above it, too wide.",
-            plot.calibration,
-            held.y,
-            held.dist("train"),
+            coverage_curves,
+            {"the model": sample},
         ),
         Picture.of(
             f"Coverage by {tables[-2].index.name}, and where chance alone would put it.",
@@ -70,12 +97,22 @@ def calibration(held: HeldOut) -> tuple[str, list[Block]]:
         ),
     ]
     for table in tables:
-        blocks += [Titled(f"By {table.index.name}", _calibration_table(table)), *table.notes]
-    return tables[0].attrs["verdict"], blocks
+        blocks += [Titled(f"By {table.index.name}", _calibration_table(table)), *table.notes[:-1]]
+    faults = list(dict.fromkeys(fault for table in tables for fault in table.attrs["faults"]))
+    if faults:
+        clause = faults[0].replace("the", "its", 1)
+    elif sample.is_small:
+        clause = "its intervals show no fault on these few examples"
+    else:
+        clause = "its intervals hold"
+    verdict = sample.verdict(faults, _LEVEL)
+    return Assessment(verdict, [verdict, *blocks], clause)
 
 
-def debiasing(model: Any, held: HeldOut) -> tuple[str, list[Block]]:
-    """The verdict, and the evidence for it."""
+def debiasing(model: Any, held: HeldOut) -> Assessment | None:
+    """None for a model that predicts under the training prior."""
+    if fitted(model).target.is_train(model.target):
+        return None
     found = held.debiasing()
     titles = {"train": "target: train", "balanced": "target: balanced", "change": "change"}
     table = pd.DataFrame(
@@ -83,7 +120,7 @@ def debiasing(model: Any, held: HeldOut) -> tuple[str, list[Block]]:
     )
     points = {f"predicted under {target}": held.point(target) for target in ("train", "balanced")}
     train, balanced = points.values()
-    y = _named_labels(model, held)
+    y, y_train = _named_labels(model, held), _training_labels(model, held)
     blocks: list[Block] = [
         found.attrs["verdict"],
         table.rename(_METRICS),
@@ -96,7 +133,7 @@ def debiasing(model: Any, held: HeldOut) -> tuple[str, list[Block]]:
             y,
             balanced,
             train,
-            _training_labels(model, held),
+            y_train,
         ),
     ]
     if held.y.ndim == 1:
@@ -104,26 +141,34 @@ def debiasing(model: Any, held: HeldOut) -> tuple[str, list[Block]]:
             Picture.of(
                 "The training labels, the predictions, and the target that the model has.",
                 plot.marginals,
-                pd.Series(_training_labels(model, held), name=y.name),
+                pd.Series(y_train, name=y.name),
                 points,
-                model.target,
-                bounds=model.bounds,
-                label_scale=model.label_scale,
+                _drawn_target(model),
             )
         )
-    return found.attrs["verdict"], blocks
+    return Assessment(found.attrs["verdict"], blocks)
 
 
 def _named_labels(model: Any, held: HeldOut) -> Any:
-    return held.y if held.y.ndim > 1 else pd.Series(held.y, held.index, name=label_names(model)[0])
+    return held.y if held.y.ndim > 1 else pd.Series(held.y, held.index, name=drawn_labels(model)[0])
 
 
 def _training_labels(model: Any, held: HeldOut) -> np.ndarray:
-    """The training labels or, if the model was saved without them, labels distributed alike."""
-    fit = held.models[0].fitted_ if model.fitted_.training is None else model.fitted_
-    if fit.training is not None:
-        return fit.training_labels("the report")
-    return fit.target.train.sample(fit.labels.count, 0) if fit.target.train else held.y
+    """Labels that are distributed like the training labels, with or without the training data."""
+    fit = fitted(model)
+    if fit.target.train is None:
+        return held.y
+    if fit.target.train.dim > 1:
+        return fit.target.train.sample(fit.labels.count, 0)
+    levels = (np.arange(fit.labels.count) + 0.5) / fit.labels.count
+    return fit.target.train.quantile(levels)
+
+
+def _drawn_target(model: Any) -> Any:
+    """The model's target. One that is flat without end is drawn over the labels' range."""
+    fit = fitted(model)
+    prior, ends = fit.target.resolve(model.target), np.array([fit.labels.low, fit.labels.high])
+    return Uniform(*ends) if prior is None or prior.std > 1e3 * np.ptp(ends) else prior
 
 
 def _with_errors(values: pd.Series, errors: pd.Series) -> pd.Series:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from bpd_models.backend import Array
 from bpd_models.predictive import Distribution, Predictive
+from bpd_models.priors import Atoms
 from bpd_models.quantiles import TOLERANCE
 
 
@@ -46,9 +47,10 @@ class JoinedPredictive(Predictive):
         return cls(_no_blocks, index, names=names, far=far, parts=tuple(parts), positions=places)
 
     @property
-    def atoms(self) -> Any:
-        """The atoms of the first part that has any. `mass` uses each row's own."""
-        return next((part.atoms for part in self.parts if part.atoms is not None), None)
+    def atoms(self) -> tuple[Atoms | None, ...]:
+        """For each label dimension, those of the part that allows the most labels."""
+        by_dimension = zip(*(part.atoms for part in self.parts), strict=True)
+        return tuple(max(found, key=_generality) for found in by_dimension)
 
     def mean(self) -> Array:
         return _join((part.mean() for part in self.parts), self.positions)
@@ -69,10 +71,6 @@ class JoinedPredictive(Predictive):
     def mass(self, y: ArrayLike) -> Array:
         return self._at_labels(y, lambda part, labels: part.mass(labels))
 
-    def pit(self, y: ArrayLike, random_state: Any = 0) -> Array:
-        rng = np.random.default_rng(random_state)
-        return self._at_labels(y, lambda part, labels: part.pit(labels, rng))
-
     def cdf_table(self, points: ArrayLike) -> Array:
         return _join((part.cdf_table(points) for part in self.parts), self.positions, axis=1)
 
@@ -80,6 +78,9 @@ class JoinedPredictive(Predictive):
         """Labels [n, rows]. Only the rows of one part share a posterior draw."""
         rng = np.random.default_rng(random_state)
         return _join((part.sample(n, rng) for part in self.parts), self.positions, axis=1)
+
+    def restore(self, z: Array) -> Array:
+        return z
 
     def _at_bound(self) -> Array:
         if self.default_bounds is not None:
@@ -105,6 +106,12 @@ def _flags(
     flag: Callable[[Predictive], Any], parts: Sequence[Predictive], positions: Sequence[np.ndarray]
 ) -> Array:
     return _join((np.broadcast_to(flag(part), len(part)) for part in parts), positions)
+
+
+def _generality(atoms: Atoms | None) -> tuple[int, int]:
+    if atoms is None:
+        return 3, 0
+    return (2 if not atoms.is_discrete else int(atoms.lattice is not None)), len(atoms.values)
 
 
 def _far(part: Predictive) -> Array:

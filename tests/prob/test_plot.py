@@ -35,6 +35,12 @@ def test_predicted_against_true(gamma, ax):
     assert bp.plot.predicted_against_true(y, dist, ax=ax) is ax
     np.testing.assert_allclose(ax.collections[0].get_offsets(), np.c_[y, dist.mean()])
     np.testing.assert_allclose(ax.collections[0].get_array(), dist.std())
+    assert ax.get_xlim() == ax.get_ylim()
+    assert ax.get_aspect() == 1
+    intervals = dict(zip(y, np.transpose(dist.interval(0.9)), strict=True))
+    drawn = np.array(ax.collections[1].get_segments())
+    assert len(drawn) == 150
+    np.testing.assert_allclose(drawn[:, :, 1], [intervals[true] for true in drawn[:, 0, 0]])
     with pytest.raises(ValueError, match="the labels have 1"):
         bp.plot.predicted_against_true(y, dist, dimension=1, ax=ax)
 
@@ -58,8 +64,8 @@ def test_error_by_small_share_averages_repeats(ax):
 
 def test_gain_by_label(ax):
     y = pd.Series([0.0, 0.0, 3.0, 3.0], name=DOLLARS)
-    bp.plot.gain_by_label(y, [2, 2, 3, 4], [1, 1, 7, 7], bins=3, ax=ax)
-    np.testing.assert_array_equal(ax.containers[-1].datavalues, [-1, np.nan, 3.5])
+    bp.plot.gain_by_label(y, [2, 2, 3, 4], [1, 1, 7, 7], ax=ax)
+    np.testing.assert_array_equal(ax.containers[-1].datavalues, [-1, np.nan, np.nan, 3.5])
 
 
 def test_marginals_are_densities(gamma, ax):
@@ -133,6 +139,13 @@ def test_sample_function(ax, feature):
     assert list(ax.lines[-1].get_ydata()) == list(mean[table["feature"] == feature])
     with pytest.raises(ValueError, match="there is no feature 'x'"):
         bp.plot.sample_function(table, "x", ax=ax)
+
+
+@pytest.mark.parametrize(("values", "style"), [([0.0, 1.0], "None"), ([0.0, 1.0, 2.0], "-")])
+def test_a_yes_no_feature_is_two_points_and_no_line(ax, values, style):
+    table = pd.DataFrame({"feature": "x", "value": values, "mean": values})
+    bp.plot.sample_function(table.assign(lower=-1.0, upper=3.0), ax=ax)
+    assert ax.lines[-1].get_linestyle() == style
 
 
 def test_predictive_check(gamma, ax):

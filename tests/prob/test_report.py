@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import bpd_prob as bp
-from bpd_prob.reporting.trial import Trial
+from bpd_prob.reporting.evaluation import Evaluation
 
 MARKUP = '<script>"&</script>$\\x_$'
 
@@ -61,8 +61,8 @@ def test_training_examples_are_recognised_in_any_order_and_company(data, request
 
     def account(at):
         inputs = X[at] if data == "bags" else X.iloc[at, ::-1].reset_index(drop=True)
-        trial = Trial.of(model, inputs, y.to_numpy()[at], None, None)
-        return trial.in_sample, trial.account.split(" given")[0]
+        found = Evaluation.of(model, model.examples(inputs, y.to_numpy()[at]), None)
+        return found.in_sample, found.account.split(" given")[0]
 
     noun = "bags" if data == "bags" else "rows"
     assert account(rng.permutation(n)) == (True, f"All {n} {noun}")
@@ -75,11 +75,11 @@ def test_training_examples_are_recognised_in_any_order_and_company(data, request
 
 def test_training_examples_are_cross_validated(bags):
     model, X, y = bags
-    trial = Trial.of(model, X[:40], y[:40], 2, None)
+    found = Evaluation.of(model, model.examples(X[:40], y[:40]), 2)
     expected = bp.analysis.cross_predict(model, X[:40], y[:40], cv=2)
-    assert not trial.in_sample
-    assert expected.split in trial.account
-    np.testing.assert_array_equal(trial.held.point(), expected.point())
+    assert not found.in_sample
+    assert expected.split in found.account
+    np.testing.assert_array_equal(found.held.point(), expected.point())
 
 
 def test_a_model_that_cannot_be_refitted_is_reported_with_a_warning(tmp_path):
@@ -99,7 +99,44 @@ def test_vector_labels_get_a_figure_each(kind, tmp_path):
     page = Page(bp.report(model, X[30:], y[30:], tmp_path / "r.html"))
     for name in y:
         assert f"against the true {name}" in page.text
-    assert ("The balanced target changes" in page.text) == (kind is bp.BagRegressor)
+        assert f"predictive variance of {name}" in page.text
+    assert "Debiasing" not in page.text
+
+
+def test_the_verdict_is_in_plain_words_and_each_input_is_read_once(tmp_path, monkeypatch):
+    X, y = bp.datasets.make_gamma_bags(
+        700, sizes=np.tile([2, 200], 350), n_features=1, random_state=0
+    )
+    model = bp.BLR(n_landmarks=8, target="balanced", random_state=0).fit(X[:100], y[:100])
+    kind, sizes = type(model.fitted_), []
+    rows = kind.rows
+    monkeypatch.setattr(kind, "rows", lambda *given: sizes.append(len(given[1])) or rows(*given))
+    text = Page(bp.report(model, X[100:], y[100:], tmp_path / "r.html")).text
+    assert sizes == [600, 500]
+    in_short = text[text.rindex("In short") : text.index("Fitted on")]
+    assert "% less error than always predicting the mean label, and its intervals" in in_short
+    assert "too wide where the bag size is 200" in in_short
+    assert "PIT" not in in_short
+
+
+def test_a_model_saved_without_training_data_recognises_only_the_whole_set(table, tmp_path):
+    model, X, y = table
+    model.save(tmp_path / "model.bpd")
+    model = bp.load(tmp_path / "model.bpd")
+    assert Evaluation.of(model, model.examples(X[:80][::-1], y[:80][::-1]), None).in_sample
+    text = Page(bp.report(model, X[80:], y[80:], tmp_path / "r.html")).text
+    assert "a partial overlap cannot be ruled out" in text
+    assert "The balanced target changes" in text
+
+
+def test_the_aggregate_model_shows_what_its_totals_can_tell(tmp_path):
+    X, y = bp.datasets.make_vote_shares(50, sizes=30, random_state=0)
+    model = bp.AggregateRegressor(random_state=0).fit(X, y["left"])
+    text = Page(bp.report(model, X, y["left"], tmp_path / "r.html", cv=2)).text
+    learned = text[text.rindex("What the model learned") : text.rindex("What was held fixed")]
+    assert "What the totals can tell" in learned
+    assert "The effect of sex." in learned
+    assert "Not measured" not in text
 
 
 def test_a_failure_leaves_the_old_report(bags, tmp_path):

@@ -44,6 +44,7 @@ def fitted(bags, table):
         "Shrinkage": (bp.Shrinkage(n_landmarks=10), bags),
         "BDR": (bp.BDR(n_landmarks=10, inference="laplace"), bags),
         "BagRegressor": (bp.BagRegressor(n_landmarks=10), bags),
+        "AggregateRegressor": (bp.AggregateRegressor(), bags),
         "BayesianPD": (bp.BayesianPD(), table),
         "DebiasedRegressor": (bp.DebiasedRegressor(LinearRegression()), numeric),
     }
@@ -64,6 +65,7 @@ def fitted(bags, table):
         "Shrinkage",
         "BDR",
         "BagRegressor",
+        "AggregateRegressor",
         "BayesianPD",
         "DebiasedRegressor",
     ]

@@ -6,7 +6,7 @@ from sklearn.linear_model import Ridge
 
 import bpd_prob as bp
 from bpd_prob import analysis
-from bpd_prob.analysis.contenders import families, named_models
+from bpd_prob.analysis.shared_fits import engine_groups, named_models
 
 
 def test_models_are_ranked_with_paired_errors(bags):
@@ -18,7 +18,7 @@ def test_models_are_ranked_with_paired_errors(bags):
     np.testing.assert_allclose(table["nll"], [best.mean(), other.mean()])
     np.testing.assert_allclose(table["nll_se"], [0, stats.sem(other - best)], rtol=0.15)
     assert table["loo_nll"].isna().tolist() == [True, False]
-    assert table.at["blr", "loo_given"] == "kernel, noise and weight scale"
+    assert table.at["blr", "loo_given"] == "kernel"
     assert "3-fold cross-validation over 240 bags" in repr(table)
     assert table.attrs["verdict"].startswith("The least held-out NLL is that of shrinkage")
     assert not any(hasattr(model, "posterior_") for model in models.values())
@@ -52,7 +52,39 @@ def test_only_models_that_differ_in_inference_alone_share_a_fit():
     learners = [Ridge(), Ridge(), Ridge(alpha=2), *frozen]
     models = [bp.DebiasedRegressor(learner) for learner in learners]
     models[1].set_params(inference="map")
-    assert sorted(map(len, families(named_models(models, None, 0)))) == [1, 1, 1, 2]
+    assert sorted(map(len, engine_groups(named_models(models, None, 0)))) == [1, 1, 1, 2]
+
+
+def test_point_estimates_are_fitted_only_in_the_folds(make_bags, monkeypatch):
+    fit, sizes = bp.Shrinkage.fit, []
+
+    def recorded(model, X, y, **options):
+        sizes.append(len(y))
+        return fit(model, X, y, **options)
+
+    monkeypatch.setattr(bp.Shrinkage, "fit", recorded)
+    bp.compare(bp.Shrinkage(n_landmarks=3), *make_bags(30, 0), cv=2)
+    assert sizes == [15, 15]
+
+
+def test_probabilities_are_not_ranked_against_densities():
+    rng = np.random.default_rng(0)
+    y = rng.poisson(2.0, 80) * 1000.0
+    X = list(rng.normal(y[:, None, None], 2000, (80, 5, 1)))
+    bounds = {"atoms": None, "density": (-np.inf, np.inf)}
+    models = {name: bp.RBFNetwork(n_landmarks=4, bounds=ends) for name, ends in bounds.items()}
+    table = bp.compare(models, X, y, cv=2)
+    assert table.attrs["ranked_by"] == "crps"
+    assert table["crps"].is_monotonic_increasing
+    assert "cannot be compared" in table.notes[-2]
+
+
+def test_the_aggregate_model_is_compared_like_any_other():
+    X, y = bp.datasets.make_vote_shares(60, sizes=40, random_state=0)
+    models = {"aggregate": bp.AggregateRegressor(), "blr": bp.BLR(n_landmarks=1)}
+    table = bp.compare(models, X, y["left"], cv=2, groups=np.arange(60) // 5)
+    assert table.index[0] == "aggregate"
+    assert table.at["aggregate", "loo_nll"] == pytest.approx(table.at["aggregate", "nll"], abs=0.4)
 
 
 def test_names():

@@ -31,7 +31,7 @@ def test_bands_hold_the_true_effects_of_numbers_and_categories(fitted):
     assert np.all(np.diff(x["upper"] - x["lower"])[[0, -1]] * [-1, 1] > 0)
 
 
-@pytest.mark.parametrize("name", ["RBFNetwork", "BDR", "BagRegressor"])
+@pytest.mark.parametrize("name", ["RBFNetwork", "BDR", "BagRegressor", "AggregateRegressor"])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_influence_is_what_leaving_each_sample_out_does(fitted, monkeypatch, name, weighted):
     monkeypatch.setattr(influence, "_BLOCK_SAMPLES", 3)
@@ -46,6 +46,26 @@ def test_influence_is_what_leaving_each_sample_out_does(fitted, monkeypatch, nam
     pd.testing.assert_frame_equal(
         found.sort_index(), expected[found.columns], check_names=False, check_index_type=False
     )
+
+
+@pytest.mark.parametrize("name", ["BDR", "BagRegressor"])
+def test_a_row_with_a_count_loses_one_sample(fitted, name):
+    model, X, _ = fitted(name)
+    bag, counts = X[1], np.resize([1, 3], 8)
+    counted = analysis.influential_samples(model, bp.Bags([bag], counts=[counts]), 0, top=None)
+    spelled = analysis.influential_samples(model, [bag.loc[bag.index.repeat(counts)]], 0, top=None)
+    expected = spelled["influence"].sort_index().iloc[np.cumsum(counts) - 1]
+    np.testing.assert_allclose(counted["influence"].sort_index(), expected, atol=1e-6)
+
+
+def test_a_rare_yes_is_measured_from_the_average_sample():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=3000), "rare": rng.random(3000) < 0.006})
+    y = X["x"] + 2 * X["rare"] + 0.01 * rng.normal(size=3000)
+    model = bp.BayesianPD(n_components=1).fit(X, y)
+    table = analysis.sample_function(model, X, features="rare")
+    assert table["value"].tolist() == [0, 1]
+    np.testing.assert_allclose(table["mean"], 2 * (table["value"] - X["rare"].mean()), atol=0.01)
 
 
 def test_the_shortlist_of_a_large_bag_holds_its_most_influential_samples(fitted, make_bags):

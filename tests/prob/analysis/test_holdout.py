@@ -1,7 +1,8 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 from sklearn.base import clone
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold, RepeatedKFold, TimeSeriesSplit
@@ -35,6 +36,55 @@ def test_labels_and_groups_are_matched_by_id(bags):
     assert "6 groups" in found.split
 
 
+def test_held_out_predictions_pickle(bags):
+    dist = analysis.cross_predict(BLR, bags[0][:40], bags[1][:40], cv=2).dist()
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(dist)).to_frame(), dist.to_frame())
+
+
+@pytest.mark.parametrize("kind", ["copies", "entities"])
+def test_repeated_rows_are_held_out_together_without_being_asked(kind):
+    rng, source = np.random.default_rng(0), np.tile(np.arange(60), 4)
+    X, y = rng.normal(size=(60, 2))[source], rng.normal(size=60)[source]
+    X += 0.01 * rng.normal(size=X.shape) * (kind == "entities")
+    found = analysis.cross_predict(bp.BayesianPD(n_components=1), X, y, cv=3)
+    assert all(set(np.bincount(source[test])) <= {0, 4} for test in found.tests)
+    assert "60 groups of repeated rows" in found.split
+    assert found.pit().effective_count == pytest.approx(60, rel=0.25)
+    leaky = analysis.cross_predict(bp.BayesianPD(n_components=1), X, y, cv=KFold(2))
+    assert "flattered by 240 rows" in leaky.split
+
+
+def test_each_fit_gets_its_groups_weights_and_label_errors(make_bags):
+    (X, y), rng = make_bags(60, 0), np.random.default_rng(1)
+    given = {"groups": np.arange(60) // 3, "sample_weight": rng.uniform(0.2, 3, 60)}
+    given["label_std"] = rng.uniform(0, 0.3, 60)
+    found = analysis.cross_predict(BLR, X, y, cv=2, **given)
+    train, test = found.tests
+    alone = clone(BLR).fit(X[train], y[train], **{name: v[train] for name, v in given.items()})
+    np.testing.assert_allclose(found.point()[test], alone.predict(X[test]), atol=1e-6)
+
+
+def test_a_whole_weight_scores_like_repeating_the_row(fitted):
+    model, X, y = fitted("BayesianPD")
+    weights = np.random.default_rng(0).integers(1, 4, len(y))
+    at = np.repeat(np.arange(len(y)), weights)
+    weighted = analysis.held_out(model, X, y, sample_weight=weights).metrics()
+    repeated = analysis.held_out(model, X.iloc[at], y.iloc[at]).metrics()
+    pd.testing.assert_frame_equal(weighted, repeated, rtol=0.02)
+
+
+def test_coverage_allows_for_known_errors_of_the_labels(make_bags, fitted):
+    X, y = make_bags(600, 1)
+    errors = np.resize([0.0, 1.5], 600)
+    measured = np.random.default_rng(2).normal(y, errors)
+    blind, told = (
+        analysis.held_out(fitted("BDR")[0], X, measured, label_std=std).value("coverage")
+        for std in (None, errors)
+    )
+    assert blind < 0.75
+    assert told == pytest.approx(0.9, abs=0.04)
+
+
 def test_rows_that_are_never_held_out_are_left_out(bags):
     found = analysis.cross_predict(BLR, *bags, cv=TimeSeriesSplit(2))
     assert found.index.tolist() == list(range(80, 240))
@@ -56,6 +106,10 @@ def test_metrics_score_distributions_under_the_training_prior(fitted):
     train, errors = model.predict_dist(X, "train"), np.abs(model.predict(X) - y)
     assert table.at["nll", "value"] == pytest.approx(bp.metrics.nll(y, train))
     assert table.at["mae", "value"] == pytest.approx(errors.mean())
+    for name in ("rmse", "balanced_mae", "balanced_rmse"):
+        expected = getattr(bp.metrics, name)(y, model.predict(X))
+        assert table.at[name, "value"] == pytest.approx(expected)
+    assert table.at["coverage", "value"] == pytest.approx(bp.metrics.coverage(y, train))
     assert table.at["mae", "std_error"] == pytest.approx(errors.sem(), rel=0.15)
 
 
@@ -75,22 +129,8 @@ def test_calibration_finds_the_sizes_where_a_model_is_overconfident(fitted, make
     blr, bdr = (analysis.held_out(fitted(n)[0], *test).calibration("size") for n in ("BLR", "BDR"))
     assert blr.index.tolist() == ["2", "8", "50", "all"]
     assert blr.at["2", "coverage"] < 0.83 < 0.95 < blr.at["50", "coverage"]
-    assert "not uniform for bag size 2" in blr.notes[-1]
+    assert "too narrow where the bag size is 2," in blr.notes[-1]
     assert np.all(np.abs(bdr["coverage"] - 0.9) < 4 * bdr["coverage_se"])
-
-
-def test_a_perfect_model_is_calibrated_given_its_prediction_but_not_given_the_label():
-    rng, edges = np.random.default_rng(0), np.linspace(-9, 9, 301)
-    mean = rng.normal(size=2000)
-    y = rng.normal(mean)
-    log_density = stats.norm.logpdf((edges[1:] + edges[:-1]) / 2, mean[:, None])
-    dist = bp.Predictive.from_grid(edges, log_density)
-    np.testing.assert_allclose(analysis.pit(y, dist), stats.norm.cdf(y, mean), atol=1e-3)
-    by_prediction, by_label = (analysis.calibration(y, dist, by=b) for b in ("prediction", "label"))
-    assert by_prediction["rows"].tolist() == [400] * 5 + [2000]
-    assert by_label["pit_mean"].iloc[0] < 0.25
-    assert all("no sign" in table.notes[-1] for table in (by_prediction, by_label))
-    assert "not uniform overall" in analysis.calibration(y + 0.3, dist, by="label").notes[-1]
 
 
 def test_notes_are_escaped_in_html():

@@ -59,9 +59,41 @@ def test_an_outlier_gets_a_high_pareto_k(make_bags):
     assert found["pareto_k"].iloc[0] > found.attrs["good_k"] > found["pareto_k"].median()
 
 
-def test_a_point_estimate_has_no_loo(fitted):
-    with pytest.raises(ValueError, match="refit"):
-        analysis.loo(fitted("Shrinkage")[0])
+def test_a_weighted_row_is_left_out_whole():
+    X, y = np.random.default_rng(0).normal(size=(2, 30))
+    bags, weights = [[[x], [x + 0.1]] for x in X], np.resize([0.5, 1.5, 0.0], 30)
+    model = bp.BLR(n_landmarks=2, length_scale=2.0, noise=1.0, weight_scale=1.0, random_state=0)
+    rows = model.fit(bags, y, sample_weight=weights).fitted_.training.rows
+    design, exact = np.c_[np.ones(30), rows["features"]], []
+    for i, rest in enumerate(~np.eye(30, dtype=bool)):
+        weighted = design.T * (rows["weight"] * rest)
+        covariance = np.linalg.inv(weighted @ design + np.diag([1e-3, 1, 1]))
+        sd = np.sqrt(1 + design[i] @ covariance @ design[i])
+        exact.append(stats.norm.logpdf(y[i], design[i] @ covariance @ weighted @ y, sd))
+    np.testing.assert_allclose(analysis.loo(model, draws=4000)["log_density"], exact, atol=0.08)
+
+
+def test_a_point_estimate_explains_why_it_has_no_loo(fitted):
+    model = fitted("Shrinkage")[0]
+    with pytest.raises(ValueError, match=r"point estimate.*refit"):
+        analysis.loo(model)
+    with pytest.warns(bp.DataNotice, match=r"loo and loo_pit will fail.*point estimate.*refit"):
+        model.to_arviz()
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
+def test_arviz_works_on_vector_labels(make_bags, tmp_path):
+    X, y = make_bags(60, 0, sizes=20)
+    labels = pd.DataFrame({"up": y, "km/h": np.random.default_rng(1).normal(-10 * y)})
+    model = bp.BLR(n_landmarks=4, length_scale=2.0, random_state=0).fit(X, labels)
+    tree = model.to_arviz(draws=1000)
+    found, expected = arviz_stats.loo_pit(tree), model.predict_dist(X).cdf(labels)
+    np.testing.assert_allclose(np.c_[found["y_up"], found["y_km_h"]], expected, atol=0.12)
+    ours = analysis.loo(model)["log_density"]
+    np.testing.assert_allclose(arviz_stats.loo(tree, pointwise=True).elpd_i, ours, atol=0.1)
+    assert tree.posterior_predictive["y"]["label"].to_numpy().tolist() == ["up", "km/h"]
+    assert np.isfinite(arviz_stats.psense(tree, var_names="intercept")["intercept"]).all()
+    tree.to_netcdf(tmp_path / "fit.nc", engine="h5netcdf")
 
 
 def test_to_arviz_limits_its_draws(fitted):
@@ -77,4 +109,6 @@ def test_to_arviz_names_rows_by_their_ids(key):
     frame = frame.assign(school=np.arange(40) // 4 + 100, year=2000, y=np.arange(40) // 4)
     X, y = bp.read_bags(frame, bag=key, label="y", features="x")
     tree = bp.BLR(n_landmarks=3, random_state=0).fit(X, y).to_arviz(8)
-    assert tree.observed_data["row"].to_numpy().tolist() == X.ids.tolist()
+    assert tree.observed_data["row"].to_numpy().tolist() == [
+        i if key == "school" else str(i) for i in X.ids
+    ]

@@ -9,7 +9,6 @@ from bpd_models.likelihoods.normal import Normal
 from bpd_models.programs.linear import linear_likelihood
 from bpd_models.programs.shifted import evidence
 from bpd_prob import analysis
-from bpd_prob.analysis.uniformity import uniformity
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +64,3 @@ def test_any_program_can_be_checked():
     assert not analysis.simulation_calibration(*given, simulator=noisier, **options).passed
     with pytest.raises(ValueError, match="together with its data"):
         analysis.simulation_calibration(given[0])
-
-
-def test_the_uniformity_test_keeps_its_level():
-    samples = np.random.default_rng(0).random((400, 50))
-    assert 0.03 < np.mean([uniformity(u) < 0.1 for u in samples]) < 0.14

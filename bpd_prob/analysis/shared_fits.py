@@ -10,10 +10,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from bpd_inference import resolve_engine
-from bpd_prob.analysis.holdout import HeldOut, fit_copy, seeded
-from bpd_prob.data.folds import Fold
-from bpd_prob.estimators.base import BayesianRegressor, Examples
+from bpd_prob.analysis.cross_validation import Splits, fit_copy, seeded
+from bpd_prob.analysis.holdout import HeldOut
+from bpd_prob.estimators.base import BayesianRegressor
 from bpd_prob.estimators.embedding_model import CLOSED_FORM
+from bpd_prob.estimators.examples import Examples
 
 Models = dict[Any, BayesianRegressor]
 
@@ -21,12 +22,24 @@ _QUICKEST_FIRST = (CLOSED_FORM, "map", "laplace", "svi")
 
 
 @dataclass(frozen=True, eq=False)
-class Contender:
-    """A model fitted to all the data and in each fold, and the seconds that a fold's fit takes."""
+class CrossValidatedModel:
+    """A model's held-out predictions, the `seconds` of one fold's fit, and its fit to all the data.
 
-    model: BayesianRegressor
+    `whole` is None where nothing reads it.
+    """
+
     held_out: HeldOut
     seconds: float
+    whole: Any
+
+    @property
+    def engine(self) -> str:
+        return engine_name(self.held_out.models[0].inference)
+
+    @property
+    def converged(self) -> bool:
+        fits = (fit for fit in (self.whole, *self.held_out.models) if fit is not None)
+        return all(fit.posterior_.diagnostics.converged for fit in fits)
 
 
 def named_models(models: Any, engines: Any, seed: int) -> Models:
@@ -57,38 +70,37 @@ def engine_name(inference: Any) -> str:
     return CLOSED_FORM if inference == CLOSED_FORM else resolve_engine(inference).name
 
 
-def families(models: Models) -> list[Models]:
+def engine_groups(models: Models) -> list[Models]:
     """The models, grouped so that those in a group differ only in `inference`."""
     groups: list[Models] = []
     for name, model in sorted(models.items(), key=lambda item: _slowness(item[1])):
-        twins = (group for group in groups if _twins(model, next(iter(group.values()))))
-        if (group := next(twins, None)) is None:
+        alike = (g for g in groups if _differ_only_in_engine(model, next(iter(g.values()))))
+        if (group := next(alike, None)) is None:
             groups.append(group := {})
         group[name] = model
     return groups
 
 
-def fit_family(
-    family: Models, examples: Examples, folds: list[Fold], split: str
-) -> dict[Any, Contender]:
-    """Fit the first model in each fold and to everything, and only rerun inference for the rest.
+def fit_group(group: Models, examples: Examples, splits: Splits) -> dict[Any, CrossValidatedModel]:
+    """Fit the first model of an engine group, and for the others repeat only the inference.
 
     Each is charged for the work that they share, as if it had been fitted alone.
     """
-    (first, leader), *rest = family.items()
-    subsets = [*(train for train, _ in folds), None]
-    runs = {first: [_timed(fit_copy, leader, examples, at) for at in subsets]}
+    (first, leader), *rest = group.items()
+    runs = {first: [_timed(fit_copy, leader, examples.subset(train)) for train, _ in splits.folds]}
     for name, model in rest:
         runs[name] = [_timed(fitted.refit, model.inference) for fitted, _ in runs[first]]
-    seconds = {name: float(np.median([s for _, s in each[:-1]])) for name, each in runs.items()}
+    seconds = {name: float(np.median([s for _, s in each])) for name, each in runs.items()}
     if rest:
         shared = max(seconds[first] - _timed(runs[first][0][0].refit, leader.inference)[1], 0.0)
         seconds |= {name: seconds[name] + shared for name, _ in rest}
-    tests, contenders = [test for _, test in folds], {}
-    for name, each in runs.items():
-        *models, whole = (fitted for fitted, _ in each)
-        contenders[name] = Contender(whole, HeldOut(examples, models, tests, split), seconds[name])
-    return contenders
+    held = {name: splits.held_out(examples, [m for m, _ in each]) for name, each in runs.items()}
+    # A fit to all the data serves LOO and the distances from NUTS, which need posterior draws.
+    whole: dict[Any, Any] = dict.fromkeys(group)
+    if any(each.models[0].fitted_.n_draws > 1 for each in held.values()):
+        whole[first] = fit_copy(leader, examples)
+        whole |= {name: whole[first].refit(model.inference) for name, model in rest}
+    return {name: CrossValidatedModel(held[name], seconds[name], whole[name]) for name in group}
 
 
 def _timed(function: Any, *arguments: Any) -> tuple[Any, float]:
@@ -110,7 +122,7 @@ def _slowness(model: BayesianRegressor) -> int:
     return _QUICKEST_FIRST.index(name) if name in _QUICKEST_FIRST else len(_QUICKEST_FIRST)
 
 
-def _twins(a: BayesianRegressor, b: BayesianRegressor) -> bool:
+def _differ_only_in_engine(a: BayesianRegressor, b: BayesianRegressor) -> bool:
     return type(a) is type(b) and _same(*(vars(model) | {"inference": None} for model in (a, b)))
 
 
