@@ -33,6 +33,9 @@ class Engine(Protocol):
 
     name: ClassVar[str]
 
+    def check_device(self, device: str) -> None:
+        """Raise a ValueError unless the library that this engine runs on can use `device`."""
+
     def fit(
         self, program: Program, data: Data, *, seed: int, device: str = "auto", init: Init = None
     ) -> Posterior:
