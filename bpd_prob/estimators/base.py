@@ -29,6 +29,7 @@ from bpd_prob.data import (
     table_labels,
 )
 from bpd_prob.data.folds import by_example, group_codes
+from bpd_prob.estimators.arviz import to_arviz
 from bpd_prob.estimators.examples import Examples, label_errors, sample_weights, wild_labels
 from bpd_prob.estimators.fitted import FittedModel, Problem, TrainingData
 from bpd_prob.estimators.training_range import BagRange
@@ -216,7 +217,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         training prior. Each holds a number for every draw and row: `draws` limits the draws.
         A model that was saved without its training data gives the posterior alone.
         """
-        return fitted(self).to_arviz(draws)
+        return to_arviz(fitted(self), draws)
 
     def save(self, path: str | PathLike[str], training_data: bool = False) -> None:
         """Write the fitted model to a file that `bp.load` opens.

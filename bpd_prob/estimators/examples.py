@@ -80,7 +80,10 @@ class Examples:
         distinct, source = self.distinct()
         if distinct.groups is None:
             return None if np.array_equal(source, np.arange(len(source))) else source
-        return pd.Series(distinct.groups, distinct.index).loc[source].to_numpy()
+        # An example without weight belongs to no entity, and gets a group of its own.
+        groups = distinct.groups.max() + 1 + np.arange(len(source))
+        groups[distinct.index] = distinct.groups
+        return groups[source]
 
     def distinct(self) -> tuple[Self, np.ndarray]:
         """The examples that a model is fitted to, and the position of each given one's original.

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from bpd_inference import Diagnostics, Posterior, resolve_engine, summarise, to_datatree
+from bpd_inference import Diagnostics, Posterior, resolve_engine, summarise
 from bpd_models.backend import NUMPY, Array, Data, Likelihood, Parameters, Program
 from bpd_models.joined import JoinedPredictive
 from bpd_models.labels import LabelSummary
@@ -251,25 +251,6 @@ class FittedModel(ABC):
             "Inference": {**posterior.diagnostics.describe(), "seed": str(self.seed)},
         }
 
-    def to_arviz(self, draws: int | None) -> Any:
-        """The posterior and, if the training data are here, the groups that describe them."""
-        model = self if draws is None else replace(self, posterior=_thinned(self.posterior, draws))
-        if self.training is None:
-            return to_datatree(model.reported_posterior(), self.program.dims, coords=self.coords)
-        labels, y, rng = self.labels, self.training.rows["y"], np.random.default_rng(self.seed)
-        shape = next(iter(model.posterior.draws.values())).shape[:2]
-        likelihoods = self.likelihoods(model.posterior.thinned(model.n_draws), "to_arviz")
-        blocks = [(each.log_prob(y), each.sample(rng)) for each in likelihoods]
-        log_likelihood, replicated = map(np.concatenate, zip(*blocks, strict=True))
-        return to_datatree(
-            model.reported_posterior(),
-            self.program.dims,
-            coords={**self.coords, "row": self.training.index.to_flat_index().rename(None)},
-            observed=self.training_labels("to_arviz"),
-            log_likelihood=log_likelihood.reshape(*shape, -1) - np.sum(np.log(labels.scale)),
-            posterior_predictive=labels.shift + labels.scale * replicated.reshape(shape + y.shape),
-        )
-
 
 def reported(names: Iterable[str]) -> list[str]:
     """Without the raw sites, which are an engine's coordinates for parameters that are listed."""
@@ -301,17 +282,3 @@ def _moments_by_draw(dist: Predictive) -> tuple[np.ndarray, np.ndarray]:
         return means, variances
     means, variances = np.concatenate([block.moments() for _, block in dist.blocks()], axis=2)
     return dist.shift + dist.scale * means, dist.scale**2 * variances
-
-
-def _thinned(posterior: Posterior, draws: int) -> Posterior:
-    """About `draws` in all, still in chains. Only Markov chains gain from spacing them out."""
-    if draws < 1:
-        raise ValueError(f"draws must be at least 1, not {draws}")
-    chains, length = next(iter(posterior.draws.values())).shape[:2]
-    kept = np.arange(min(-(-draws // chains), length))
-    kept = kept * length // len(kept) if posterior.sample_stats else kept
-    return replace(
-        posterior,
-        draws={name: values[:, kept] for name, values in posterior.draws.items()},
-        sample_stats={name: values[:, kept] for name, values in posterior.sample_stats.items()},
-    )

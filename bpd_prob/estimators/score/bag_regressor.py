@@ -1,174 +1,106 @@
 """The recommended estimator for bags."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from functools import partial
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bpd_inference import resolve_engine
-from bpd_models.backend import NUMPY, Array, Data, Parameters, Program
+from bpd_models.backend import Array
 from bpd_models.labels import LabelSummary
-from bpd_models.likelihoods.joint import Joint, Simplex
-from bpd_models.priors import GaussianMixture
-from bpd_models.programs.product import merge, part, product
-from bpd_models.programs.score import BAG_SCORE, variance_parts
+from bpd_models.likelihoods.joint import Simplex
 from bpd_models.targets import Target, label_bounds
 from bpd_prob.data import Bags
+from bpd_prob.data.folds import count_units, make_folds
 from bpd_prob.embedding.embeddings import Embedder, Embeddings
-from bpd_prob.embedding.pipeline import Covariates
-from bpd_prob.estimators.base import BagModel, Examples, fitted
-from bpd_prob.estimators.fitted import FittedModel, Predictor, Rows
-from bpd_prob.estimators.score.bag_head import Head, fit_head
-from bpd_prob.estimators.score.bag_stage import EMBEDDINGS
-from bpd_prob.estimators.score.bag_summary import describe_heads
-from bpd_prob.estimators.score.vector_labels import (
-    copula_correlation,
-    find_simplex,
-    marginal_target,
-    side_by_side,
+from bpd_prob.embedding.pipeline import LOG_SIZE, Covariates
+from bpd_prob.estimators.aggregate import NormalAggregate, Subgroups
+from bpd_prob.estimators.base import BagModel, fitted
+from bpd_prob.estimators.examples import Examples
+from bpd_prob.estimators.score.bag_scorer import BagScorer
+from bpd_prob.estimators.score.fitted import (
+    FittedScoreModel,
+    Head,
+    learner_weights,
+    second_stage,
+    training_prior,
 )
-from bpd_prob.estimators.subgroups import Subgroups
 from bpd_prob.estimators.training_range import BagRange
 from bpd_prob.summary import Section
 
-_FEWEST_BAGS = 5
-_SUBGROUP_DRAWS = 200
-_BLOCK_BAGS = 64
+EMBEDDINGS = ("additive", "joint", "leaves")
+
+_FEWEST_BAGS, _GROUP_FOLDS, _ABLATED_BAGS = 5, 8, 500
+# Published shares are rounded, so their sums miss the total by about this much of it.
+_ROUNDING = 0.0151
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FittedBags(FittedModel):
-    """A head for each modelled label, and the `correlation` of the copula that joins them."""
+class FittedBagRegressor(FittedScoreModel):
+    """The score model on embedded bags.
+
+    `covariate_effects` [heads, covariates] says how far scores move (root mean square, in the
+    label's units) when a covariate is set to its mean. `aggregate` answers for subgroups.
+    """
 
     embedder: Embedder
     covariates: Covariates
-    heads: tuple[Head, ...]
-    simplex: Simplex | None
-    correlation: np.ndarray | None
+    covariate_effects: np.ndarray
+    aggregate: NormalAggregate
 
-    predictive_draws = 32
-    locations = spreads = ()
-    has_first_stage = models_bag_sampling = True
+    models_bag_sampling = True
 
-    @property
-    def program(self) -> Program:
-        return product(BAG_SCORE, len(self.heads)) if self._is_vector else BAG_SCORE
+    def scorer_inputs(self, X: Bags, device: str) -> Embeddings:
+        return self.embedder(X, self.covariates.transform(X), device)
 
-    def infer(self, inference: Any, device: str) -> Self:
-        if not self._is_vector:
-            return super().infer(inference, device)
-        engine, data, count = resolve_engine(inference), self.problem("refit").data, len(self.heads)
-        # The labels' programs share no parameter, so fitting each alone gives the same posterior.
-        fit = partial(engine.fit, BAG_SCORE, device=device)
-        posterior = side_by_side(
-            [fit(part(data, d), seed=self.seed + d, init=part(self.init, d)) for d in range(count)]
-        )
-        centre = {name: draws.mean(axis=(0, 1)) for name, draws in posterior.draws.items()}
-        parts = (BAG_SCORE.likelihood(NUMPY, part(centre, d), part(data, d)) for d in range(count))
-        scores = Joint(NUMPY, tuple(parts)).normal_scores(data["y"][:, self._modelled])
-        return replace(self, posterior=posterior, correlation=copula_correlation(scores))
-
-    def rows(self, X: Bags, device: str) -> Rows:
-        return self._rows_of(self.embedder(X, self.covariates.transform(X), device))
-
-    def _rows_of(self, embedded: Embeddings) -> Rows:
-        return self._merged([head.stage.rows(embedded) for head in self.heads])
-
-    def predictor(self, target: Any) -> Predictor:
-        dim = np.size(self.labels.scale)
-        return self._under([marginal_target(target, d, dim) for d in self._modelled])
-
-    def _under(self, targets: Sequence[Any]) -> Predictor:
-        """The predictor with a target for each head."""
-        pairs = zip(self.heads, targets, strict=True)
-        swapped = self._merged([{"evidence": head.evidence_under(t)} for head, t in pairs])
-        return partial(self._likelihood, swapped | {"correlation": self.correlation})
-
-    def _likelihood(self, swapped: dict[str, Any], parameters: Parameters, data: Data) -> Any:
-        return self.program.likelihood(NUMPY, parameters, {**data, **swapped})
-
-    def subgroups(self, bags: Bags, by: Any, target: Any, device: str) -> Subgroups:
-        subgroups, groups = bags.split(by)
-        covariates = self.covariates.transform(bags)[groups["parent"]]
-        embedded = self.embedder(subgroups, covariates, device)
-        wide = self._under(self._widened(embedded)) if target is None else self.predictor(target)
-        draws, rows = self.posterior.thinned(_SUBGROUP_DRAWS), self._rows_of(embedded)
-        dist = self.mixture(wide, draws, rows, subgroups.ids)
-        given = {field.name: getattr(dist, field.name) for field in fields(dist)}
-        return Subgroups(**given, weights=pd.Series(subgroups.total_weights, subgroups.ids))
-
-    def _widened(self, embedded: Embeddings) -> list[GaussianMixture]:
-        """Normal priors with the bags' variance, plus whatever more these bags' scores have."""
-        priors = []
-        for head in self.heads:
-            square = np.average(head.stage.score(embedded) ** 2, weights=embedded.sizes)
-            variance = head.labels.scale**2 * (1 + max(square - head.score_variance, 0.0))
-            priors.append(GaussianMixture(np.ones(1), np.r_[head.labels.shift], np.r_[variance]))
-        return priors
-
-    def describe(self, target: Any) -> dict[str, Section]:
-        lines = self.target.describe(target)
-        if self.simplex:
-            lines["shares"] = f"sum to {self.simplex.total:g}; the largest is what the rest leave"
-        return {
-            "Columns": self.embedder.encoder.schema.describe(),
-            **describe_heads(self.heads, self.covariates.names, lines),
-        }
-
-    def variance_parts(self, X: Bags, index: pd.Index, target: Any, device: str) -> pd.DataFrame:
-        """The predictive variance under the training prior, for each label that has a head."""
-        rows, draws = self.rows(X, device), self.posterior.thinned(self.predictive_draws)
-        trained = [{"evidence": head.evidence_under("train")} for head in self.heads]
-        constants, blocks = self.constants | self._merged(trained), []
-        for at in np.array_split(np.arange(len(X)), -(-len(X) // _BLOCK_BAGS)):
-            data = constants | {name: values[at] for name, values in rows.items()}
-            blocks.append(list(map(variance_parts, self._split(draws), self._split(data))))
-        parts = np.concatenate(blocks, axis=2).T * [head.labels.scale**2 for head in self.heads]
-        columns = ["label_noise", "weights", "bag_sampling"]
-        if self._is_vector:
-            names = [self.labels.names[d] if self.labels.names else d for d in self._modelled]
-            columns = pd.MultiIndex.from_product([columns, names])
-        return pd.DataFrame(parts.reshape(len(X), -1), index, columns)
+    def subgroups(self, bags: Bags, by: Any, y: Any, device: str) -> Subgroups:
+        assert self.training_range is not None
+        return self.aggregate.subgroups(bags, by, y, self.training_range.far)
 
     def sample_function(self, frame: pd.DataFrame, target: Any, device: str) -> Array:
-        """Draws of the score of a bag that holds only copies of each sample."""
-        alone = Bags.from_rows(frame, np.ones(len(frame), dtype=int))
-        embedded = self.embedder(alone, np.zeros((len(frame), len(self.covariates.names))), device)
-        posterior, scores = self.posterior.thinned(_SUBGROUP_DRAWS), []
-        for head, draws in zip(self.heads, self._split(posterior), strict=True):
-            rows = head.stage.rows(embedded.resized(head.stage.typical_size))
-            score = draws["gain"][:, None] * rows["score"] + draws["weights"] @ rows["features"].T
-            scores.append(
-                head.labels.shift + head.labels.scale * (draws["offset"][:, None] + score)
-            )
-        if self.simplex:
-            scores.insert(self.simplex.rest, self.simplex.total - sum(scores))
-        return np.stack(scores, axis=-1) if self._is_vector else scores[0]
+        """The mean outcome of one sample, if a bag's label is the mean of its samples' outcomes."""
+        return self.aggregate.sample_function(frame)
 
-    @property
-    def _is_vector(self) -> bool:
-        return np.ndim(self.labels.scale) > 0
+    def variance_parts(self, X: Bags, index: pd.Index, target: Any, device: str) -> pd.DataFrame:
+        """The variance under the training prior, whatever the target."""
+        parts = self.split_variance(self.scorer_inputs(X, device), "train")
+        shares = [head.stack.size_noise.sampling_share(X.effective_sizes) for head in self.heads]
+        sampling = parts["label_noise"] * np.column_stack(shares)
+        parts |= {"label_noise": parts["label_noise"] - sampling, "bag_sampling": sampling}
+        return self.parts_table(parts, index)
 
-    @property
-    def _modelled(self) -> list[int]:
-        return self.simplex.modelled if self.simplex else list(range(np.size(self.labels.scale)))
-
-    def _merged(self, parts: list[dict[str, Any]]) -> dict[str, Any]:
-        return merge(parts) if self._is_vector else parts[0]
-
-    def _split(self, merged: Any) -> list[Any]:
-        return [part(merged, d) for d in range(len(self.heads))] if self._is_vector else [merged]
+    def describe(self, target: Any) -> dict[str, Section]:
+        shared, names = self.target.describe(target), self.covariates.names
+        if simplex := self.constants["simplex"]:
+            shared["shares"] = f"sum to {simplex.total:g}; the largest is what the rest leave"
+        sections: dict[str, Section] = {"Columns": self.embedder.encoder.schema.describe()}
+        for head, effects in zip(self.heads, self.covariate_effects, strict=True):
+            size = "sets the noise only"
+            if LOG_SIZE in names:
+                size = (
+                    f"sets the noise, and as a covariate moves predictions by {effects[-1]:.3g} "
+                    "(root mean square); pass use_bag_size=False if new bags are sampled "
+                    "differently"
+                )
+            shares = dict(zip(head.scorer.names, head.stack.shares, strict=True))
+            ranking = pd.DataFrame({"held-out R²": head.scorer.ranking, "weight": shares})
+            sections |= {
+                self.heading("Model", head): shared | self.findings(head) | {"bag size": size},
+                self.heading("Embeddings", head): ranking.fillna(0.0).round(3),
+                self.heading("Covariates", head): pd.DataFrame(
+                    {"moves predictions by": effects}, names
+                ),
+            }
+        return sections | {"Priors": self.describe_priors()}
 
 
 class BagRegressor(BagModel):
     """Evidence that sharpens with a bag's size, times a label prior.
 
-    Several embeddings are weighed by how well they predict held-out bags. The final program then
-    holds weights on the embedding together with the evidence's shape, so predictives are skewed
-    and bounded as the labels are, and `target=` can swap the label prior.
+    Several embeddings are weighed by how well they predict held-out bags. The score model then
+    turns their blend into evidence, so predictives are skewed, bounded or discrete as the labels
+    are, and `target=` can swap the label prior.
 
     Parameters
     ----------
@@ -192,7 +124,7 @@ class BagRegressor(BagModel):
     (20,)
     """
 
-    fitted_: FittedBags
+    fitted_: FittedBagRegressor
 
     def __init__(
         self,
@@ -223,52 +155,54 @@ class BagRegressor(BagModel):
         self.random_state = random_state
         self.device = device
 
-    def predict_subgroups(self, X: Any, by: Any, target: Any = None) -> Subgroups:
+    def predict_subgroups(self, X: Any, by: Any, y: Any = None) -> Subgroups:
         """The label of each subgroup of each bag, split by the sample columns `by`.
 
-        This assumes that a subgroup's label follows from its samples as a whole bag's does, which
-        bag labels alone cannot confirm. A subgroup keeps its parent's covariates, size included;
-        its own size sets only the noise. Subgroups usually differ more than bags do, so by
-        default the label prior is a normal one that is as wide as these subgroups' scores call for.
+        This takes a bag's label for the mean of its samples' unseen outcomes, and answers with the
+        normal family of `AggregateRegressor`. Given the bags' labels `y`, subgroups add up to them.
         """
-        fitted(self)
-        return self.fitted_.subgroups(self.inputs(X)[0], by, target, self.device)
+        model: Any = fitted(self)
+        return model.subgroups(self.inputs(X)[0], by, y, self.device)
 
-    def _prepare(self, examples: Examples, labels: LabelSummary, seed: int) -> FittedBags:
+    def _prepare(self, examples: Examples, labels: LabelSummary, seed: int) -> FittedBagRegressor:
         bags, y, names = examples.X, examples.y, _embeddings(self.embedding)
         examples.require(_FEWEST_BAGS)
-        columns, simplex = y.reshape(len(y), -1), find_simplex(y, labels, self.shares)
+        simplex = _find_simplex(y, labels, self.shares)
         if simplex and self.point == "median":
             raise ValueError("the shares' medians do not sum to the whole: use point='mean'")
+        stated = (0.0, simplex.total) if simplex and self.bounds is None else self.bounds
+        bounds = label_bounds(stated, y[0].size, y)
+        options = {"bounds": self.bounds, "label_scale": self.label_scale}
+        target = Target.of(training_prior(examples, bounds), labels, **options)
+        target.resolve(self.target)  # A bad target should fail before the first stage runs.
+
         covariates = Covariates.fit(bags, self.use_bag_size)
         embedder = Embedder.fit(bags, names, self.n_landmarks, seed)
         embedded = embedder(bags, covariates.transform(bags), self.device)
-        stated = (0.0, simplex.total) if simplex and self.bounds is None else self.bounds
-        bounds, options = label_bounds(stated, y[0].size, y), (names, self.nonlinear, seed)
-        parts = []
-        for d in simplex.modelled if simplex else range(y[0].size):
-            ends = None if bounds is None else bounds.reshape(2, -1)[:, d]
-            label = columns[:, d], labels.column(d), ends, self.label_scale
-            parts.append(fit_head(embedded, *label, *options))
-        heads, *problems = zip(*parts, strict=True)
-        rows, constants, init = (merge(each) if y.ndim == 2 else each[0] for each in problems)
-        rows["y"], target = labels.standardise(labels.clip(y)), heads[0].target
-        if y.ndim == 2:
-            target = Target.of(None, labels, bounds=self.bounds, label_scale=self.label_scale)
-        return FittedBags(
-            labels=labels,
-            target=target,
-            training_range=BagRange.fit(bags),
+        order = embedded.canonical_order(y)
+        embedded, z = embedded[order], labels.standardise(y).reshape(len(y), -1)[order]
+        groups, folds = None if examples.groups is None else examples.groups[order], None
+        if groups is not None:
+            count = min(_GROUP_FOLDS, count_units(len(y), groups))
+            folds = make_folds(count, bags, z, groups, seed)
+        first_stages, weights = {}, learner_weights(examples)[order]
+        for d in simplex.modelled if simplex else range(z.shape[1]):
+            rng = np.random.default_rng(seed) if self.nonlinear else None
+            label = z[:, d], weights[:, d], groups, folds
+            first_stages[d] = BagScorer.fit(embedded, *label, names, rng)
+
+        fields, rows = second_stage(examples, labels, target, first_stages, order, simplex)
+        known = {"names": labels.names, "bounds": bounds, "shares": simplex is not None}
+        known |= {"weights": examples.weights, "label_std": examples.label_std}
+        return FittedBagRegressor(
+            **fields,
+            training_range=BagRange.fit(bags, y if self.use_bag_size else None),
             seed=seed,
-            constants=constants | ({"simplex": simplex} if simplex else {}),
-            init=init,
-            coords={},
             training=examples.training_data(rows, None),
             embedder=embedder,
             covariates=covariates,
-            heads=heads,
-            simplex=simplex,
-            correlation=None,
+            covariate_effects=np.array([_effects(h, embedded, labels) for h in fields["heads"]]),
+            aggregate=NormalAggregate.fit(bags, y, seed=seed, **known),
         )
 
 
@@ -279,3 +213,30 @@ def _embeddings(embedding: str | Sequence[str]) -> tuple[str, ...]:
     if not names or not set(names) <= set(EMBEDDINGS):
         raise ValueError(f"embedding must be 'auto' or some of {EMBEDDINGS}, not {embedding!r}")
     return tuple(name for name in EMBEDDINGS if name in names)
+
+
+def _find_simplex(y: np.ndarray, labels: LabelSummary, shares: bool | None) -> Simplex | None:
+    """The simplex of labels that are fractions or percentages of a whole, if they are."""
+    if shares is False:
+        return None
+    if y.ndim == 2 and y.shape[1] > 1 and y.min() >= 0:
+        for total in (1.0, 100.0):
+            if np.abs(y.sum(axis=1) / total - 1).max() <= _ROUNDING:
+                # The largest share is the least likely to be overdrawn by the others.
+                return Simplex(labels.shift, labels.scale, total, int(np.argmax(labels.shift)))
+    if shares:
+        raise ValueError(
+            "shares=True needs two or more label columns, none negative, that sum to 1 or to 100 "
+            "in every bag: add a column for the remainder, or divide by each bag's total"
+        )
+    return None
+
+
+def _effects(head: Head, embedded: Embeddings, labels: LabelSummary) -> np.ndarray:
+    """How far the head's scores move, in the label's units, without each covariate in turn."""
+    n_bags, count = embedded.covariates.shape
+    some = embedded[np.arange(0, n_bags, -(-n_bags // _ABLATED_BAGS))]
+    versions = (replace(some, covariates=some.covariates * keep) for keep in 1 - np.eye(count))
+    score, *others = (head.stack.rows(head.scorer(each))["score"] for each in (some, *versions))
+    moves = [np.sqrt(np.mean((other - score) ** 2)) for other in others]
+    return labels.column(head.column).scale * np.array(moves)

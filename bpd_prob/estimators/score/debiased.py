@@ -1,8 +1,8 @@
 """The recommended estimator for tables."""
 
 import copy
-from dataclasses import dataclass, fields, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -12,158 +12,133 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
-from bpd_inference import resolve_engine
-from bpd_models.backend import NUMPY, Array, Data, Parameters, Program
+from bpd_models.backend import NUMPY, Array, Data, Parameters
 from bpd_models.labels import LabelSummary
-from bpd_models.likelihoods.score import Evidence
-from bpd_models.predictive import Predictive
-from bpd_models.priors import Binned
-from bpd_models.programs.score import PRIORS, SCORE
+from bpd_models.programs.score import marginal_likelihoods
 from bpd_models.targets import Target, label_bounds
-from bpd_prob.data import Schema
-from bpd_prob.data.folds import shuffled
-from bpd_prob.estimators.base import Examples, TableModel
-from bpd_prob.estimators.fitted import FittedModel, Predictor, Rows
-from bpd_prob.estimators.score.calibration import calibration_problem
-from bpd_prob.estimators.score.choice import covering_weights, judging_weights
-from bpd_prob.estimators.score.cross_fitting import FEWEST_ROWS, Folds
-from bpd_prob.estimators.score.evidence import with_prior
-from bpd_prob.estimators.score.guard import Curves, Guard, fit_guard
-from bpd_prob.estimators.score.learners import Boosting, seeded
-from bpd_prob.estimators.score.stage import HeldOut, Stage, cross_fitted_stage, frozen_stage
-from bpd_prob.estimators.score.tabulated import Tabulated
-from bpd_prob.estimators.score.tradeoff import ADVICE, describe_choice, tradeoff_table
+from bpd_prob.data import Schema, as_pandas
+from bpd_prob.data.folds import count_units, make_folds, shuffled
+from bpd_prob.estimators.base import TableModel
+from bpd_prob.estimators.examples import Examples
+from bpd_prob.estimators.score.fitted import (
+    FittedScoreModel,
+    learner_weights,
+    second_stage,
+    training_prior,
+)
+from bpd_prob.estimators.score.learners import predictions, seeded
+from bpd_prob.estimators.score.stack import Estimates
+from bpd_prob.estimators.score.table_scorer import PLAIN, REWEIGHTED, CrossFitting, TableScorer
 from bpd_prob.estimators.training_range import TableRange
+from bpd_prob.metrics import balancing_weights
 from bpd_prob.summary import Section
 
-_MOST_EXACT_ROWS = 500
-# Of interpolated predictions, as a share of the held-out residuals' standard deviation.
-_TOLERANCE = 0.005
+ADVICE = (
+    "Choose target='train' if new labels will be distributed like the training labels and every "
+    "row counts alike; choose 'balanced' if rare labels matter as much as common ones."
+)
+
+_FEWEST_ROWS, _FOLDS = 5, 5
+# By default folds stop once they have scored this many rows, which is plenty for the second stage.
+_ENOUGH_ROWS = 20_000
+_BINS, _ROWS_PER_BIN, _LEAST_IN_BIN = 20, 25, 5
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FittedTable(FittedModel):
-    """The learners, and the score model that was fitted to `calibration_rows`.
+class FittedDebiasedRegressor(FittedScoreModel):
+    """The score model on a table. `tradeoff` holds held-out errors of the `point` predictions."""
 
-    Those rows are training data, and are dropped with the rest. The training rows also hold each
-    learner's held-out estimate, and the `position` on which labels are balanced.
-    """
-
-    stage: Stage
-    calibration_evidence: Evidence
-    calibration_rows: Rows | None
-    guard: Guard
-    tradeoff: pd.DataFrame
     point: str
-    score_range: np.ndarray
-    n_scored: int
-
-    predictive_draws = 16
-    locations = spreads = ()
-    has_first_stage = True
+    tradeoff: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
-    def program(self) -> Program:
-        return SCORE
+    def learner(self) -> Any:
+        scorers = [head.scorer for head in self.heads]
+        models = [s if s.schema else s.learners[PLAIN][0] for s in scorers]
+        return models if np.ndim(self.labels.scale) else models[0]
 
-    def without_training_data(self) -> Self:
-        return replace(self, training=None, calibration_rows=None)
+    @property
+    def reweighting(self) -> float:
+        shares = (dict(zip(h.scorer.names, h.stack.shares, strict=True)) for h in self.heads)
+        return float(np.mean([each.get(REWEIGHTED, 0.0) for each in shares]))
 
-    def infer(self, inference: Any, device: str) -> Self:
-        """Fit the score model, then guard it and measure it at the posterior's centre."""
-        rows = self.training_data("refit").rows
-        data = self.data(self.calibration_rows or {})
-        data = {**data, "evidence": self.calibration_evidence}
-        engine = resolve_engine(inference)
-        posterior = engine.fit(SCORE, data, seed=self.seed, device=device, init=self.init)
-        centre = {name: np.median(draws, axis=(0, 1)) for name, draws in posterior.draws.items()}
-        model = replace(self, posterior=posterior, guard=Guard())
-        weights = judging_weights(rows["position"])
-        if self.stage.slope:
-            balanced: Any = partial(model.predictor("balanced"), centre)
-            flat = covering_weights(rows["position"])
-            model = replace(model, guard=fit_guard(balanced, self.stage, rows, weights, flat))
+    @property
+    def correction(self) -> float:
+        return float(np.mean([head.stack.has_signal for head in self.heads]))
 
-        grid, predictions = Curves.grid(rows), {k: rows[k] for k in rows if "learner" in k}
-        for name in ("train", "balanced"):
-            curves = grid.holding(self._centre_of(model.predictor(name)(centre, grid.rows)))
-            predictions[f"target={name!r}"] = curves(model._guard_of(name)(rows))
-        tradeoff = tradeoff_table(rows["y"], predictions, weights, self.labels.scale)
-        return replace(model, tradeoff=tradeoff)
+    def scorer_inputs(self, X: Any, device: str) -> Any:
+        return X
 
-    def _centre_of(self, likelihood: Any) -> Array:
-        if self.point == "mean":
-            return likelihood.moments()[0]
-        return likelihood.quantile(np.full(likelihood.loc.shape, 0.5))
+    def variance_parts(self, X: Any, index: pd.Index, target: Any, device: str) -> pd.DataFrame:
+        return self.parts_table(self.split_variance(X, target), index)
 
-    def rows(self, X: Any, device: str) -> Rows:
-        return self.stage.rows(X)
-
-    def predictor(self, target: Any) -> Predictor:
-        prior = self.target.standardised(target) or self.target.flat
-        constants = self.constants | {"evidence": with_prior(self.calibration_evidence, prior)}
-        return partial(_guarded, constants, self._guard_of(target))
-
-    def _guard_of(self, target: Any) -> Guard:
-        return self.guard if isinstance(target, str) and target == "balanced" else Guard()
-
-    def predictive(self, rows: Rows, index: pd.Index, target: Any) -> Predictive:
-        far = np.abs(rows["score"] - self.score_range.mean()) > np.ptp(self.score_range)
-        rows = self._guard_of(target)(rows)
-        dist = replace(super().predictive(rows, index, target), far=far.copy)
-        if len(index) <= _MOST_EXACT_ROWS:
-            return dist
-        model = self.without_training_data()
-        residual = self.labels.scale * np.sqrt(max(1 - self.stage.r_squared, 1e-6))
-        return Tabulated(
-            **{field.name: getattr(dist, field.name) for field in fields(dist)},
-            exact=partial(model._exact, model.predictor(target), rows, index),
-            score=rows["score"],
-            curve=rows["doubt"],
-            tolerance=_TOLERANCE * residual,
+    def sample_function(self, frame: pd.DataFrame, target: Any, device: str) -> Array:
+        """Draws of the predictive mean, in which the first stage's estimates vary too."""
+        estimates = [head.scorer(frame) for head in self.heads]
+        deviations = np.stack([head.scorer.deviations(frame) for head in self.heads], axis=1)
+        draws, priors = self.posterior.thinned(len(deviations)), self.target_priors(target)
+        means = np.empty((len(deviations), len(frame), len(self.heads)))
+        for i, moves in enumerate(deviations):
+            theta = draws["coefficients"][i % len(draws["coefficients"])]
+            cells = tuple(
+                head.design.cells(head.stack.rows(own._replace(values=own.values + move[:, None])))
+                for head, own, move in zip(self.heads, estimates, moves, strict=True)
+            )
+            parts = marginal_likelihoods(NUMPY, {"coefficients": theta}, {"cells": cells})
+            means[i] = np.transpose(
+                [p.under(q).moments()[0] for p, q in zip(parts, priors, strict=True)]
+            )
+        return self.labels.shift + self.labels.scale * means.reshape(
+            *means.shape[:2], *np.shape(self.labels.scale)
         )
 
-    def _exact(
-        self, predictor: Predictor, rows: Rows, index: pd.Index, at: np.ndarray
-    ) -> Predictive:
-        some = {name: values[at] for name, values in rows.items()}
-        draws = self.posterior.thinned(self.predictive_draws)
-        return self.mixture(predictor, draws, some, index[at])
+    def _assessed(self, centre: Parameters, data: Data) -> Self:
+        """Also measure each learner and each target on the held-out rows."""
+        rows, parts = self.training_data("refit").rows, marginal_likelihoods(NUMPY, centre, data)
+        priors, tables = {name: self.target_priors(name) for name in ("train", "balanced")}, {}
+        used = rows["weight"] > 0
+        for d, (head, part) in enumerate(zip(self.heads, parts, strict=True)):
+            points = dict(zip(head.scorer.names, rows["learners"][:, d].T, strict=False))
+            for name, prior in priors.items():
+                dist, half = part.under(prior[d]), np.full(len(used), 0.5)
+                point = dist.moments()[0] if self.point == "mean" else dist.quantile(half)
+                points[f"target={name!r}"] = point
+            y, labels = rows["y"].reshape(len(used), -1)[used, d], self.labels.column(d)
+            errors = labels.scale * (np.array(list(points.values()))[:, used] - y)
+            tables[labels.names[0] if labels.names else d] = _errors_table(errors, y, list(points))
+        tradeoff = pd.concat(tables) if np.ndim(self.labels.scale) else tables.popitem()[1]
+        return replace(super()._assessed(centre, data), tradeoff=tradeoff)
 
     def describe(self, target: Any) -> dict[str, Section]:
-        learner, own = self.stage.plain, isinstance(self.stage.plain, Boosting)
-        model = {
-            "learner": "histogram gradient boosting" if own else " ".join(repr(learner).split()),
-            **self.target.describe(target),
-            **describe_choice(self.stage, self.guard.strength, self.n_scored),
-        }
-        priors = {name: text for name, text in PRIORS.items() if name in self.posterior.draws}
+        scorer = self.heads[0].scorer
+        learner = "gradient boosting, plain and reweighted, and a kernel ridge"
+        if scorer.schema is None:
+            own = scorer.learners[PLAIN][0]
+            learner = "the given predictions" if own is None else " ".join(repr(own).split())
+        shared = {"learner": learner, **self.target.describe(target)}
+        as_given = ["All go to the learner as given."]
         return {
-            "Columns": learner.schema.describe() if own else ["All go to the learner as given."],
-            "Model": model,
+            "Columns": scorer.schema.describe() if scorer.schema else as_given,
+            **{self.heading("Model", head): shared | self.findings(head) for head in self.heads},
             "Cross-validated errors": self.tradeoff,
             "Which target": [ADVICE],
-            "Priors": {"units": "standard deviations of the label", **priors},
+            "Priors": self.describe_priors(),
         }
-
-
-def _guarded(constants: dict[str, Any], guard: Guard, parameters: Parameters, data: Data) -> Any:
-    likelihood: Any = SCORE.likelihood(NUMPY, parameters, {**data, **constants})
-    return guard.widen(likelihood)
 
 
 class DebiasedRegressor(TableModel):
     """Any scikit-learn regressor, turned into evidence about the label, times a label prior.
 
-    The regressor is cross-fitted as it is and to reweighted labels. Held-out balanced error blends
-    the two, and sets how much of the correction the balanced target gets.
+    The regressor is cross-fitted as it is and to reweighted labels. The score model learns from the
+    held-out predictions how much they say about the label.
 
     Parameters
     ----------
-    estimator : a regressor or pipeline, which gets X as it is given. By default, histogram gradient
-        boosting that takes text and blank cells. A `FrozenEstimator` is corrected, never refitted.
+    estimator : a regressor or pipeline, which gets X as it is given. By default, gradient boosting
+        and a kernel ridge, which take text and blank cells. A `FrozenEstimator` is never refitted.
     target : "balanced", "train" or a label prior.
-    cv : a number of folds (5), a splitter, a list of splits, or "prefit" for a fitted `estimator`.
+    cv : a number of folds (5), a splitter or a list of splits. "prefit" corrects a fitted
+        `estimator` or torch module or, without one, the predictions that are passed as X.
     bounds : (low, high) outside which a label is impossible. None at either end leaves it open.
     label_scale : "log" makes the balanced target flat in log y.
     point : "mean" or "median", for `predict`.
@@ -172,8 +147,9 @@ class DebiasedRegressor(TableModel):
     Attributes
     ----------
     tradeoff_ : held-out MAE, balanced MAE and mean bias of the learners and under each target.
-    reweighting_, correction_ : how much of each remedy was chosen, from 0 to 1.
-    estimator_ : the wrapped regressor, fitted to all rows.
+    reweighting_ : the reweighted learner's share of the score, from 0 to 1.
+    correction_ : 1 if Bayes' rule is applied to the score, and 0 if the score has no signal.
+    estimator_ : the wrapped regressor, fitted to all rows. For vector labels, a list of them.
     train_prior_ : the distribution of the training labels.
 
     Examples
@@ -186,7 +162,7 @@ class DebiasedRegressor(TableModel):
     True
     """
 
-    fitted_: FittedTable
+    fitted_: FittedDebiasedRegressor
 
     def __init__(
         self,
@@ -213,15 +189,15 @@ class DebiasedRegressor(TableModel):
 
     @property
     def estimator_(self) -> Any:
-        return self.fitted_.stage.plain
+        return self.fitted_.learner
 
     @property
     def reweighting_(self) -> float:
-        return self.fitted_.stage.blend
+        return self.fitted_.reweighting
 
     @property
     def correction_(self) -> float:
-        return self.fitted_.guard.strength
+        return self.fitted_.correction
 
     @property
     def tradeoff_(self) -> pd.DataFrame:
@@ -229,78 +205,123 @@ class DebiasedRegressor(TableModel):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        if self.estimator is not None:
+        if hasattr(self.estimator, "__sklearn_tags__"):
             tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)
+        tags.target_tags.multi_output = True
         return tags
 
     def inputs(self, X: Any) -> tuple[Any, pd.Index]:
         """A user's own learner gets X as it is, unless its rows cannot be indexed."""
-        if self.estimator is None:
+        X = X.detach().cpu().numpy() if hasattr(X, "detach") else X
+        if self.estimator is None and not self._is_frozen:
             return super().inputs(X)
+        X = as_pandas(X)
         if isinstance(X, pd.DataFrame | pd.Series):
             return X, X.index
         X = indexable(X)[0]
         return X, pd.RangeIndex(X.shape[0] if hasattr(X, "shape") else len(X))
 
-    def _prepare(self, examples: Examples, labels: LabelSummary, seed: int) -> FittedTable:
-        examples.require(FEWEST_ROWS)
-        X, y, own = examples.X, examples.y, self.estimator is None
-        known = TableRange.fit(Schema.fit(X), X) if own else TableRange.of_numbers(X)
-        clipped, bounds = labels.clip(y), label_bounds(self.bounds, 1, y)
-        prior = Binned.fit(clipped, bounds=bounds)
+    @property
+    def _is_frozen(self) -> bool:
+        prefit = isinstance(self.cv, str) and self.cv == "prefit"
+        return prefit or isinstance(self.estimator, FrozenEstimator)
+
+    def _with_splits(self, examples: Examples) -> Examples:
+        if self.cv is None or isinstance(self.cv, Integral) or self._is_frozen:
+            return examples
+        splits = make_folds(self.cv, examples.X, examples.y, examples.groups, 0)
+        return replace(examples, splits=splits)
+
+    def _prepare(
+        self, examples: Examples, labels: LabelSummary, seed: int
+    ) -> FittedDebiasedRegressor:
+        examples.require(_FEWEST_ROWS)
+        X, y, estimator = examples.X, examples.y, self.estimator
+        if hasattr(estimator, "__sklearn_tags__") and is_classifier(estimator):
+            raise ValueError(f"{estimator!r} is a classifier: see bp.adjust_logits for classes")
+        prior = training_prior(examples, label_bounds(self.bounds, y[0].size, y))
         target = Target.of(prior, labels, bounds=self.bounds, label_scale=self.label_scale)
         target.resolve(self.target)  # A bad target should fail before the learners run.
-        positions = np.log(clipped) if self.label_scale == "log" else clipped
-        schema = known.schema if known else None
-        stage, held_out = self._first_stage(examples, labels, schema, positions, seed)
+        schema = Schema.fit(X) if estimator is None and not self._is_frozen else None
+        known = TableRange.fit(schema, X) if schema else TableRange.of_numbers(X)
 
-        trusted = (clipped == y)[held_out.at]
-        calibration, constants = calibration_problem(held_out, trusted, labels, bounds)
-        given = np.argsort(held_out.at)
-        rows = {name: values[given] for name, values in held_out.rows.items()}
-        rows |= {name: values[given] for name, values in held_out.learners.items()}
-        rows["position"] = held_out.positions[given]
-        training = examples.training_data(rows, schema, held_out.at[given])
-        trained = with_prior(constants["evidence"], prior.standardised(labels.shift, labels.scale))
-        return FittedTable(
-            labels=labels,
-            target=target,
+        if self._is_frozen:
+            first_stages, at = _frozen(estimator, X, labels), np.arange(len(y))
+        else:
+            plan, weights = _cross_fitting(self.cv, examples, seed), learner_weights(examples)
+            estimator, at = None if schema else seeded(estimator, seed), plan.scored
+            first_stages = {
+                d: TableScorer.fit(
+                    estimator, schema, X, column, weights[:, d], labels.column(d), plan, seed
+                )
+                for d, column in enumerate(y.reshape(len(y), -1).T)
+            }
+        fields, rows = second_stage(examples, labels, target, first_stages, at)
+        learners = np.zeros_like(rows["estimates"])
+        for d, (_, held_out) in first_stages.items():
+            learners[:, d, : held_out.values.shape[1]] = held_out.values[np.argsort(at)]
+        rows["learners"] = learners
+        return FittedDebiasedRegressor(
+            **fields,
             training_range=known,
             seed=seed,
-            constants=constants | {"evidence": trained},
-            init={"noise": constants["noise_guess"]},
-            coords={},
-            training=training,
-            stage=stage,
-            calibration_evidence=constants["evidence"],
-            calibration_rows=calibration,
-            guard=Guard(),
-            tradeoff=pd.DataFrame(),
+            training=examples.training_data(rows, known.schema if known else None, np.sort(at)),
             point=self.point,
-            score_range=np.quantile(rows["score"], [0, 1]),
-            n_scored=len(given),
         )
 
-    def _first_stage(
-        self,
-        examples: Examples,
-        labels: LabelSummary,
-        schema: Schema | None,
-        positions: Array,
-        seed: int,
-    ) -> tuple[Stage, HeldOut]:
-        estimator, X, y = self.estimator, examples.X, examples.y
-        if estimator is not None and is_classifier(estimator):
-            raise ValueError(f"{estimator!r} is a classifier: see bp.adjust_logits for classes")
-        if isinstance(estimator, FrozenEstimator) or (
-            isinstance(self.cv, str) and self.cv == "prefit"
-        ):
-            if estimator is None:
-                raise ValueError("cv='prefit' corrects a fitted regressor: pass it as estimator")
-            remedy = "cv='prefit' needs a fitted %(name)s; FrozenEstimator keeps one through clone"
-            check_is_fitted(estimator, msg=remedy)
-            order = shuffled(X, y, seed)
-            return frozen_stage(copy.deepcopy(estimator), X, y, order, labels, positions)
-        folds = Folds.make(self.cv, X, y, examples.groups, seed)
-        estimator = seeded(Boosting(schema) if estimator is None else estimator, seed)
-        return cross_fitted_stage(estimator, X, y, folds, labels, positions)
+
+def _frozen(model: Any, X: Any, labels: LabelSummary) -> dict[int, tuple[TableScorer, Estimates]]:
+    """The first stages of a model that was fitted to other rows."""
+    model = copy.deepcopy(model)
+    if hasattr(model, "forward"):
+        model.eval()
+    elif model is not None:
+        remedy = "cv='prefit' needs a fitted %(name)s; FrozenEstimator keeps one through clone"
+        check_is_fitted(model, msg=remedy)
+    values, count = predictions(model, X), np.size(labels.scale)
+    if values.shape[1] != count:
+        remedy = "pass a fitted regressor as estimator, or its predictions as X"
+        raise ValueError(
+            f"cv='prefit' got {values.shape[1]} predictions a row for {count} label(s): {remedy}"
+        )
+    found, n = {}, len(values)
+    for d in range(count):
+        own = labels.column(d)
+        estimates = Estimates(own.standardise(values[:, [d]]), np.zeros(n), np.ones(n))
+        found[d] = TableScorer(own, None, {PLAIN: (model,)}, output=d), estimates
+    return found
+
+
+def _cross_fitting(cv: Any, examples: Examples, seed: int) -> CrossFitting:
+    X, y, groups = examples.X, examples.y, examples.groups
+    if examples.splits is None:
+        count = min(_FOLDS if cv is None else int(cv), count_units(len(y), groups))
+        folds = make_folds(count, X, y, groups, seed)
+        sizes = np.array([len(test) for _, test in folds])
+        if cv is None:
+            folds = folds[: np.sum(np.cumsum(sizes) - sizes < _ENOUGH_ROWS)]
+        if cv is None and groups is None and sizes[0] > _ENOUGH_ROWS:
+            train, test = folds[0]
+            folds = [(np.r_[train, test[_ENOUGH_ROWS:]], test[:_ENOUGH_ROWS])]
+        return CrossFitting(folds, shuffled(X, y, seed), True, groups)
+
+    # A row keeps its first estimate only: a mean of several would understate one model's error.
+    folds, tested = [], np.zeros(len(y), dtype=bool)
+    for split in examples.splits:
+        train, test = (examples.index.isin(rows) for rows in split)
+        if (test := test & ~tested).any() and train.any():
+            folds.append((np.flatnonzero(train), np.flatnonzero(test)))
+            tested |= test
+    if tested.sum() < _FEWEST_ROWS:
+        raise ValueError(f"cv tests {tested.sum()} rows, but at least {_FEWEST_ROWS} are needed")
+    return CrossFitting(folds, np.arange(len(y)), False, groups)
+
+
+def _errors_table(errors: np.ndarray, y: np.ndarray, names: list[str]) -> pd.DataFrame:
+    """From errors [k, n]. Bins with too few labels to judge by count for nothing in the balance."""
+    bins, weights = int(np.clip(len(y) // _ROWS_PER_BIN, 2, _BINS)), np.full(len(y), 1 / len(y))
+    if np.ptp(y):
+        least = min(_LEAST_IN_BIN, len(y) // bins)
+        weights = balancing_weights(y, bins=bins, min_count=least, bounds=(y.min(), y.max()))
+    columns = {"MAE": np.abs(errors).mean(axis=1), "balanced MAE": np.abs(errors) @ weights}
+    return pd.DataFrame(columns | {"mean bias": errors.mean(axis=1)}, names)

@@ -1,127 +1,119 @@
-"""Regressions of a standardised label on one view of the bags, each with out-of-sample scores."""
+"""Ridge regression on features or on a kernel of them, with out-of-sample estimates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy import linalg
 
-from bpd_models.features.forest import Forest
-from bpd_models.features.layer import ANCHORS, Layer, anchor_rows, variances, whitening
+from bpd_models.basis import Basis
+from bpd_models.features.layer import Layer, principal_span
 from bpd_models.ridge import Ridge
-from bpd_prob.embedding.embeddings import Embeddings
+from bpd_prob.data.folds import Fold
 
-# A covariate's prior weight, beside an embedding whose coordinates have a total variance of one.
-_COVARIATE = 0.5
-_LAYER_WIDTH = 2.0
-
-
-@dataclass(frozen=True, eq=False)
-class Design:
-    """Embeddings side by side with the covariates, each view rescaled by its entry in `gains`."""
-
-    gains: dict[str, float]
-
-    @classmethod
-    def fit(cls, embedded: Embeddings, shares: dict[str, float]) -> Self:
-        """Give each named view the total variance `shares[name]`, or none if it is constant."""
-        totals = {name: variances(getattr(embedded, name)).sum() for name in shares}
-        return cls(
-            {k: float(np.sqrt(shares[k] / v)) if v > 1e-12 else 0.0 for k, v in totals.items()}
-        )
-
-    def __call__(self, embedded: Embeddings) -> np.ndarray:
-        parts = [*(getattr(embedded, name) for name in self.gains), embedded.covariates]
-        x = np.hstack(parts, dtype=np.result_type(*parts[:-1]))
-        gains = np.array([*self.gains.values(), _COVARIATE], x.dtype)
-        x *= np.repeat(gains, [part.shape[1] for part in parts])
-        return x
+_DRAWS = 32
+# With fewer examples than this, a transformation of the label is not chosen.
+_FEWEST_TO_TRANSFORM = 200
+_PENALTIES = np.geomspace(1e-7, 10, 25)
 
 
 @dataclass(frozen=True, eq=False)
-class LinearExpert:
-    """Ridge regression on an embedding."""
+class RidgeExpert:
+    """An estimate of a standardised label that is linear in x, or in a `layer`'s kernel of x.
 
-    design: Design
+    The first column of `weights` [d, 1 + draws] and `intercept` is the posterior mean, and the rest
+    are draws of the deviation from it. If a transformation of the label was fitted, `link` [2, k]
+    holds its values and the labels that they stand for.
+    """
+
+    layer: Layer | None
     weights: np.ndarray
-    intercept: float
-
-    @classmethod
-    def fit(
-        cls, embedded: Embeddings, name: str, y: np.ndarray, precision: np.ndarray
-    ) -> tuple[Self, np.ndarray, float]:
-        """The expert, its leave-one-out scores and its effective number of weights."""
-        design = Design.fit(embedded, {name: 1.0})
-        weights, intercept, scores, freedom = _ridge(design(embedded), y, precision)
-        return cls(design, weights, intercept), scores, freedom
-
-    def __call__(self, embedded: Embeddings) -> np.ndarray:
-        return self.intercept + self.design(embedded) @ self.weights
-
-
-@dataclass(frozen=True, eq=False)
-class LayerExpert:
-    """Gaussian process regression on an embedding."""
-
-    design: Design
-    layer: Layer
-    weights: np.ndarray
-    intercept: float
+    intercept: np.ndarray
+    link: np.ndarray | None
 
     @classmethod
     def fit(
         cls,
-        embedded: Embeddings,
-        name: str,
+        x: np.ndarray,
         y: np.ndarray,
         precision: np.ndarray,
-        importances: np.ndarray | None = None,
+        folds: list[Fold] | None,
+        layer: Layer | None = None,
+        transform: bool = False,
     ) -> tuple[Self, np.ndarray]:
-        """`importances` set a length scale for each coordinate, in its standard deviations."""
-        design = Design.fit(embedded, {name: 1.0})
-        x = design(embedded)
-        relevance = np.ones(x.shape[1])
-        if importances is not None:
-            relevance = np.sqrt(importances) / (np.sqrt(variances(x)) + 1e-3)
-        layer = Layer.fit(x, relevance, _LAYER_WIDTH)
-        whiten = whitening(layer(layer.anchors, np.eye(len(layer.anchors))))
-        features = layer(x, whiten.astype(np.float32 if len(y) > 4 * ANCHORS else float))
-        weights, intercept, scores, _ = _ridge(features, y, precision)
-        return cls(design, layer, whiten @ weights, intercept), scores
+        """The expert, and its held-out estimates: by `folds`, or without them by leave-one-out."""
+        features, directions = principal_span(x) if layer is None else layer.features(x)
+        link = None
+        if transform and folds is None and len(y) >= _FEWEST_TO_TRANSFORM:
+            link = _most_predictable(features, y, precision)
+        y = y if link is None else np.interp(y, link[1], link[0])
+        if folds is None:
+            ridge = Ridge.fit(features, y, precision)
+            held_out = y - ridge.held_out_residuals(features, y, precision)[0]
+        else:
+            ridge, held_out = _cross_validated(features, y, precision, folds)
+        intercepts, draws = ridge.sample(_DRAWS, np.random.default_rng(0))
+        weights = np.column_stack([ridge.weights, (draws - ridge.weights).T])
+        intercept = np.r_[ridge.intercept, intercepts - ridge.intercept]
+        expert = cls(layer, directions @ weights, intercept - ridge.basis.centre @ weights, link)
+        return expert, expert._labels(held_out)
 
-    def __call__(self, embedded: Embeddings) -> np.ndarray:
-        return self.intercept + self.layer(self.design(embedded), self.weights)
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return self._labels(self._linear(x, slice(1))[:, 0])
 
+    def deviations(self, x: np.ndarray) -> np.ndarray:
+        """Posterior draws [draws, n] of the error of `predict`."""
+        linear = self._linear(x, slice(None)).T
+        return self._labels(linear[0] + linear[1:]) - self._labels(linear[0])
 
-@dataclass(frozen=True, eq=False)
-class ForestExpert:
-    """A forest on the summaries."""
+    def _linear(self, x: np.ndarray, columns: slice) -> np.ndarray:
+        weights = self.weights[:, columns]
+        return self.intercept[columns] + (self.layer(x, weights) if self.layer else x @ weights)
 
-    forest: Forest
-
-    @staticmethod
-    def design(embedded: Embeddings) -> np.ndarray:
-        return np.hstack([embedded.summaries, embedded.covariates])
-
-    def __call__(self, embedded: Embeddings) -> np.ndarray:
-        return self.forest.predict(self.design(embedded))[0]
-
-
-def compress(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """x [n, d] along orthonormal directions [d, r] that span the anchor bags, and those."""
-    if x.shape[1] <= min(ANCHORS, len(x)):
-        return x.astype(float, copy=False), np.eye(x.shape[1])
-    anchors = x[anchor_rows(len(x))] - x.mean(axis=0, dtype=float)
-    directions = anchors.T @ whitening(anchors @ anchors.T)
-    directions = directions if directions.size else np.eye(x.shape[1], 1)
-    return (x @ directions.astype(x.dtype)).astype(float, copy=False), directions
+    def _labels(self, values: np.ndarray) -> np.ndarray:
+        if self.link is None:
+            return values
+        beyond = values - np.clip(values, *self.link[0, [0, -1]])
+        return np.interp(values, *self.link) + beyond * np.ptp(self.link[1]) / np.ptp(self.link[0])
 
 
-def _ridge(
-    x: np.ndarray, y: np.ndarray, precision: np.ndarray
-) -> tuple[np.ndarray, float, np.ndarray, float]:
-    features, directions = compress(x)
-    ridge = Ridge.fit(features, y, precision)
-    intercept = float(ridge.intercept - ridge.basis.centre @ ridge.weights)
-    freedom = float(ridge.spectrum @ ridge.basis.values / ridge.noise**2)
-    scores = ridge.leave_one_out(features, y, precision)
-    return directions @ ridge.weights, intercept, scores, freedom
+def _most_predictable(x: np.ndarray, y: np.ndarray, precision: np.ndarray) -> np.ndarray | None:
+    """The cubic in y that ridge regression explains best, as a table, if it is increasing.
+
+    The mean of a sufficient statistic is seldom linear in the label. Regressing on such a function
+    of the label finds that statistic, where regressing on the label itself would trade its variance
+    for linearity.
+    """
+    grid = np.unique(np.quantile(y, np.linspace(0, 1, 65)))
+    if len(grid) < 8:
+        return None
+    ridge, powers = Ridge.fit(x, y, precision), y[:, None] ** np.arange(1, 4)
+    centred = powers - precision @ powers / precision.sum()
+    moments = ridge.basis.rotate(x).T * precision @ centred
+    explained = moments.T * (ridge.spectrum / ridge.noise**2) @ moments
+    best = linalg.eigh(explained, centred.T * precision @ centred)[1][:, -1]
+    values = grid[:, None] ** np.arange(1, 4) @ best
+    values = values * np.sign(values[-1] - values[0]) / np.std(centred @ best)
+    return np.array([values, grid]) if np.all(np.diff(values) > 0) else None
+
+
+def _cross_validated(
+    x: np.ndarray, y: np.ndarray, precision: np.ndarray, folds: list[Fold]
+) -> tuple[Ridge, np.ndarray]:
+    """The ridge whose penalty predicts the folds best. Rows that no fold tests get NaN.
+
+    The marginal likelihood would take the rows of one group for independent evidence.
+    """
+    penalties = _PENALTIES * max(precision.sum() * x.var(axis=0).sum(), 1e-12)
+    held_out = np.full((len(y), len(penalties)), np.nan)
+    for train, test in folds:
+        basis = Basis.fit(x[train], precision[train])
+        moments = (precision[train] * y[train]) @ basis.rotate(x[train])
+        weights = moments[:, None] / (basis.values[:, None] + penalties)
+        mean = np.average(y[train], weights=precision[train])
+        held_out[test] = mean + basis.rotate(x[test]) @ weights
+    errors = np.nansum(precision[:, None] * (y[:, None] - held_out) ** 2, axis=0)
+    best = int(np.argmin(errors))
+    ridge = Ridge.fit(x, y, precision, noise=1.0, weight_scale=penalties[best] ** -0.5)
+    noise = np.sqrt(errors[best] / np.sum(~np.isnan(held_out[:, 0])) + 1e-12)
+    return replace(ridge, noise=noise, weight_scale=noise * ridge.weight_scale), held_out[:, best]

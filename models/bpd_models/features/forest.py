@@ -1,14 +1,14 @@
 """Extremely randomised trees over bag embeddings, kept as plain arrays."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from bpd_models.features.sums import thread_count
+from bpd_models.features.sums import in_threads
 
 # Rows × features × trees to spend on growing a forest, and the limits on its number of trees.
-_WORK, _FEWEST, _MOST = 8e6, 48, 300
+_WORK, _FEWEST, _MOST = 8e6, 48, 200
 _ROWS_PER_TREE = 20_000
 _SHARE = 0.75
 _BLOCK = 2**17
@@ -26,10 +26,19 @@ class Forest:
 
     @classmethod
     def fit(
-        cls, x: np.ndarray, y: np.ndarray, min_leaf: int, rng: np.random.Generator
-    ) -> tuple[Self, np.ndarray, np.ndarray, np.ndarray]:
-        """The forest, each row's `predict` by the trees that did not see it, and importances."""
-        from joblib import Parallel, delayed
+        cls,
+        x: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        groups: np.ndarray | None,
+        min_leaf: int,
+        rng: np.random.Generator,
+    ) -> tuple[Self, np.ndarray, np.ndarray]:
+        """The forest, each row's `predict` [2, n] by the trees that never saw it, and importances.
+
+        A tree sees all the rows of a group, or none.
+        """
+        from sklearn import config_context
         from sklearn.tree import ExtraTreeRegressor
 
         # In single precision, rounding in the sums behind x and y cannot change a split.
@@ -37,22 +46,27 @@ class Forest:
         tried = min(max(1, round(0.6 * x.shape[1])), 64)
         n_seen = min(int(_SHARE * len(y)), _ROWS_PER_TREE)
         n_trees = int(np.clip(_WORK / (n_seen * tried), _FEWEST, _MOST))
-        seen = np.array([rng.permutation(len(y)) < n_seen for _ in range(n_trees)])
+        unit = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
+        count, weights = unit.max() + 1, weights.astype(np.float32).astype(float)
+        seen = np.array(
+            [rng.permutation(count) < max(count * n_seen // len(y), 1) for _ in range(n_trees)]
+        )
+        seen = seen[:, unit]
 
-        def grow(rows: np.ndarray, seed: int) -> ExtraTreeRegressor:
+        def grow(rows: np.ndarray, seed: int) -> tuple[Any, np.ndarray, np.ndarray]:
             tree = ExtraTreeRegressor(
                 min_samples_leaf=min_leaf, max_features=tried, random_state=seed
             )
-            return tree.fit(x[rows], y[rows], check_input=False)
+            with config_context(skip_parameter_validation=True, assume_finite=True):
+                tree.fit(x[rows], y[rows], weights[rows], check_input=False)
+            return tree.tree_, tree.predict(x, check_input=False), tree.feature_importances_
 
-        jobs = map(delayed(grow), seen, rng.integers(2**31, size=n_trees))
-        trees = Parallel(n_jobs=thread_count(), prefer="threads")(jobs)
-        votes = np.array([tree.predict(x, check_input=False) for tree in trees])
-        importances = np.mean([tree.feature_importances_ for tree in trees], axis=0)
+        trees, *grown = zip(*in_threads(grow, seen, rng.integers(2**31, size=n_trees)), strict=True)
+        votes, importances = np.array(grown[0]), np.mean(grown[1], axis=0)
         mean = np.sum(votes, axis=0, where=~seen) / np.maximum(np.sum(~seen, axis=0), 1)
         square = np.sum((votes - mean) ** 2, axis=0, where=~seen)
         spread = np.sqrt(square / np.maximum(np.sum(~seen, axis=0) - 1, 1))
-        return cls._gather([tree.tree_ for tree in trees]), mean, spread, importances
+        return cls._gather(list(trees)), np.array([mean, spread]), importances
 
     @classmethod
     def _gather(cls, trees: list) -> Self:

@@ -1,19 +1,22 @@
-"""Kernels between embeddings, by Nyström's approximation: the cost is linear in the bags."""
+"""Kernels between examples, by Nyström's approximation: the cost is linear in the examples."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
-ANCHORS = 512
-"""The most bags that a layer compares every other with."""
+ANCHORS = 400
+"""The most points that a layer compares every example with."""
+# The length scale, in root-mean-square distances between examples.
+_WIDTH = 2.0
 
 _BLOCK = 256
 
 
-def anchor_rows(n: int) -> np.ndarray:
-    """Evenly spaced rows. Among bags sorted by label, they span the labels."""
-    return np.linspace(0, n - 1, min(n, ANCHORS)).round().astype(int)
+def anchor_rows(n: int, count: int = ANCHORS) -> np.ndarray:
+    """Evenly spaced rows. Among examples sorted by label, they span the labels."""
+    return np.linspace(0, n - 1, min(n, count)).round().astype(int)
 
 
 def variances(x: np.ndarray) -> np.ndarray:
@@ -28,6 +31,16 @@ def whitening(gram: np.ndarray) -> np.ndarray:
     return vectors[:, keep] / np.sqrt(values[keep])
 
 
+def principal_span(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """x [n, d] along orthonormal directions [d, r] that span some of its rows, and those."""
+    if x.shape[1] <= min(ANCHORS, len(x)):
+        return x.astype(float, copy=False), np.eye(x.shape[1])
+    anchors = x[anchor_rows(len(x))] - x.mean(axis=0, dtype=float)
+    directions = anchors.T @ whitening(anchors @ anchors.T)
+    directions = directions if directions.size else np.eye(x.shape[1], 1)
+    return (x @ directions.astype(x.dtype)).astype(float, copy=False), directions
+
+
 @dataclass(frozen=True, eq=False)
 class Layer:
     """The Matérn-3/2 kernel between embeddings [n, d] and `anchors` [m, d].
@@ -39,11 +52,28 @@ class Layer:
     stretch: np.ndarray
 
     @classmethod
-    def fit(cls, embeddings: np.ndarray, relevance: np.ndarray, width: float) -> Self:
-        """`width` is the length scale, in root-mean-square distances between bags."""
-        typical = np.sqrt(2 * variances(embeddings) @ relevance**2)
-        stretch = relevance / (width * max(typical, 1e-6))
-        return cls(embeddings[anchor_rows(len(embeddings))].astype(float), stretch)
+    def fit(cls, x: np.ndarray, importances: np.ndarray | None) -> Self:
+        """Anchors are the means of the examples nearest to evenly spaced ones: one k-means step.
+
+        `importances` [d] set a length scale for each coordinate, in its standard deviations.
+        """
+        relevance = np.ones(x.shape[1])
+        if importances is not None:
+            relevance = np.sqrt(importances) / (np.sqrt(variances(x)) + 1e-3)
+        stretch = relevance / (_WIDTH * max(np.sqrt(2 * variances(x) @ relevance**2), 1e-6))
+        x = x[anchor_rows(len(x), 8 * ANCHORS)]
+        points = ((x - x.mean(axis=0, dtype=float)) * stretch).astype(x.dtype)
+        seeds = points[anchor_rows(len(x), min(ANCHORS, -(-len(x) // 2)))]
+        # Rounding must not settle which of two equal seeds is the nearer.
+        distances = np.sum(seeds**2, axis=1) - 2 * points @ seeds.T + 1e-7 * np.arange(len(seeds))
+        nearest = np.unique(np.argmin(distances, axis=1), return_inverse=True)[1]
+        means = sparse.csr_array((1 / np.bincount(nearest)[nearest], (nearest, np.arange(len(x)))))
+        return cls(means @ x.astype(float), stretch)
+
+    def features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Features [n, r] whose products approximate the kernel, and their weights [m, r]."""
+        whiten = whitening(self(self.anchors, np.eye(len(self.anchors))))
+        return self(x, whiten.astype(np.float32 if len(x) > 5 * ANCHORS else float)), whiten
 
     def __call__(self, embeddings: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The kernel (1 + √3 r) exp(−√3 r) times weights [m, ...], in the weights' precision."""

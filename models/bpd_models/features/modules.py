@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 # Kernel values a block: enough to hide GPyTorch's overhead, and on a GPU to fill the device.
-_BLOCK_VALUES = {"cpu": 2**19, "cuda": 2**25}
+_CPU_VALUES, _GPU_VALUES = 2**19, 2**25
 
 
 def build_module(kernel: Any, state: Mapping[str, np.ndarray]) -> Any:
@@ -55,7 +55,7 @@ def module_sums(
 ) -> np.ndarray:
     """Σ_j w_j k(x_j, points) for each bag, [bags, L], in blocks on `device`."""
     module = module.to(device)
-    rows = max(_BLOCK_VALUES[torch.device(device).type] // len(points), 1)
+    rows = max((_CPU_VALUES if device == "cpu" else _GPU_VALUES) // len(points), 1)
     landmarks = torch.tensor(points, device=device)
     bag = torch.tensor(np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)), device=device)
     total = landmarks.new_zeros(len(offsets) - 1, len(points))

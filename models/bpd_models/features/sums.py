@@ -1,8 +1,10 @@
 """Per-bag sums of sample features, one cache-sized block of rows at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -71,6 +73,14 @@ def blocks(offsets: np.ndarray, block_rows: int) -> Iterator[tuple[slice, slice,
 def thread_count() -> int:
     """As many threads as BLAS may use, so that OMP_NUM_THREADS and the like limit ours too."""
     return max((library["num_threads"] for library in _blas().info()), default=1)
+
+
+def in_threads(function: Callable[..., Any], *items: Iterable[Any]) -> list[Any]:
+    """`map` on `thread_count` threads."""
+    if (threads := thread_count()) == 1:
+        return list(map(function, *items))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, *items))
 
 
 @cache

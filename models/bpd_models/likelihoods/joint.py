@@ -11,6 +11,7 @@ from bpd_models.backend import Array, Ops
 
 # Points, over all posterior draws, from which the shares' marginals are read.
 _POINTS = 1024
+_JUMP_POINTS = 64
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,24 @@ class Joint:
         marginal = sum(part.log_prob(1 * y[..., d]) for d, part in enumerate(self.parts))
         if self.correlation is None:
             return marginal
-        z = self.normal_scores(y)
+        # At an atom the copula's density is averaged over the jump of the cdf.
+        upper = self.cdf(y)[None]
+        if any(self.atoms):
+            pairs = zip(self.atoms, np.moveaxis(y, -1, 0), strict=True)
+            below = np.stack([a.just_below(v) if a else v for a, v in pairs], axis=-1)
+            steps = _quasi_random(_JUMP_POINTS, y.shape[-1])
+            lower = self.cdf(below)[None]
+            upper = lower + (upper - lower) * steps.reshape(
+                -1, *[1] * (lower.ndim - 2), y.shape[-1]
+            )
+        z = special.ndtri(np.clip(upper, 1e-12, 1 - 1e-12))
         excess = np.linalg.inv(self.correlation) - np.eye(len(self.parts))
-        return marginal - 0.5 * (
-            np.sum(z @ excess * z, -1) + np.linalg.slogdet(self.correlation)[1]
-        )
+        copula = self.ops.logsumexp(-0.5 * np.sum(z @ excess * z, -1), 0) - np.log(len(z))
+        return marginal + copula - 0.5 * np.linalg.slogdet(self.correlation)[1]
+
+    @property
+    def atoms(self) -> tuple[Any, ...]:
+        return tuple(getattr(part, "atoms", None) for part in self.parts)
 
     def normal_scores(self, y: Array) -> Array:
         return special.ndtri(np.clip(self.cdf(y), 1e-12, 1 - 1e-12))
@@ -51,9 +65,9 @@ class Joint:
         mean, variance = np.stack([part.moments() for part in self.parts], axis=-1)
         return mean, variance
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
-        return (*self.parts[0].loc.shape, len(self.parts))
+        return (*self.parts[0].moments()[0].shape, len(self.parts))
 
     def from_normal(self, z: Array) -> Array:
         """Labels from independent standard normals [..., D]."""
@@ -107,7 +121,13 @@ class Shares:
     def log_prob(self, y: Array) -> Array:
         # Returning to the labels' units divides by D scales, one more than there are dimensions.
         spare = self.ops.xp.log(self.simplex.scale[self.simplex.rest])
-        return self.joint.log_prob(y[..., self.simplex.modelled]) + spare
+        modelled = y[..., self.simplex.modelled]
+        # A mass is not stretched by that, so an atom's scale is cancelled too.
+        for d, atoms in enumerate(self.joint.atoms):
+            if atoms is not None:
+                log_scale = self.ops.xp.log(self.simplex.scale[self.simplex.modelled[d]])
+                spare = spare + log_scale * atoms.contains(modelled[..., d], self.ops)
+        return self.joint.log_prob(modelled) + spare
 
     def cdf(self, y: Array) -> Array:
         return np.mean(self._points <= y, axis=0)
@@ -120,11 +140,9 @@ class Shares:
 
     @cached_property
     def _points(self) -> Array:
-        from scipy.stats import qmc
-
         n_draws, _, dim = self.joint.shape
         each = max(_POINTS // n_draws, 1)
-        u = qmc.Halton(dim, rng=0).random(n_draws * each).reshape(n_draws, each, 1, dim)
+        u = _quasi_random(n_draws * each, dim).reshape(n_draws, each, 1, dim)
         return self.simplex.complete(self.joint.from_normal(special.ndtri(u.swapaxes(0, 1))))
 
 
@@ -155,3 +173,9 @@ class Pooled:
 
     def sample(self, rng: np.random.Generator) -> Array:
         return np.concatenate([part.sample(rng) for part in self.parts])
+
+
+def _quasi_random(count: int, dim: int) -> Array:
+    from scipy.stats import qmc
+
+    return qmc.Halton(dim, rng=0).random(count)

@@ -1,94 +1,122 @@
-"""The evidence that a score gives about a label, times a label prior.
+"""The score model's likelihood: evidence that is linear in its parameters, times a label prior.
 
-    p(y | score)  ∝  f((g(y) − loc) / scale) · prior(y)
+    p(y | x)  ∝  exp(Σ_m η_m(x) t_m(y, x)) · prior(y)
 
-`loc` rises with the score, g is increasing and f is log-concave. The likelihood ratio is then
-monotone, so a higher score means a stochastically higher label under every prior. Where g is
-steep the label is known closely, and where it is shallow loosely: g carries the noise's
-dependence on the label, and the predictive's skew.
+The statistics t are constant on each of a row's cells, so this is a conditional logit.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from bpd_models.backend import NUMPY, Array, Ops
-from bpd_models.likelihoods.cells import Cells, NearCells
-from bpd_models.likelihoods.families import Huber
+from bpd_models.backend import Array, Ops
+from bpd_models.likelihoods.families import GAUSSIAN
+from bpd_models.likelihoods.steps import CellEvidence
+from bpd_models.priors import Atoms, Binned
 
 
-@dataclass(frozen=True)
-class Warp:
-    """Smooth increasing functions through the origin, with a free slope between each two knots.
+@dataclass(frozen=True, eq=False)
+class ScoreCells:
+    """The K cells of each of n rows, which are parted by `cuts` [n, K − 1], and all that is fixed.
 
-    `knots` is [K], and `softness` the width over which one slope turns into the next.
+    `statistics` is [n, M, K]. `offset` [n, K] is the part of the log evidence that has no
+    parameter, and `log_mass` [n, K] is the training `prior`'s. The natural parameters are
+    η = (θ · `covariates`) @ `membership`, with covariates [n, F] and membership [F, M].
+
+    `points` [n, K] stand for the cells, and `label_std` [n] holds any known measurement errors.
     """
 
-    knots: Array
-    softness: Array
+    prior: Binned
+    cuts: Array
+    points: Array
+    log_mass: Array
+    offset: Array
+    statistics: Array
+    covariates: Array
+    membership: Array
+    label_std: Array | None
 
-    def __call__(self, ops: Ops, x: Array, bends: Array) -> Array:
-        """The function at x [..., n] whose log slope changes by `bends` [..., K] at the knots.
+    def natural(self, coefficients: Array) -> Array:
+        """η [..., n, M] for θ [..., F]."""
+        return self.covariates @ (coefficients[..., None] * self.membership)
 
-        The log slopes average zero, so that a scale beside the warp stays identified.
+    def log_evidence(self, ops: Ops, natural: Array) -> Array:
+        """[..., n, K], up to a constant for each row."""
+        if natural.ndim == 3 and ops.xp is np:
+            # With the draws as the rows of one product for each example, BLAS does the work.
+            return self.offset + np.swapaxes(np.swapaxes(natural, 0, 1) @ self.statistics, 0, 1)
+        return self.offset + ops.xp.sum(natural[..., None] * self.statistics, axis=-2)
+
+    def log_observation(self, ops: Ops, y: Array) -> Array:
+        """log p(y | cell) [n, K] for labels that are measured with a normal error.
+
+        An exact label's is the prior's own within its cell, and minus infinity elsewhere.
         """
         xp = ops.xp
-        log_slopes = xp.cumulative_sum(bends, axis=-1, include_initial=True)
-        slopes = xp.exp(log_slopes - xp.mean(log_slopes, axis=-1, keepdims=True))
-        hinges = ops.softplus((x[..., None] - self.knots) / self.softness)
-        hinges = self.softness * (hinges - ops.softplus(-self.knots / self.softness))
-        turns = (slopes[..., 1:] - slopes[..., :-1])[..., None]
-        return slopes[..., :1] * x + (hinges @ turns)[..., 0]
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What is fixed in the likelihood: g's knots, the noise f, and the prior on cells."""
-
-    warp: Warp
-    family: Huber
-    edges: Array
-    log_density: Array
+        lower = xp.concat([self.cuts[:, :1] - np.inf, self.cuts], axis=1)
+        upper = xp.concat([self.cuts, self.cuts[:, :1] + np.inf], axis=1)
+        inside = (y[:, None] > lower) & (y[:, None] <= upper)
+        exact = xp.where(inside, self.prior.log_prob(y, ops)[:, None] - self.log_mass, -1e30)
+        if self.label_std is None:
+            return exact
+        width = xp.where(xp.isfinite(upper - lower), upper - lower, 0.0)
+        scale = xp.sqrt(self.label_std[:, None] ** 2 + width**2 / 12 + 1e-30)
+        blurred = GAUSSIAN.log_pdf(ops, (y[:, None] - self.points) / scale) - xp.log(scale)
+        return xp.where(self.label_std[:, None] > 0, blurred, exact)
 
 
 @dataclass(frozen=True)
 class ScoreLikelihood:
-    """`loc` and `scale` are [..., n], and `bends` [..., K] shape g."""
+    """The labels' distribution under the training prior, for `natural` parameters [..., n, M]."""
 
     ops: Ops
-    loc: Array
-    scale: Array
-    bends: Array
-    evidence: Evidence
+    natural: Array
+    cells: ScoreCells
 
-    row_fields: ClassVar[tuple[str, ...]] = ("loc", "scale")
+    row_fields: ClassVar[tuple[str, ...]] = ("natural",)
 
     @property
     def width(self) -> int:
-        return self.evidence.edges.shape[0]
+        return self.cells.offset.shape[1]
+
+    @property
+    def atoms(self) -> Atoms | None:
+        return self.cells.prior.atoms
 
     @cached_property
-    def _cells(self) -> Cells:
-        fixed = self.evidence
-        warped = fixed.warp(self.ops, fixed.edges, self.bends)
-        cells = NearCells(
-            self.ops, self.loc, self.scale, fixed.edges, fixed.log_density, fixed.family, warped
-        )
-        return cells.exact() if self.ops is NUMPY else cells
+    def log_evidence(self) -> Array:
+        return self.cells.log_evidence(self.ops, self.natural)
+
+    @cached_property
+    def _true_labels(self) -> CellEvidence:
+        return self.under(self.cells.prior)
+
+    def under(self, prior: Binned) -> CellEvidence:
+        """The distribution of the true label under any prior. NumPy only."""
+        return CellEvidence(prior, self.cells.cuts, self.log_evidence)
 
     def log_prob(self, y: Array) -> Array:
-        return self._cells.log_prob(y)
+        ops, xp, cells = self.ops, self.ops.xp, self.cells
+        joint = self.log_evidence + cells.log_mass
+        if cells.label_std is not None:
+            observed = ops.logsumexp(joint + cells.log_observation(ops, y), -1)
+            return observed - ops.logsumexp(joint, -1)
+        rows, cell = xp.arange(y.shape[0]), xp.sum(y[:, None] > cells.cuts, axis=1)
+        own = self.log_evidence[..., rows, cell]
+        return own + cells.prior.log_prob(y, ops) - ops.logsumexp(joint, -1)
 
     def cdf(self, y: Array) -> Array:
-        return self._cells.cdf(y)
+        return self._true_labels.cdf(y)
 
     def quantile(self, u: Array) -> Array:
-        return self._cells.quantile(u)
+        return self._true_labels.quantile(u)
 
     def moments(self) -> tuple[Array, Array]:
-        return self._cells.moments()
+        return self._true_labels.moments()
 
     def sample(self, rng: np.random.Generator) -> Array:
-        return self._cells.sample(rng)
+        drawn: Any = self._true_labels.sample(rng)
+        std = self.cells.label_std
+        return drawn if std is None else drawn + std * rng.standard_normal(drawn.shape)

@@ -1,137 +1,324 @@
-"""The score model of the two recommended estimators, on standardised labels.
+"""The score model of `BagRegressor` and `DebiasedRegressor`, on standardised labels.
 
-A first stage gives each example an out-of-sample `score`, an estimate of its label under the
-training prior. Such an estimate has been shrunk toward the mean by about 1 / (1 + σ²), so the
-evidence's location undoes that:
+A first stage gives each example an out-of-sample `score` s, which estimates its label, and a
+`scale` σ, the expected size of that estimate's error. With r = (y − s) / σ,
 
-    loc = (1 + σ²) · h(offset + gain · score),    h = g with further bends
+    log evidence(y; x) = Σ_k θ_k φ_k(y, x),        θ_k ~ Normal,
 
-Written so, the parameters stay well conditioned from exact scores (σ → 0) to useless ones
-(σ → ∞, where the evidence is flat and the prediction is the label prior). The term σ² h levels off
-at a few σ, or one freak value of a weak score would be magnified into a label far from all others.
+where each φ_k is a statistic of r or y, times a covariate of the example. The log posterior is
+concave, so Newton's method finds its one mode. `TERMS` lists the statistics.
 
-For a bag of N samples, with N₀ a typical size and ρ the share of the variance due to sampling,
-
-    σ_i² = σ² (1 − ρ + ρ N₀/N) · exp(doubt_effect · doubt_i)
-
-and the argument of h gains weights on the bag's embedding. An embedding is an unshrunk
-measurement, so small bags are pulled toward the prior by their larger σ_i alone.
+Beyond the training labels nothing can be learned about θ. There the evidence continues as the
+paper's, centred on the label that would give this score, with Student's tails.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
-from bpd_models.backend import NUMPY, Array, Backend, Data, Ops, Parameters, Program
-from bpd_models.likelihoods.score import ScoreLikelihood
-
-PRIORS = {
-    "noise": "LogNormal(log σ₀, 0.3 + 1.2 / (1 + σ₀²)), σ₀ being the first stage's estimate",
-    "offset": "Normal(0, 1)",
-    "gain": "Normal(1, 0.7), bent smoothly to stay positive",
-    "bends": "Normal(0, 0.7)",
-    "score_bends": "Normal(0, 0.5)",
-    "doubt_effect": "Normal(0, 0.5)",
-    "sampling_share": "Beta(1, 1)",
-    "weights": "Normal(0, scale chosen by the evidence)",
-}
-"""The priors below in words, for summaries."""
-
-_REACH = 2.5
-# A Fibonacci lattice: 13 points with stride 8.
-_LATTICE = 13
-_SPLIT_DRAWS = 4
+from bpd_models.backend import NUMPY, Backend, Data, Ops, Parameters, Program, Quadratic
+from bpd_models.likelihoods.joint import Joint, Shares
+from bpd_models.likelihoods.score import ScoreCells, ScoreLikelihood
+from bpd_models.priors import Binned
 
 
-def _score_prior(backend: Backend, data: Data) -> dict[str, Array]:
-    xp, dist, sample = backend.ops.xp, backend.dist, backend.sample
-    guess = data["noise_guess"]
-    zero, zeros = xp.zeros_like(guess), xp.zeros_like(data["evidence"].warp.knots)
-    # A large σ barely shows in the likelihood, so there the score's own spread must pin it down.
-    noise = sample("noise", dist.LogNormal(xp.log(guess), 0.3 + 1.2 / (1 + guess**2)))
-    # Not log-normal: the likelihood is near normal in the gain itself, and so Laplace is accurate.
-    change = sample("gain_raw", dist.Normal(zero, 0.7))
-    return {
-        "noise": noise,
-        "offset": sample("offset", dist.Normal(zero, 1.0)),
-        "gain": backend.deterministic("gain", backend.ops.softplus(6 * (1 + change)) / 6),
-        "bends": sample("bends", dist.Normal(zeros, 0.7).to_event(1)),
-        "score_bends": sample("score_bends", dist.Normal(zeros, 0.5).to_event(1)),
-        "doubt_effect": sample("doubt_effect", dist.Normal(zero, 0.5)),
-    }
+class Term(NamedTuple):
+    """The covariates that multiply a statistic, and the normal prior of their coefficients.
 
-
-def _bag_prior(backend: Backend, data: Data) -> Parameters:
-    one = backend.ops.xp.ones_like(data["noise_guess"])
-    return _score_prior(backend, data) | {
-        "sampling_share": backend.sample("sampling_share", backend.dist.Beta(one, one)),
-        "weights": data["basis"].sample_weights(backend, "weights", data["weight_scale"]),
-    }
-
-
-def _evidence(
-    ops: Ops, parameters: Parameters, data: Data, inflation: Array, measured: Array
-) -> ScoreLikelihood:
-    """`inflation` multiplies each row's σ², and `measured` is added to its score unshrunk."""
-    noise, offset, gain, doubt_effect = (
-        parameters[name][..., None] for name in ("noise", "offset", "gain", "doubt_effect")
-    )
-    evidence, bends = data["evidence"], parameters["bends"]
-    variance = noise**2 * inflation * ops.xp.exp(doubt_effect * data["doubt"])
-    score = offset + measured + gain * data["score"] * (1 + variance) / (1 + noise**2)
-    shrunk = evidence.warp(ops, score, bends + parameters["score_bends"])
-    undone = noise**2 * shrunk
-    excess = undone**2 / (_REACH**2 * (noise**2 + variance))
-    loc = shrunk + undone / ops.xp.sqrt(ops.xp.sqrt(1 + excess**2))
-    scale = ops.xp.sqrt((variance + data["least_variance"]) / evidence.family.variance)
-    return ScoreLikelihood(ops, loc, scale, bends, evidence)
-
-
-def _score_likelihood(ops: Ops, parameters: Parameters, data: Data) -> ScoreLikelihood:
-    return _evidence(ops, parameters, data, inflation=1.0, measured=0.0)
-
-
-def _bag_likelihood(ops: Ops, parameters: Parameters, data: Data) -> ScoreLikelihood:
-    inflation = 1 + parameters["sampling_share"][..., None] * (data["inverse_size"] - 1)
-    # In this order XLA does not transpose the features for every gradient.
-    weights = ops.xp.moveaxis(parameters["weights"], -1, 0)
-    measured = ops.xp.moveaxis(data["features"] @ weights, 0, -1)
-    return _evidence(ops, parameters, data, inflation, measured)
-
-
-def variance_parts(draws: Parameters, data: Data) -> Array:
-    """A bag's predictive variance [3, n], split into label noise, weights and bag sampling.
-
-    Label noise is what an endless bag would leave. Given the label, that bag's location lies
-    between g(y) and the observed one, by the two noises' shares of the variance; it is averaged
-    over by a lattice rule that treats both noises as normal.
+    `mean` is that of the first coefficient. The others are centred on zero.
     """
-    mean, variance = _bag_likelihood(NUMPY, draws, data).moments()
-    # The split between the two noises hardly varies with the draw.
-    draws = {name: values[:_SPLIT_DRAWS] for name, values in draws.items()}
-    seen = _bag_likelihood(NUMPY, draws, data)
-    scale = _bag_likelihood(NUMPY, draws, {**data, "inverse_size": 0 * data["inverse_size"]}).scale
-    kept, left = (scale / seen.scale) ** 2, np.zeros_like(seen.loc)
-    spread = scale * np.sqrt(seen.evidence.family.variance * (1 - kept))
-    for point in range(_LATTICE):
-        u, v = (point + 0.5) / _LATTICE, (8 * point % _LATTICE + 0.5) / _LATTICE
-        truth = seen.evidence.warp(NUMPY, seen.quantile(np.full(left.shape, u)), seen.bends)
-        loc = truth + kept * (seen.loc - truth) + spread * special.ndtri(v)
-        left += replace(seen, loc=loc, scale=scale).moments()[1] / _LATTICE
-    within = variance.mean(axis=0)
-    noise = within * np.minimum(left.sum(axis=0) / variance[:_SPLIT_DRAWS].sum(axis=0), 1.0)
-    return np.stack([noise, mean.var(axis=0), within - noise])
+
+    covariates: tuple[str, ...]
+    mean: float
+    sd: float
 
 
-_DIMS = {"bends": ("knot",), "score_bends": ("knot",)}
+TERMS = {
+    "absolute error": Term(("1", "error", "size"), 0.6, 0.5),
+    "log error": Term(("1", "error", "size"), 0.6, 0.7),
+    "squared error": Term(("1", "size", "score"), 0.0, 0.3),
+    "bias": Term(("score", "size", "size × score"), 0.0, 0.3),
+    "near the score": Term(("1",), 0.0, 0.5),
+    "learner's error": Term(("1", "size"), 0.0, 0.3),
+    "label": Term(("1", "size"), 0.0, 1.5),
+    "shared value": Term(("score",), 0.0, 1.0),
+}
 
-SCORE = Program(_score_prior, _score_likelihood, _DIMS)
-"""Rows: `score` and `doubt` [n], the latter a centred covariate of the log variance, or zeros.
-Constants: `evidence`, `noise_guess`, and `least_variance`, which is added to every σ_i²."""
+_SCORE_KNOTS, _LABEL_KNOTS = 4, 6
+# Every row has cuts that follow the labels, and its own around its score, in units of its scale.
+_COMMON_CELLS = 24
+_OWN_CUTS = 1.6 * np.sinh(np.linspace(-2.4, 2.4, 32))
+_OUTER_CUTS = np.array([0.0, 0.06, 0.15, 0.3, 0.6, 1.2])
+_MOST_FREEDOM = 8
+# The statistics level off at residuals of about this size, and a fixed power law takes over. So no
+# label can dominate the fit, and no draw of θ can make the evidence rise far from the score.
+_REACH, _TAIL_POWER = 10.0, 4.0
+_MOST_STEPS, _BLOCK_ROWS = 50, 512
 
-BAG_SCORE = Program(
-    _bag_prior, _bag_likelihood, _DIMS | {"weights": ("direction",), "weights_raw": ("direction",)}
-)
-"""Also rows `inverse_size` = N₀/N [n] and centred `features` [n, r], and constants `basis` and
-`weight_scale`."""
+
+@dataclass(frozen=True, eq=False)
+class ScoreDesign:
+    """How one label's rows become the cells and statistics of its likelihood.
+
+    The rows are `score` and `scale` [n], each learner's `estimates` [n, L], and the standardised
+    covariates `error` and `size` [n]. `terms` names the statistics in use with their covariates,
+    and is empty if the score has no signal. `spread` is the scores' variance, and `freedom` the
+    degrees of freedom of the evidence beyond the `label_knots`.
+    """
+
+    prior: Binned
+    cuts: np.ndarray
+    score_knots: np.ndarray
+    label_knots: np.ndarray
+    learners: tuple[str, ...]
+    terms: dict[str, tuple[str, ...]]
+    spread: float
+    freedom: float
+
+    @classmethod
+    def fit(
+        cls, prior: Binned, rows: Data, y: np.ndarray, learners: tuple[str, ...], signal: bool
+    ) -> Self:
+        """From the standardised training prior, rows (with their "weight") and labels."""
+        score, weight, (low, high) = rows["score"], rows["weight"], np.quantile(y, [0, 1])
+        edges, atoms = prior.cell_edges(_COMMON_CELLS), prior.atoms
+        is_mixed = atoms is not None and bool(atoms.rest) and len(atoms.values) > 0
+        unused = {"shared value": not is_mixed, "learner's error": len(learners) < 2}
+        constant = [name for name in ("error", "size") if not np.ptp(rows[name])]
+        terms = {
+            name: tuple(c for c in term.covariates if c.split()[0] not in constant)
+            for name, term in TERMS.items()
+            if signal and not unused.get(name)
+        }
+        steps = np.linspace(0, 1, _LABEL_KNOTS)
+        quantiles = np.quantile(y, steps, weights=weight, method="inverted_cdf")
+        # The outermost cuts lie a little past the extreme labels, so that no label is on a cut.
+        beyond = (high - low or 1.0) * (_OUTER_CUTS + 1e-4)
+        return cls(
+            prior,
+            np.r_[edges[0] - beyond[::-1], edges[1:-1], edges[-1] + beyond],
+            np.linspace(*np.quantile(score, [0.005, 0.995]) + np.array([0, 1e-9]), _SCORE_KNOTS),
+            (quantiles + low + (high - low) * steps) / 2,
+            learners,
+            terms,
+            float(np.cov(score, aweights=weight, bias=True)),
+            float(np.clip(weight.sum() - 2, 2, _MOST_FREEDOM)),
+        )
+
+    @property
+    def coefficients(self) -> list[tuple[str, int, float, float]]:
+        """Each coefficient's name, the position of its statistic, and its prior's mean and sd."""
+        copies = {
+            "learner's error": [f"error of {name}" for name in self.learners],
+            "label": [f"label {k}" for k in range(_LABEL_KNOTS)],
+        }
+        statistics = [(name, s) for name in self.terms for s in copies.get(name, [name])]
+        found = []
+        for m, (name, statistic) in enumerate(statistics):
+            columns = [
+                f"{c} {k}" if "score" in c else c
+                for c in self.terms[name]
+                for k in range(_SCORE_KNOTS if "score" in c else 1)
+            ]
+            mean, sd = TERMS[name].mean, TERMS[name].sd
+            found += [(f"{statistic} × {c}", m, mean * (c == "1"), sd) for c in columns]
+        return [(name.removesuffix(" × 1"), *rest) for name, *rest in found]  # type: ignore[misc]
+
+    def cells(self, rows: Data) -> ScoreCells:
+        score, scale = rows["score"][:, None], rows["scale"][:, None]
+        cuts, points, mass = self._partition(score, scale)
+        known = np.clip(points, *self.label_knots[[0, -1]])
+        statistics, covariates = self._statistics(rows, known), self._covariates(rows)
+        members = [m for _, m, _, _ in self.coefficients]
+        offset = self._continuation(points, score, scale) - self._continuation(known, score, scale)
+        offset -= _TAIL_POWER / 2 * np.log1p((self._residuals(known, score, scale) / _REACH) ** 2)
+        return ScoreCells(
+            self.prior,
+            cuts,
+            points,
+            np.log(np.maximum(mass, 1e-300)),
+            offset * bool(self.terms),
+            statistics,
+            covariates,
+            np.eye(statistics.shape[1])[members].reshape(len(members), statistics.shape[1]),
+            rows.get("label_std"),
+        )
+
+    def _partition(self, score: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Each row's cuts, and its cells' representative labels and prior masses."""
+        prior, cuts = self.prior, np.broadcast_to(self.cuts, (len(score), len(self.cuts)))
+        few = prior.atoms and not prior.atoms.rest and len(prior.atoms.values) <= _COMMON_CELLS
+        if self.terms and not few:
+            cuts = np.sort(np.hstack([cuts, score + scale * _OWN_CUTS]), axis=1)
+        mass = np.diff(prior.cdf(cuts), prepend=0.0, append=1.0)
+        lower, upper = np.hstack([cuts[:, :1], cuts]), np.hstack([cuts, cuts[:, -1:]])
+        points = (lower + upper) / 2
+        if prior.atoms is not None:
+            moment = np.diff(prior.partial_moments(cuts)[0], prepend=0.0, append=prior.mean)
+            mean = np.clip(moment / np.maximum(mass, 1e-300), lower, upper)
+            points = np.where(mass > 1e-9, mean, points)
+        return cuts, points, mass
+
+    def _residuals(self, y: np.ndarray, estimate: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """An estimate that lies far beyond all labels speaks for the nearest of them."""
+        low, high = self.label_knots[[0, -1]]
+        return (y - np.clip(estimate, low - 2 * scale, high + 2 * scale)) / scale
+
+    def _statistics(self, rows: Data, y: np.ndarray) -> np.ndarray:
+        """[n, M, K] at the labels y [n, K]."""
+        scale = rows["scale"][:, None]
+        r = self._residuals(y, rows["score"][:, None], scale)
+        damping = 1 / (1 + (r / _REACH) ** 2)
+        square, found = r * r * damping, []
+        for name in self.terms:
+            match name:
+                case "absolute error":
+                    found.append(-np.sqrt(square + 0.5))
+                case "log error":
+                    found.append(-np.log1p(square / 4))
+                case "squared error":
+                    found.append(-4 * np.sqrt(square + 16))
+                case "bias":
+                    found.append(r * np.sqrt(damping))
+                case "near the score":
+                    found.append(1 / (1 + square) ** 2)
+                case "learner's error":
+                    for own in rows["estimates"].T[: len(self.learners), :, None]:
+                        theirs = self._residuals(y, own, scale) ** 2
+                        found.append(-np.sqrt(theirs / (1 + theirs / _REACH**2) + 0.5))
+                case "label":
+                    found += hats(y, self.label_knots)
+                case "shared value":
+                    atoms = self.prior.atoms
+                    assert atoms is not None
+                    nearest = atoms.points[np.argmax(atoms.masses)]
+                    found.append(np.abs(y - nearest) < 1e-3 * self.prior.atom_width)
+        return np.stack(found, axis=1) if found else np.empty((len(y), 0, y.shape[1]))
+
+    def _covariates(self, rows: Data) -> np.ndarray:
+        """[n, F], in the order of `coefficients`."""
+        n, near = len(rows["score"]), hats(rows["score"], self.score_knots)
+        known = {"1": [np.ones(n)], "error": [rows["error"]], "size": [rows["size"]], "score": near}
+        known["size × score"] = [rows["size"] * hat for hat in near]
+        copies = {"learner's error": len(self.learners), "label": _LABEL_KNOTS}
+        columns = [
+            column
+            for name, covariates in self.terms.items()
+            for covariate in covariates * copies.get(name, 1)
+            for column in known[covariate]
+        ]
+        return np.column_stack([np.empty((n, 0)), *columns])
+
+    def _continuation(self, y: np.ndarray, score: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """The log evidence if labels were normal: a score is then the label shrunk, plus noise."""
+        variance, mean = 2 * scale**2, self.prior.mean
+        kept = (self.spread + 1e-12) / (self.spread + 1e-12 + variance)
+        square = (y - mean - (score - mean) / kept) ** 2 * kept / variance
+        return -(self.freedom + 1) / 2 * np.log1p(square / self.freedom)
+
+
+def hats(x: np.ndarray, knots: np.ndarray) -> list[np.ndarray]:
+    """The piecewise-linear functions that are one at one knot and zero at the others."""
+    place = np.interp(x, knots, np.arange(len(knots)))
+    return [np.maximum(1 - np.abs(place - k), 0.0) for k in range(len(knots))]
+
+
+def _prior(backend: Backend, data: Data) -> Parameters:
+    normal = backend.dist.Normal(data["prior_mean"], data["prior_sd"])
+    return {"coefficients": backend.sample("coefficients", normal.to_event(1))}
+
+
+def marginal_likelihoods(ops: Ops, parameters: Parameters, data: Data) -> list[ScoreLikelihood]:
+    """A likelihood for each modelled label, which takes the next stretch of the coefficients."""
+    parts, start = [], 0
+    for cells in data["cells"]:
+        own = parameters["coefficients"][..., start : start + cells.covariates.shape[1]]
+        parts.append(ScoreLikelihood(ops, cells.natural(own), cells))
+        start += cells.covariates.shape[1]
+    return parts
+
+
+def joined(ops: Ops, parts: list, data: Data) -> ScoreLikelihood | Joint | Shares:
+    """The labels' joint distribution, from each modelled label's."""
+    if not data["is_vector"]:
+        return parts[0]
+    joint = Joint(ops, tuple(parts), data["correlation"] if ops is NUMPY else None)
+    return joint if data["simplex"] is None else Shares(ops, joint, data["simplex"])
+
+
+def _likelihood(ops: Ops, parameters: Parameters, data: Data) -> ScoreLikelihood | Joint | Shares:
+    return joined(ops, marginal_likelihoods(ops, parameters, data), data)
+
+
+def _quadratic(data: Data) -> Quadratic:
+    """The labels share no coefficient, so each has its own Newton iteration."""
+    y = data["y"].reshape(len(data["y"]), -1)
+    y = y if data["simplex"] is None else y[:, data["simplex"].modelled]
+    ends = np.cumsum([cells.covariates.shape[1] for cells in data["cells"]])
+    priors = (np.split(data[name], ends)[:-1] for name in ("prior_mean", "prior_sd"))
+    found = [
+        _newton(cells, labels, data["weight"], mean, sd)
+        for cells, labels, mean, sd in zip(data["cells"], y.T, *priors, strict=True)
+    ]
+    modes, precisions, values, steps = zip(*found, strict=True)
+    # A model without signal has one idle coefficient, so that there is a posterior to report.
+    idle = data["prior_sd"][ends[-1] :] ** -2.0
+    mode = np.concatenate([*modes, data["prior_mean"][ends[-1] :]])
+    constant = -np.sum(np.log(data["prior_sd"] * np.sqrt(2 * np.pi)))
+    precision = linalg.block_diag(*(p for p in (*precisions, np.diag(idle)) if p.size))
+    return Quadratic({"coefficients": mode}, precision, sum(values) + constant, max(steps))
+
+
+def _newton(
+    cells: ScoreCells, y: np.ndarray, weight: np.ndarray, mean: np.ndarray, sd: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float, int]:
+    """The mode, the precision there, the unnormalised log posterior, and the steps taken."""
+    observed, fixed = cells.log_observation(NUMPY, y), cells.offset + cells.log_mass
+    member, weighted = cells.membership.argmax(axis=1) if len(mean) else [], weight[:, None]
+
+    def evaluate(theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The log posterior, and the cells' probabilities before and after seeing the label."""
+        joint = fixed + (cells.natural(theta)[:, None] @ cells.statistics)[:, 0]
+        totals = [NUMPY.logsumexp(each, 1) for each in (joint, joint + observed)]
+        value = weight @ (totals[1] - totals[0]) - 0.5 * np.sum(((theta - mean) / sd) ** 2)
+        return value, np.exp(joint - totals[0][:, None]), special.softmax(joint + observed, axis=1)
+
+    def information(probabilities: np.ndarray) -> np.ndarray:
+        """The weighted sum over rows of the covariance of φ."""
+        total = np.zeros((len(mean), len(mean)))
+        for start in range(0, len(y), _BLOCK_ROWS):
+            at = slice(start, start + _BLOCK_ROWS)
+            p, x = probabilities[at, None], cells.covariates[at]
+            centred = cells.statistics[at] - cells.statistics[at] @ p.mT
+            covariance, wx = (centred * p) @ centred.mT, weighted[at] * x
+            for m in range(covariance.shape[1]):
+                total[member == m] += wx[:, member == m].T @ (covariance[:, m, member] * x)
+        return total
+
+    theta, precision, steps = mean, np.diag(sd**-2.0), 0
+    value, before, after = evaluate(theta)
+    while len(mean) and steps < _MOST_STEPS:
+        surprise = (cells.statistics @ (after - before)[..., None])[:, member, 0]
+        gradient = np.sum(weighted * surprise * cells.covariates, axis=0) - (theta - mean) / sd**2
+        curvature = information(before)
+        if cells.label_std is not None:
+            # Measurement error withholds information, and far from the mode can remove concavity.
+            values, vectors = np.linalg.eigh(curvature - information(after))
+            curvature = vectors * np.abs(values) @ vectors.T
+        precision = curvature + np.diag(sd**-2.0)
+        step, steps = np.linalg.solve(precision, gradient), steps + 1
+        if gradient @ step < 1e-3:
+            theta = theta + step
+            break
+        while (trial := evaluate(theta + step))[0] < value and gradient @ step > 1e-9:
+            step = step / 2
+        theta, (value, before, after) = theta + step, trial
+    return theta, precision, value, steps
+
+
+SCORE = Program(_prior, _likelihood, {"coefficients": ("term",)}, quadratic=_quadratic)
+"""Its data are the `cells` of each modelled label, the coefficients' `prior_mean` and `prior_sd`,
+and for labels that are vectors (`is_vector`) any `simplex` and the copula's `correlation`. The
+engines fit the marginals, and the copula is applied on NumPy."""

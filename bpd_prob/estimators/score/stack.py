@@ -1,0 +1,219 @@
+"""From several learners' estimates to one score, and the size of its error."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import optimize, stats
+
+from bpd_models.programs.score import hats
+from bpd_prob.estimators.fitted import Rows
+
+# How many examples' worth of belief there is in equal weights, and in one error size for all rows.
+_EQUAL_WEIGHTS, _EQUAL_ERRORS = 3.0, 10.0
+_FOLDS = 10
+_SHARES = 1 - np.geomspace(1.0, 1e-3, 25)
+# Pure noise gives scores with more signal than this in under one fit in a hundred.
+_SIGNAL = 7.0
+
+
+class Estimates(NamedTuple):
+    """A first stage's output for one label: each learner's standardised estimate, `values` [n, L].
+
+    `error` [n] is its own guess at the log size of their error, in any units, or zeros.
+    `sizes` [n] are the effective sizes of bags, and ones for the rows of a table.
+    """
+
+    values: np.ndarray
+    error: np.ndarray
+    sizes: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class SizeNoise:
+    """The variance of a bag's score, as a multiple of a typical bag's: 1 − ρ + ρ N₀/N.
+
+    `share` ρ is the part of it that is due to sampling, and `limits` are the least and the greatest
+    size in training. Nothing is assumed to improve above them. Below them the variance grows as
+    1/N, since the data cannot speak against that.
+    """
+
+    share: float
+    typical_size: float
+    limits: np.ndarray
+
+    @classmethod
+    def fit(cls, residuals: np.ndarray, sizes: np.ndarray, weights: np.ndarray) -> Self:
+        """ρ is its posterior mean for normal residuals, under a flat prior."""
+        typical = float(np.exp(np.average(np.log(sizes), weights=weights)))
+        variances = 1 + _SHARES[:, None] * (typical / sizes - 1)
+        deviance = weights.sum() * np.log((residuals**2 / variances) @ weights + 1e-12)
+        deviance += np.log(variances) @ weights
+        posterior = np.exp((deviance.min() - deviance) / 2) * np.gradient(_SHARES)
+        share = float(np.average(_SHARES, weights=posterior))
+        return cls(share, typical, np.quantile(sizes, [0, 1]))
+
+    def __call__(self, sizes: np.ndarray) -> np.ndarray:
+        return 1 + self.share * (self.typical_size / np.clip(sizes, *self.limits) - 1)
+
+    def excess(self, sizes: np.ndarray) -> np.ndarray:
+        """The further factor on the variance of bags that are smaller than any in training."""
+        return np.maximum(self.limits[0] / sizes, 1.0)
+
+    def sampling_share(self, sizes: np.ndarray) -> np.ndarray:
+        """The part of each bag's variance that an endless bag would not have."""
+        return 1 - (1 - self.share) / (self(sizes) * self.excess(sizes))
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """score = `intercept` + estimates @ `weights`, and a log-linear model of its error's size.
+
+    Each learner's estimate first goes through one common `line` (intercept, slope), which puts a
+    biased or frozen learner on the label's scale. `weights` [2, L] hold at the largest and the
+    smallest bags, and are interpolated between them. `units` [2, 2] are the mean and sd of the
+    error and size covariates, and `r_squared` is out of sample.
+    """
+
+    line: np.ndarray
+    intercept: float
+    weights: np.ndarray
+    size_noise: SizeNoise
+    units: np.ndarray
+    knots: np.ndarray
+    error_model: np.ndarray
+    r_squared: float
+    has_signal: bool
+
+    @classmethod
+    def fit(
+        cls, held_out: Estimates, y: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
+    ) -> tuple[Self, Rows]:
+        """The stack, and the training examples' rows.
+
+        Their scores come from weights that were fitted without them, so that the choice of weights
+        shows in the errors.
+        """
+        values, error, sizes = held_out
+        line = _line(values.mean(axis=1), y, weights)
+        estimates = line[0] + line[1] * values
+        size_noise = SizeNoise.fit(y - estimates.mean(axis=1), sizes, weights)
+        precision, mix = weights / size_noise(sizes), _size_mix(size_noise, sizes)
+
+        fold = _fold_numbers(values, y, groups)
+        blend, score = _blend(values, mix, y, precision), np.empty(len(y))
+        for k in np.unique(fold):
+            rest = fold != k
+            intercept, own = _blend(values[rest], mix[rest], y[rest], precision[rest])
+            score[~rest] = intercept + np.sum(mix[~rest] @ own * values[~rest], axis=1)
+
+        raw = np.column_stack([error, np.log(size_noise(sizes))])
+        units = np.array([raw.mean(axis=0), raw.std(axis=0) + np.array([1e-9, 0.3])])
+        knots = np.linspace(*np.quantile(score, [0.005, 0.995]) + np.array([0, 1e-9]), 3)
+        covariates = _standardised(raw, units)
+        error_model = _error_model(_error_design(covariates, score, knots), y - score, weights)
+        explained = 1 - weights @ (y - score) ** 2 / (weights @ (y - y.mean()) ** 2 + 1e-300)
+        signal = _has_signal(score, y, weights)
+        stack = cls(line, *blend, size_noise, units, knots, error_model, float(explained), signal)
+        return stack, stack._rows(held_out, score)
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each learner's share [L] of the score, over both ends of the bags' sizes."""
+        return self.weights.sum(axis=0) / (self.weights.sum() or 1.0)
+
+    def rows(self, estimates: Estimates) -> Rows:
+        """The score model's rows for new examples."""
+        weights = _size_mix(self.size_noise, estimates.sizes) @ self.weights
+        return self._rows(estimates, self.intercept + np.sum(weights * estimates.values, axis=1))
+
+    def _rows(self, estimates: Estimates, score: np.ndarray) -> Rows:
+        values, error, sizes = estimates
+        raw = np.column_stack([error, np.log(self.size_noise(sizes))])
+        covariates = _standardised(raw, self.units)
+        scale = np.exp(_error_design(covariates, score, self.knots) @ self.error_model)
+        return {
+            # No label is a million standard deviations out, and squares must stay finite.
+            "score": np.clip(score, -1e6, 1e6),
+            "scale": 0.85 * scale * np.sqrt(self.size_noise.excess(sizes)),
+            "error": covariates[:, 0],
+            "size": covariates[:, 1],
+            "estimates": np.clip(self.line[0] + self.line[1] * values, -1e6, 1e6),
+        }
+
+
+def _line(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The least-squares line, which never falls. One wild extrapolation must not set its slope."""
+    low, high = np.quantile(
+        x, [0, 1] if len(x) < 20 else [1 / len(x), 1 - 1 / len(x)], method="nearest"
+    )
+    x = np.clip(x, 2 * low - high, 2 * high - low)
+    (variance, covariance), _ = np.cov(x, y, aweights=weights, bias=True)
+    slope = max(covariance, 0.0) / variance if variance > 1e-20 * (1 + x[0] ** 2) else 0.0
+    return np.array([np.average(y - slope * x, weights=weights), slope])
+
+
+def _size_mix(noise: SizeNoise, sizes: np.ndarray) -> np.ndarray:
+    """Each bag's share [n, 2] of the weights for the largest and for the smallest bags."""
+    ends = np.log(noise(noise.limits[::-1])) + np.array([0, 1e-9])
+    return np.column_stack(hats(np.log(noise(sizes)), ends))
+
+
+def _blend(
+    values: np.ndarray, mix: np.ndarray, y: np.ndarray, weights: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """An intercept and non-negative weights [2, L], shrunk toward a line through the mean."""
+    count, (intercept, slope) = values.shape[1], _line(values.mean(axis=1), y, weights)
+    if count == 1 and not np.ptp(mix[:, 0]):
+        return intercept, np.full((2, 1), slope)
+    centre = np.average(values, axis=0, weights=weights)
+    x = (mix[:, :, None] * (values - centre.mean())[:, None]).reshape(len(y), -1) * slope
+    level = np.average(y, weights=weights)
+    residuals, root = y - intercept - slope * values.mean(axis=1), np.sqrt(weights)
+    penalty = np.sqrt(_EQUAL_WEIGHTS * np.mean(weights * residuals**2) + 1e-12)
+    system = np.vstack([x * root[:, None], penalty * np.eye(2 * count)])
+    wanted = np.r_[(y - level) * root, np.full(2 * count, penalty / count)]
+    found = slope * optimize.nnls(system, wanted)[0].reshape(2, count)
+    return float(np.average(y - np.sum(mix @ found * values, axis=1), weights=weights)), found
+
+
+def _fold_numbers(values: np.ndarray, y: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """Folds that span the labels, and do not depend on the order of the examples."""
+    if groups is None:
+        return np.argsort(np.lexsort((values[:, 0], y))) % _FOLDS
+    return np.unique(groups, return_inverse=True)[1] % _FOLDS
+
+
+def _standardised(raw: np.ndarray, units: np.ndarray) -> np.ndarray:
+    return np.clip((raw - units[0]) / units[1], -3.0, 3.0)
+
+
+def _error_design(covariates: np.ndarray, score: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.ones(len(score)), covariates, *hats(score, knots)])
+
+
+def _error_model(x: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A gamma regression of the residuals' sizes, by Fisher scoring with bounded influence."""
+    # Exact scores must not take the scale down into rounding error.
+    sizes = np.abs(residuals) + 1e-6
+    penalty = np.r_[0.0, np.full(x.shape[1] - 1, _EQUAL_ERRORS)]
+    precision = x.T * weights @ x + np.diag(penalty)
+    found = np.r_[np.log(np.average(sizes, weights=weights)), np.zeros(x.shape[1] - 1)]
+    for _ in range(10):
+        excess = np.minimum(sizes * np.exp(-x @ found), 8.0) - 1
+        found += np.linalg.solve(precision, (weights * excess) @ x - penalty * found)
+    return found
+
+
+def _has_signal(score: np.ndarray, y: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether the scores, or their ranks, follow the labels more closely than chance would.
+
+    Only a positive correlation counts. Holding out a high label lowers a learner's intercept, so
+    scores of pure noise hold the labels with the sign reversed.
+    """
+    if np.ptp(y) == 0 or np.ptp(score) < 1e-9:
+        return False
+    pairs = (score, y), (stats.rankdata(score), stats.rankdata(y))
+    covariances = (np.cov(*pair, aweights=weights) for pair in pairs)
+    correlation = max(0.0, *(c[0, 1] / np.sqrt(c[0, 0] * c[1, 1]) for c in covariances))
+    return bool(-weights.sum() * np.log1p(1e-12 - correlation**2) > _SIGNAL)

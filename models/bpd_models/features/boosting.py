@@ -1,0 +1,103 @@
+"""Gradient-boosted trees, grown by LightGBM and kept as plain arrays.
+
+Prediction needs only NumPy. It follows QuickScorer (Lucchese et al., 2015): a tree's leaves are the
+bits of an integer, every split that a row fails clears the leaves on its left, and the row ends in
+the first leaf that remains. So a feature costs one table lookup for all the trees at once.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+MOST_LEAVES = 32
+_BLOCK = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class BoostedTrees:
+    """The splits of all trees in one table, and the `values` [trees, leaves] from left to right.
+
+    Split j belongs to `trees[j]`. A row with x[`columns[j]`] > `cuts[j]` goes right, and can then
+    end only in the leaves whose bits are set in `masks[j]`.
+    """
+
+    trees: np.ndarray
+    columns: np.ndarray
+    cuts: np.ndarray
+    masks: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def fit(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray, **options: Any) -> Self:
+        """Least-squares boosting of finite x [n, p]. `options` are LightGBM's parameters."""
+        import lightgbm
+
+        # One thread a model: models grow side by side, and no OpenMP team starts beside torch's.
+        options |= {"num_threads": 1, "verbosity": -1, "force_col_wise": True, "use_missing": False}
+        options |= {"min_data_in_bin": 1, "feature_pre_filter": False}
+        if not np.ptp(x, axis=0).any():
+            empty = np.empty(0, np.int32)
+            mean = np.array([[np.average(y, weights=weights)]])
+            return cls(empty, empty, np.empty(0), empty.astype(np.uint32), mean)
+        booster = lightgbm.train(options, lightgbm.Dataset(x, y, weight=weights))
+        return cls._parse(booster.model_to_string())
+
+    @classmethod
+    def _parse(cls, text: str) -> Self:
+        def table(name: str, fill: float) -> np.ndarray:
+            lines = [line.split() for line in re.findall(f"^{name}=(.*)$", text, re.MULTILINE)]
+            return np.array([line + [fill] * (MOST_LEAVES - len(line)) for line in lines], float)
+
+        columns = table("split_feature", -1).astype(np.int32)
+        # Splits are nodes 0 to 31, each after its parent, and LightGBM's leaf ~k is node 32 + k.
+        children = [table(f"{side}_child", 0).astype(int) for side in ("left", "right")]
+        left, right = (np.where(child < 0, MOST_LEAVES + ~child, child) for child in children)
+        counts, firsts = np.ones((len(columns), 2 * MOST_LEAVES), int), 0 * np.hstack(children)
+        owners = [np.flatnonzero(used) for used in columns.T >= 0]
+        for node, t in reversed(list(enumerate(owners))):
+            counts[t, node] = counts[t, left[t, node]] + counts[t, right[t, node]]
+        for node, t in enumerate(owners):
+            firsts[t, left[t, node]] = firsts[t, node]
+            firsts[t, right[t, node]] = firsts[t, node] + counts[t, left[t, node]]
+
+        t, node = np.nonzero(columns >= 0)
+        masks = ~((2 ** counts[t, left[t, node]] - 1) << firsts[t, node])
+        stored = table("leaf_value", np.nan)
+        tree, leaf = np.nonzero(~np.isnan(stored))
+        values = np.zeros((len(stored), leaf.max() + 1), np.float32)
+        values[tree, firsts[tree, MOST_LEAVES + leaf]] = stored[tree, leaf]
+        cuts = table("threshold", 0)[t, node]
+        return cls(t.astype(np.int32), columns[t, node], cuts, masks.astype(np.uint32), values)
+
+    @cached_property
+    def _tables(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        """For each feature its distinct cuts, and the leaves [cuts + 1, trees] left by each bin."""
+        tables, bits = [], np.uint16 if self.values.shape[1] <= 16 else np.uint32
+        for column in np.unique(self.columns):
+            at = self.columns == column
+            cuts, place = np.unique(self.cuts[at], return_inverse=True)
+            table = np.full((len(cuts) + 1, len(self.values)), np.iinfo(bits).max, bits)
+            np.bitwise_and.at(table, (place + 1, self.trees[at]), self.masks[at].astype(bits))
+            tables.append((column, cuts, np.bitwise_and.accumulate(table)))
+        return tables
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """The sum over the trees [n]."""
+        count, width = self.values.shape
+        if not self._tables:
+            return np.full(len(x), self.values.sum(dtype=float))
+        bins = [
+            (np.searchsorted(cuts, x[:, column]), table) for column, cuts, table in self._tables
+        ]
+        result, step = np.empty(len(x)), max(_BLOCK // count, 1)
+        for start in range(0, len(x), step):
+            rows = slice(start, start + step)
+            alive, *others = (table.take(at[rows], axis=0) for at, table in bins)
+            for other in others:
+                alive &= other
+            leaf = np.bitwise_count(~alive & (alive - 1)) + width * np.arange(count)
+            result[rows] = self.values.take(leaf).sum(axis=1, dtype=float)
+        return result
