@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from bpd_models.priors import Categorical, to_numpy
+from bpd_models.likelihoods.soft_bins import cell_cuts, cell_masses
+from bpd_models.priors import Binned, Categorical, to_numpy
+from bpd_models.targets import Target
 
 
 def adjust_logits(logits: Any, prior: Any, tau: float = 1.0, *, target: Any = "balanced") -> Any:
@@ -15,9 +17,14 @@ def adjust_logits(logits: Any, prior: Any, tau: float = 1.0, *, target: Any = "b
     calibrated classifier, and otherwise tuned on validation data. After training with
     `BalancedSoftmaxLoss` the logits are balanced already: pass `tau=0` and a `target`.
 
+    For a classifier of binned labels, `prior` is a `Binned` and the classes are its bins. `target`
+    is then "balanced", "train" or a label prior.
+
     >>> adjust_logits(np.log([0.9, 0.1]), [90, 10]).round(6) + 0.0
     array([0., 0.])
     """
+    if isinstance(prior, Binned):
+        prior, target = _on_cells(prior, target, np.shape(logits))
     offsets = -tau * class_log_prior(prior)
     if not isinstance(target, str):
         with np.errstate(divide="ignore"):
@@ -40,6 +47,15 @@ def adjust_logits(logits: Any, prior: Any, tau: float = 1.0, *, target: Any = "b
         logits = logits * 1.0
         return logits + logits.new_tensor(offsets)
     return logits + offsets.astype(np.result_type(np.asarray(logits), 1.0))
+
+
+def _on_cells(prior: Binned, target: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The masses of the training prior and of the target, in each of the prior's bins."""
+    cuts = cell_cuts(prior)
+    # A fitted prior also has cells in its tails, and a network may have a logit for each.
+    if (shape[1:2] or shape) == prior.mass.shape != (len(cuts) + 1,):
+        cuts = prior.edges[1:-1]
+    return cell_masses(prior, cuts), cell_masses(Target.of(prior).resolve(target), cuts)
 
 
 def class_log_prior(prior: Any) -> np.ndarray:

@@ -11,20 +11,25 @@ import torch.distributed as dist
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from bpd_models.likelihoods.families import GAUSSIAN, LAPLACE, Family
-from bpd_models.likelihoods.normalisers import log_batch_integral
-from bpd_models.priors import Empirical
+from bpd_models.likelihoods.families import GAUSSIAN, Family
+from bpd_models.likelihoods.losses import (
+    MOST_POINTWISE_DIMENSIONS,
+    filled,
+    log_label_integral,
+    log_moment_integral,
+)
+from bpd_models.priors import Binned, GaussianMixture, LabelPrior, to_numpy
 from bpd_prob.losses.fused.scalars import in_blocks, point_slopes
 from bpd_prob.losses.fused.table import windowed_slopes
 from bpd_prob.losses.fused.vectors import point_vector_slopes
 from bpd_prob.losses.layout import Reduction
 from bpd_prob.losses.shifted import OPS, FamilyName, ShiftedLoss
-from bpd_prob.losses.state import PreciseModule, initial_noise
+from bpd_prob.losses.state import Arrays, HostModule, initial_noise, widest_dtype
 
 # Up to this many pairs of a prediction and a label, summing them all is quicker than sorting.
 _ALL_PAIRS = 2**18
-# Stands for an empty slot of the memory: −inf would give NaN gradients.
-_EMPTY = -1e4
+# The most labels, and numbers in all, that are remembered to estimate the prior from.
+_HISTORY, _HISTORY_NUMBERS = 4096, 2**16
 
 
 class BMCLoss(ShiftedLoss):
@@ -33,6 +38,10 @@ class BMCLoss(ShiftedLoss):
     The candidates are the batch's own labels, from every rank of `torch.distributed` while
     training (unless `distributed=False`). A batch of under `memory` labels is topped up to that
     many with recent ones, so that a batch of one still learns; `eval()` freezes them.
+
+    In more than eight dimensions the candidates lie too far apart to stand for the prior, so the
+    normal distribution with the recent labels' mean and covariance does. `memory=0` is the paper's
+    loss in any dimension.
 
     By default σ starts at half the standard deviation of the first labels. `dim`, the size of one
     label, is needed for `per_dimension` and for per-pixel shapes other than [B, 1, H, W].
@@ -67,27 +76,23 @@ class BMCLoss(ShiftedLoss):
     def _stated_prior(self) -> None:
         return None
 
-    def _training_prior(self) -> Empirical:
-        labels = self.memory.labels()
-        if len(labels) < 2:
-            raise ValueError(
-                "target='train' needs the labels that this loss remembers from training, and it "
-                "has none: pass a prior, such as target=bp.priors.Empirical.fit(y)"
-            )
-        return Empirical.fit(labels)
+    def _training_prior(self) -> LabelPrior | None:
+        return self.memory.prior()
 
     def _current_noise(self) -> Tensor:
-        labels = self.memory.labels()
-        if not (len(labels) or self.noise_scale.settled):
+        labels, scale = self.memory.labels(), self.noise_scale
+        if not (len(labels) or scale.settled or scale.observed.all()):
             raise ValueError("this loss takes its noise from the labels: train with it first")
-        return self.noise_scale(labels)
+        device = scale.log_factor.device
+        return scale(device, labels.to(device) if len(labels) else None)
 
-    def _normaliser(self, target: Tensor, dim: int) -> "_Candidates":
-        batch = target.reshape(-1, dim)
-        labels = self.memory.candidates(batch)
-        if self.training and not self.noise_scale.settled:
+    def _normaliser(self, target: Tensor, dim: int, has_data: bool) -> "_Candidates":
+        batch, memory, learns = target.reshape(-1, dim), self.memory, self.training and has_data
+        by_moments = self.family == GAUSSIAN and dim > MOST_POINTWISE_DIMENSIONS and memory.size > 0
+        labels = memory.candidates(batch, _HISTORY if by_moments else memory.size, learns)
+        if learns and not self.noise_scale.settled:
             self.noise_scale.observe(labels)
-        return _Candidates(labels, self.family, labels is not batch)
+        return _Candidates(labels, self.family, labels is not batch, by_moments)
 
 
 @dataclass(frozen=True)
@@ -97,28 +102,28 @@ class _Candidates:
     labels: Tensor
     family: Family
     topped_up: bool
+    by_moments: bool
 
     def width(self, scale_shape: torch.Size) -> int:
         size, dim = self.labels.shape
+        if self.by_moments:
+            return dim * (dim if len(scale_shape) == 2 else 1)
         if self.family == GAUSSIAN:
             return size
         return 1 if dim == 1 and len(scale_shape) == 1 else size * dim
 
     def exact(self, loc: Tensor, scale: Tensor) -> Tensor:
-        known = self.labels.isfinite().all(dim=1)
-        # An empty slot repeats the first label with no weight, so no shape depends on the data.
-        labels = torch.where(known.unsqueeze(1), self.labels, self.labels[:1]).double()
-        log_weights = torch.where(known, -known.double().sum().log(), _EMPTY)
-        if self.family == GAUSSIAN:
-            return log_batch_integral(OPS, loc, scale, labels, log_weights)
-        if loc.shape[1] == 1 and scale.ndim == 1:
-            return log_laplace_sum(loc[:, 0], scale, labels[:, 0], log_weights)
-        scale = scale.unsqueeze(-2)
-        log_evidence = LAPLACE.log_pdf(OPS, (labels - loc.unsqueeze(1)) / scale) - scale.log()
-        return (log_evidence.sum(dim=2) + log_weights).logsumexp(dim=1)
+        labels = self.labels.to(loc.dtype)
+        if self.by_moments:
+            return log_moment_integral(OPS, loc, scale, labels)
+        if self.family != GAUSSIAN and loc.shape[1] == 1 and scale.ndim == 1:
+            labels, log_weights = filled(OPS, labels)
+            return _log_laplace_sum(loc[:, 0], scale, labels[:, 0], log_weights)
+        return log_label_integral(OPS, self.family, loc, scale, labels)
 
     def fuses(self, rows: int) -> bool:
-        return self.family == GAUSSIAN
+        has_digits = self.labels.shape[1] == 1 or widest_dtype(self.labels.device) == torch.float64
+        return self.family == GAUSSIAN and has_digits and not self.by_moments
 
     def slopes(self, loc: Any, scale: float) -> Callable[[Any], Any]:
         if isinstance(loc, Tensor):
@@ -134,7 +139,7 @@ class _Candidates:
         return partial(in_blocks, slopes, width=len(labels))
 
 
-def log_laplace_sum(loc: Tensor, scale: Tensor, labels: Tensor, log_weights: Tensor) -> Tensor:
+def _log_laplace_sum(loc: Tensor, scale: Tensor, labels: Tensor, log_weights: Tensor) -> Tensor:
     """log Σ_j w_j exp(−|y_j − μ| / b) / 2b, exactly, for `loc` [n], `labels` [B] and one scale.
 
     On either side of μ the terms factor into exp(∓μ/b) times a running sum over the sorted labels.
@@ -149,46 +154,65 @@ def log_laplace_sum(loc: Tensor, scale: Tensor, labels: Tensor, log_weights: Ten
     return torch.stack([below[split] - x, above[split] + x]).logsumexp(0) - torch.log(2 * scale)
 
 
-class LabelMemory(PreciseModule):
-    """`recent` is [size, D], newest first. Its shape is fixed, so a compiled graph is reused.
+class LabelMemory(HostModule):
+    """The `recent` training labels [capacity, D], newest first, once there are any.
 
-    Slots that are still empty hold infinity.
+    Slots that are still empty hold infinity, so that the shape is fixed and a compiled graph is
+    reused. It is no buffer, since a running average of labels would mean nothing.
     """
-
-    recent: Tensor
 
     def __init__(self, size: int, distributed: bool) -> None:
         super().__init__()
         if size < 0:
             raise ValueError(f"memory is a number of labels, 0 or more, not {size}")
         self.size, self.distributed = size, distributed
-        self.register_buffer("recent", torch.empty(size, 0, dtype=torch.float64))
+        self.recent: Tensor | None = None
+        self._prior: LabelPrior | None = None
 
-    def candidates(self, batch: Tensor) -> Tensor:
-        """At least `size` rows, among them all of `batch` [n, D]. Training remembers them."""
-        recent = self.recent
-        if recent.shape[1] == 0:
-            recent = batch.new_full((self.size, batch.shape[1]), torch.inf, dtype=torch.float64)
-            self.recent = recent if self.training else self.recent
-        elif recent.shape[1] != batch.shape[1]:
+    def candidates(self, batch: Tensor, wanted: int, learns: bool) -> Tensor:
+        """All of `batch` [n, D], topped up to `wanted` rows. If it `learns`, it is remembered."""
+        dim = batch.shape[1]
+        if self.recent is None:
+            capacity = max(self.size, min(_HISTORY, _HISTORY_NUMBERS // dim), 2)
+            recent = batch.new_full((capacity, dim), torch.inf)
+        elif (recent := self.recent.to(batch.device)).shape[1] != dim:
             raise ValueError(
                 f"this loss has seen labels of size {recent.shape[1]}, and now of size "
-                f"{batch.shape[1]}: use a separate BMCLoss for each output"
+                f"{dim}: use a separate BMCLoss for each output"
             )
         # Validation often runs on one rank alone, where a collective would wait for ever.
-        if self.training and self.distributed and dist.is_available() and dist.is_initialized():
+        if learns and self.distributed and dist.is_available() and dist.is_initialized():
             batch = _from_all_ranks(batch)
         n = len(batch)
-        labels = batch if n >= self.size else torch.cat([batch, recent[: self.size - n]])
-        if self.training and self.size:
+        if learns:
             # Even steps through a large batch: its first pixels are all of one corner.
-            stride = len(labels) // self.size
-            recent.copy_(labels[: stride * self.size : stride])
-        return labels
+            taken = batch[:: max(n // max(self.size, 256), 1)]
+            self.recent, self._prior = torch.cat([taken, recent])[: len(recent)], None
+        return batch if n >= wanted else torch.cat([batch, recent[: wanted - n]])
 
     def labels(self) -> Tensor:
-        """The labels [≤ size, D] that are remembered."""
-        return self.recent[self.recent.isfinite().any(dim=1)]
+        """The labels [n, D] that are remembered."""
+        if self.recent is None:
+            return torch.empty(0, 0, device="cpu")
+        return self.recent[self.recent.isfinite().all(dim=1)]
+
+    def prior(self) -> LabelPrior | None:
+        """An estimate of the training prior, unless too few labels are remembered."""
+        if self._prior is None and len(labels := self.labels()) > 1:
+            values, counts = np.unique(to_numpy(labels), axis=0, return_counts=True)
+            kind = Binned if values.shape[1] == 1 else GaussianMixture
+            # A small data set is here once for each epoch, and such repeats are not atoms.
+            self._prior = kind.fit(values, weights=np.round(counts / counts.min()))
+        return self._prior
+
+    def _arrays(self) -> Arrays:
+        return {"recent": np.empty((0, 0)) if self.recent is None else to_numpy(self.recent)}
+
+    def _restore(self, arrays: Arrays) -> None:
+        if (recent := arrays.get("recent")) is not None:
+            is_single = np.array_equal(recent, recent.astype(np.float32))
+            tensor = torch.from_numpy(recent.astype(np.float32) if is_single else recent)
+            self.recent, self._prior = tensor if recent.size else None, None
 
 
 def _from_all_ranks(batch: Tensor) -> Tensor:

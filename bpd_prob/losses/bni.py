@@ -1,21 +1,21 @@
 """BNI: the label prior is constant on bins, and the evidence is integrated over each (Eq. 2.14)."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import ClassVar
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bpd_models.likelihoods.cells import log_cell_integral
-from bpd_models.likelihoods.families import Family
+from bpd_models.likelihoods.losses import centred, require_prior
 from bpd_models.priors import Binned
 from bpd_prob.losses.fused.scalars import Slopes, Steps, autograd_slopes, fill_gaps, in_blocks
 from bpd_prob.losses.fused.table import tabulated
 from bpd_prob.losses.layout import Reduction
-from bpd_prob.losses.shifted import OPS, FamilyName, ShiftedLoss
-from bpd_prob.losses.state import PriorBuffers, initial_noise, typical_spread
+from bpd_prob.losses.shifted import FamilyName, PriorNormaliser, ShiftedLoss
+from bpd_prob.losses.state import PriorState, initial_noise, typical_spread
+
+_steps_of = lru_cache(maxsize=32)(Steps.of)
 
 
 class BNILoss(ShiftedLoss):
@@ -41,46 +41,29 @@ class BNILoss(ShiftedLoss):
         reduction: Reduction = "mean",
         fused: bool = True,
     ) -> None:
-        buffers = _StepBuffers(prior, Binned, "pass bp.priors.Binned.fit(y) or prior.to_binned()")
+        require_prior(prior, Binned)
         first = initial_noise(noise, False, 1, typical_spread(prior))
         super().__init__(1, first, learn_noise, family, mse_scale, reduction, fused)
-        self.prior = buffers
+        self.prior = PriorState((prior,), centred)
 
     def _training_prior(self) -> Binned:
-        return self.prior.on_host
+        return self.prior.priors[0]
 
-    def _normaliser(self, target: Tensor, dim: int) -> "_Bins":
-        return _Bins(self.prior, self.family)
-
-
-class _StepBuffers(PriorBuffers):
-    edges: Tensor
-    log_density: Tensor
-
-    def _refresh(self) -> None:
-        super()._refresh()
-        self.steps = {dtype: Steps.of(self.on_host, dtype) for dtype in map(np.dtype, "fd")}
+    def _normaliser(self, target: Tensor, dim: int, has_data: bool) -> "_Bins":
+        return _Bins(self.prior, self.family, target.device)
 
 
 @dataclass(frozen=True)
-class _Bins:
-    prior: _StepBuffers
-    family: Family
-
-    labels: ClassVar[None] = None
-
+class _Bins(PriorNormaliser):
     def width(self, scale_shape: torch.Size) -> int:
-        return len(self.prior.edges)
-
-    def exact(self, loc: Tensor, scale: Tensor) -> Tensor:
-        cells = self.prior.edges, self.prior.log_density
-        return log_cell_integral(OPS, self.family, loc[:, 0], scale[..., 0], *cells)
+        prior = self.prior.constants.tensors[1]
+        return len(prior.edges) + (0 if prior.atoms is None else len(prior.atoms.values))
 
     def fuses(self, rows: int) -> bool:
         return True
 
     def slopes(self, loc: np.ndarray, scale: float) -> Slopes:
-        width = len(self.prior.on_host.edges)
+        width = self.width(torch.Size([1]))
         slopes = partial(in_blocks, partial(self._slopes, scale=scale), width=width)
         return tabulated(slopes, loc, scale, width)
 
@@ -90,6 +73,7 @@ class _Bins:
         def finer(rows: np.ndarray) -> np.ndarray:
             if rows.dtype == np.float32:
                 return self._slopes(rows.astype(float), scale)
-            return autograd_slopes(self.exact, rows, scale, self.prior.edges.device)
+            return autograd_slopes(self.exact, rows, scale, self.device)
 
-        return fill_gaps(self.prior.steps[loc.dtype].slopes(loc, scale, self.family), loc, finer)
+        steps = _steps_of(self.prior.priors[0], loc.dtype)
+        return fill_gaps(steps.slopes(loc, scale, self.family), loc, finer)

@@ -17,6 +17,13 @@ class LossWarning(UserWarning):
     """A loss is probably set up wrongly."""
 
 
+def has_values(pred: Tensor) -> bool:
+    """Whether a call is on real data, and not on the meta device, in `torch.func` or in export."""
+    if torch.compiler.is_compiling():
+        return not torch.compiler.is_exporting()
+    return not (pred.is_meta or torch._C._are_functorch_transforms_active())
+
+
 class OptimiserCheck:
     """Warns when the network is being trained and the noise parameter is not.
 

@@ -3,20 +3,22 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from bpd_models.likelihoods.families import GAUSSIAN
+from bpd_models.likelihoods.losses import centred, require_prior
 from bpd_models.priors import GaussianMixture
 from bpd_prob.losses.fused.scalars import autograd_slopes, in_blocks, mixture_slopes
 from bpd_prob.losses.fused.table import tabulated
 from bpd_prob.losses.fused.vectors import mixture_vector_slopes
 from bpd_prob.losses.layout import Reduction
-from bpd_prob.losses.shifted import OPS, ShiftedLoss
-from bpd_prob.losses.state import PriorBuffers, initial_noise, typical_spread
+from bpd_prob.losses.shifted import PriorNormaliser, ShiftedLoss
+from bpd_prob.losses.state import PriorState, initial_noise, typical_spread, widest_dtype
 
 
 class GAILoss(ShiftedLoss):
@@ -44,49 +46,49 @@ class GAILoss(ShiftedLoss):
         reduction: Reduction = "mean",
         fused: bool = True,
     ) -> None:
-        buffers = PriorBuffers(prior, GaussianMixture, "pass bp.priors.GaussianMixture.fit(y)")
+        require_prior(prior, GaussianMixture)
         first = initial_noise(noise, per_dimension, prior.dim, typical_spread(prior))
         super().__init__(prior.dim, first, learn_noise, "gaussian", mse_scale, reduction, fused)
-        self.prior = buffers
+        self.prior = PriorState((prior,), centred)
 
     def _training_prior(self) -> GaussianMixture:
-        return self.prior.on_host
+        return self.prior.priors[0]
 
-    def _normaliser(self, target: Tensor, dim: int) -> "_Mixture":
-        prior = self.prior
-        return _Mixture(prior.on_host, prior.on_device)
+    def _normaliser(self, target: Tensor, dim: int, has_data: bool) -> "_Mixture":
+        return _Mixture(self.prior, GAUSSIAN, target.device)
 
 
 @dataclass(frozen=True)
-class _Mixture:
-    on_host: GaussianMixture
-    on_device: Any
-
-    labels: ClassVar[None] = None
-
+class _Mixture(PriorNormaliser):
     def width(self, scale_shape: torch.Size) -> int:
-        size, dim = self.on_device.means.shape
+        prior = self.prior.constants.tensors[1]
+        size, dim = prior.means.shape
+        size += 0 if prior.atoms is None else len(prior.atoms.values)
         # Noise for each row and dimension takes a factorisation for each row and component.
         return size * dim * (scale_shape[1] if len(scale_shape) == 2 else 1)
 
-    def exact(self, loc: Tensor, scale: Tensor) -> Tensor:
-        if loc.shape[1] == 1:
-            loc, scale = loc[:, 0], scale[..., 0]
-        return self.on_device.log_normaliser(OPS, loc, scale)
-
     def fuses(self, rows: int) -> bool:
+        prior = self.prior.constants.tensors[1]
+        if prior.dim > 1:
+            return widest_dtype(self.device) == torch.float64
         # Truncated components have no quick slopes, and gain only from a table.
-        return self.on_device.bounds is None or rows > 4096
+        return prior.bounds is None or rows > 4096
 
     def slopes(self, loc: Any, scale: float) -> Callable[[Any], Any]:
         if isinstance(loc, Tensor):
-            return partial(mixture_vector_slopes, scale=scale, prior=self.on_device)
-        width = len(self.on_host.weights)
+            centre, prior = self.prior.constants.on(self.device, torch.float64)
+            return partial(mixture_vector_slopes, scale=scale, prior=prior, origin=centre)
+        width = self.width(torch.Size([1]))
         slopes = partial(in_blocks, partial(self._scalar_slopes, scale=scale), width=width)
         return tabulated(slopes, loc, scale, width)
 
     def _scalar_slopes(self, loc: np.ndarray, scale: float) -> np.ndarray:
-        prior = self.on_host
+        prior = self.prior.priors[0]
         if prior.bounds is not None:
-            return autograd_slopes(self.exact, loc, scale, self.on_device.means.device)
-        return mixture_slopes(loc, scale, prior.weights, prior.means[:, 0], prior.variances[:, 0])
+            return autograd_slopes(self.exact, loc, scale, self.device)
+        parts = np.array([prior.weights, prior.means[:, 0], prior.variances[:, 0]])
+        if (atoms := prior.atoms) is not None:
+            # An atom is a component without variance.
+            parts[0] *= atoms.rest
+            parts = np.c_[parts[:, parts[0] > 0], [atoms.masses, atoms.points, 0 * atoms.points]]
+        return mixture_slopes(loc, scale, *parts)

@@ -1,7 +1,8 @@
 """From batches of any supported shape, with a mask, to rows of labels and back."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 import torch
 from torch import Tensor
@@ -18,6 +19,11 @@ def check_reduction(reduction: Reduction) -> Reduction:
 def working_dtype(pred: Tensor, target: Tensor) -> torch.dtype:
     """At least float32: a loss is a small difference of large terms, too fine for 16 bits."""
     return torch.float64 if torch.float64 in (pred.dtype, target.dtype) else torch.float32
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    """A context in which matrix products keep their inputs' precision."""
+    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
 
 
 @dataclass(frozen=True)
@@ -109,6 +115,11 @@ def _allowed(shape: torch.Size, dim: int) -> list[tuple[int, ...]]:
 
 
 def _kept(mask: Tensor, shape: torch.Size, dim: int) -> Tensor:
+    return valid_labels(mask, shape, dim).reshape(-1).nonzero().squeeze(1)
+
+
+def valid_labels(mask: Tensor, shape: torch.Size, dim: int) -> Tensor:
+    """One flag for each label in a batch of `shape`, from a mask in any of the allowed shapes."""
     if mask.dtype != torch.bool:
         raise TypeError(f"mask must be boolean, true where the label is valid, not {mask.dtype}")
     if mask.shape not in _allowed(shape, dim):
@@ -116,6 +127,4 @@ def _kept(mask: Tensor, shape: torch.Size, dim: int) -> Tensor:
             f"mask has shape {list(mask.shape)} but target has shape {list(shape)}: "
             "give one value for each label"
         )
-    if dim > 1 and mask.shape == shape:
-        mask = mask.all(dim=1)
-    return mask.reshape(-1).nonzero().squeeze(1)
+    return mask.all(dim=1) if dim > 1 and mask.shape == shape else mask

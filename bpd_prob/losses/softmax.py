@@ -8,10 +8,10 @@ from torch.nn.functional import cross_entropy
 
 from bpd_prob.logits import class_log_prior
 from bpd_prob.losses.layout import Reduction, check_reduction, reduce, working_dtype
-from bpd_prob.losses.state import PreciseModule
+from bpd_prob.losses.state import Arrays, Constants, HostModule
 
 
-class BalancedSoftmaxLoss(PreciseModule):
+class BalancedSoftmaxLoss(HostModule):
     """Cross-entropy of logits + τ log prior, so that the logits alone are the balanced ones.
 
     `prior` is a `Categorical`, or the classes' counts. Logits are [B, K] or per-pixel
@@ -23,8 +23,6 @@ class BalancedSoftmaxLoss(PreciseModule):
     2.3026
     """
 
-    log_prior: Tensor
-
     def __init__(
         self,
         prior: Any,
@@ -35,10 +33,10 @@ class BalancedSoftmaxLoss(PreciseModule):
     ) -> None:
         super().__init__()
         self.tau, self.reduction, self.ignore_index = tau, check_reduction(reduction), ignore_index
-        self.register_buffer("log_prior", torch.tensor(class_log_prior(prior)))
+        self._log_prior = Constants(class_log_prior(prior))
 
     def forward(self, pred: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
-        n_classes, labels = len(self.log_prior), (*pred.shape[:1], *pred.shape[2:])
+        n_classes, labels = len(self._log_prior.tensors), (*pred.shape[:1], *pred.shape[2:])
         if pred.ndim < 2 or pred.shape[1] != n_classes:
             raise ValueError(
                 f"the prior has {n_classes} classes, but the logits have shape "
@@ -54,7 +52,7 @@ class BalancedSoftmaxLoss(PreciseModule):
             raise ValueError(
                 f"mask must be boolean {list(labels)}, not {mask.dtype} {list(mask.shape)}"
             )
-        offsets = self.log_prior.to(working_dtype(pred, target))
+        offsets = self._log_prior.on(pred.device, working_dtype(pred, target))
         if pred.ndim > 2:
             offsets = offsets.view(-1, *[1] * (pred.ndim - 2))
         logits, target = torch.add(pred, offsets, alpha=self.tau), target if soft else target.long()
@@ -68,3 +66,9 @@ class BalancedSoftmaxLoss(PreciseModule):
             target, mask = target.where(mask, ignored), mask & (target != ignored)
         losses = cross_entropy(logits, target, ignore_index=ignored, reduction="none")
         return losses if self.reduction == "none" else reduce(losses[mask], self.reduction)
+
+    def _arrays(self) -> Arrays:
+        return {"log_prior": self._log_prior.host}
+
+    def _restore(self, arrays: Arrays) -> None:
+        self._log_prior = Constants(arrays.get("log_prior", self._log_prior.host))

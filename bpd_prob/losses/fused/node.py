@@ -45,7 +45,7 @@ class EvidenceTerm:
         if self.reduction == "none":
             arrays = np.concatenate(losses), np.concatenate(by_log_noise)
         else:
-            arrays = np.array(sum(losses)), np.array([sum(by_log_noise)])
+            arrays = np.array(sum(losses), loc.dtype), np.array([sum(by_log_noise)], loc.dtype)
         value, by_noise, by_loc = map(torch.from_numpy, (*arrays, np.concatenate(by_pred)))
         return Linearised(value, by_loc, by_noise)
 
@@ -97,4 +97,4 @@ class Fused(torch.autograd.Function):
         else:
             by_pred = grad.unsqueeze(1) * ctx.by_pred.reshape(len(grad), -1)
             by_log_noise = (grad * ctx.by_log_noise).sum(0, keepdim=True)
-        return by_pred.reshape(pred.shape), by_log_noise, None, None
+        return by_pred.reshape(pred.shape), by_log_noise.to(log_noise), None, None

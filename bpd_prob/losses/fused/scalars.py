@@ -17,8 +17,10 @@ from typing import Self
 import numpy as np
 import torch
 
+from bpd_models.backend import NUMPY
 from bpd_models.likelihoods.families import GAUSSIAN, Family
-from bpd_models.priors import Binned
+from bpd_models.priors import Atoms, Binned
+from bpd_prob.losses.state import tensor_of, widest_dtype
 
 Slopes = Callable[[np.ndarray], np.ndarray]
 """Predictions [n] to value, slope and spread [3, n], in the predictions' dtype."""
@@ -82,13 +84,14 @@ def _floored_exp(logits: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Steps:
-    """A binned prior as the jumps of its density, scaled to a greatest density of 1."""
+    """A binned prior as the jumps of its density, scaled to a greatest one of 1, and its atoms."""
 
     centre: np.floating
     edges: np.ndarray
     levels: np.ndarray
     jumps: np.ndarray
     log_unit: float
+    atoms: Atoms | None
 
     @classmethod
     def of(cls, prior: Binned, dtype: np.dtype) -> Self:
@@ -97,9 +100,32 @@ class Steps:
         levels[levels < np.finfo(dtype).tiny ** 0.5] = 0.0
         centre, jumps = dtype.type(prior.quantile(0.5)), np.diff(levels)
         edges, levels = (prior.edges - centre).astype(dtype), levels.astype(dtype)
-        return cls(centre, edges, levels, np.array([jumps, np.abs(jumps)], dtype=dtype), log_unit)
+        signed_and_not = np.array([jumps, np.abs(jumps)], dtype=dtype)
+        return cls(centre, edges, levels, signed_and_not, log_unit, prior.atoms)
 
     def slopes(self, loc: np.ndarray, scale: float, family: Family) -> np.ndarray:
+        """The rows for the whole prior. Each atom is one more term of Z, beside the density's."""
+        if (atoms := self.atoms) is None or not len(atoms.values):
+            return self._density_slopes(loc, scale, family)
+        u = (atoms.points - self.centre).astype(loc.dtype)[:, None] - (loc - self.centre)
+        u /= scale
+        slope = u if family == GAUSSIAN else np.sign(u)
+        terms = [
+            family.log_pdf(NUMPY, u) + np.log(atoms.masses, dtype=loc.dtype)[:, None],
+            slope,
+            u * slope,
+        ]
+        if atoms.rest:
+            density = self._density_slopes(loc, scale, family)
+            density[0] += math.log(atoms.rest)
+            terms = [np.vstack(pair) for pair in zip(terms, density, strict=True)]
+        top = terms[0].max(axis=0)
+        w = _floored_exp(terms[0] - top)
+        total = w.sum(axis=0)
+        slope, spread = (np.einsum("kn,kn->n", w, term) / total for term in terms[1:])
+        return np.array([top + np.log(total), slope, spread])
+
+    def _density_slopes(self, loc: np.ndarray, scale: float, family: Family) -> np.ndarray:
         """With z = (edge − μ)/s and T the evidence's upper tail,
 
         Z = prior(μ) + Σ jump sign(z) T(|z|),    slope = Σ jump f(z) / Z,
@@ -146,7 +172,7 @@ def autograd_slopes(
 ) -> np.ndarray:
     """The same three rows from any `term`, log Z of `loc` [n, 1] and `scale` [n, 1]."""
     with torch.inference_mode(False), torch.enable_grad():
-        x = torch.tensor(loc[:, None], dtype=torch.float64, device=device, requires_grad=True)
+        x = tensor_of(loc[:, None], widest_dtype(device), device).requires_grad_()
         s = torch.full_like(x, scale, requires_grad=True)
         log_z = term(x, s)
         by_loc, by_scale = torch.autograd.grad(log_z.sum(), (x, s))

@@ -16,9 +16,14 @@ from bpd_prob.losses.fused.scalars import LOG_ROOT_2PI, NEGLIGIBLE
 VectorSlopes = tuple[Tensor, Tensor, Tensor]
 
 
-def mixture_vector_slopes(loc: Tensor, scale: float, prior: Any) -> VectorSlopes:
-    """`mixture_slopes` in each component's eigenbasis, for a `GaussianMixture` of tensors."""
-    weights, means, variances, axes = prior.weights, prior.means, prior.variances, prior.axes
+def mixture_vector_slopes(loc: Tensor, scale: float, prior: Any, origin: Tensor) -> VectorSlopes:
+    """`mixture_slopes` in each component's eigenbasis, for a mixture of labels − `origin`."""
+    weights, means, variances, axes = (
+        prior.weights,
+        prior.means + origin,
+        prior.variances,
+        prior.axes,
+    )
     size, dim = means.shape
     rho = (variances / scale**2 + 1).rsqrt_()
     log_weights = (weights.log() + rho.log().sum(dim=1) - dim * LOG_ROOT_2PI).to(loc)

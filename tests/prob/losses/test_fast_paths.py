@@ -60,6 +60,20 @@ def test_pixels_in_several_blocks(reduction):
     torch.testing.assert_close(found, exact, rtol=1e-4, atol=1e-4 if reduction == "none" else 1e-9)
 
 
+@pytest.mark.parametrize(
+    "rounded", [np.round, lambda y: np.maximum(y, 1.5), lambda y: np.round(20 * y)]
+)
+@pytest.mark.parametrize("n", [200, 4000])
+def test_priors_with_atoms(rounded, n):
+    pred, target = skewed(n, 0.5)
+    target = torch.tensor(rounded(target.numpy()))
+    bins, mixture = Binned.fit(target), GaussianMixture.fit(target)
+    assert None not in (bins.atoms, mixture.atoms)
+    assert_fused_is_exact(lambda **kw: GAILoss(mixture, 0.5, **kw), pred, target)
+    assert_fused_is_exact(lambda **kw: BNILoss(bins, 0.5, **kw), pred, target)
+    assert_fused_is_exact(lambda **kw: BNILoss(bins, 0.5, family="laplace", **kw), pred, target)
+
+
 def test_bni_beside_a_narrow_spike():
     pred, target = skewed(200, 0.5)
     prior = Binned([0, 1e-7, 3, 12], np.log([7e6, 0.08, 0.007]))
@@ -74,7 +88,7 @@ def test_vectors_in_several_blocks(sd):
     target = torch.tensor(prior.sample(1500, 0), dtype=torch.float32)
     pred = target + torch.tensor(rng.normal(scale=sd, size=target.shape), dtype=torch.float32)
     assert_fused_is_exact(lambda **kw: GAILoss(prior, sd, **kw), pred, target)
-    assert_fused_is_exact(lambda **kw: BMCLoss(sd, **kw), pred, target)
+    assert_fused_is_exact(lambda **kw: BMCLoss(sd, memory=0, **kw), pred, target)
 
 
 @pytest.mark.parametrize("gap", [0.5, 5.0, 40.0])

@@ -114,7 +114,7 @@ def test_state_dict_carries_the_noise_the_prior_and_the_memory(make_loss):
 def test_a_loaded_prior_may_have_another_size():
     loss = BNILoss(Binned([0, 9], [0.0]))
     loss.load_state_dict(BNILoss(Binned([0, 1, 9], [1.0, 0.0])).state_dict())
-    assert loss.prior.on_host.edges.tolist() == [0, 1, 9]
+    assert loss.prior.priors[0].edges.tolist() == [0, 1, 9]
 
 
 def test_casting_a_model_does_not_round_the_prior(make_loss):
