@@ -81,7 +81,7 @@ def fit(
 
 def _summary(estimator: Any) -> str:
     """The summary, with advice that names flags, and a line on the choice of target."""
-    from bpd_prob.estimators.score.tradeoff import ADVICE
+    from bpd_prob.estimators.score.debiased import ADVICE
     from bpd_prob.summary import Summary
 
     summary = estimator.summary()

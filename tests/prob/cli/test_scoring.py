@@ -65,3 +65,12 @@ def test_demo(bpd, tmp_path, monkeypatch):
     for name in ("BDR", "BagRegressor", "BayesianPD", "DebiasedRegressor"):
         assert re.search(rf"{name} \(.*\d%", result.out)
     assert "The model is tested on 190 rows" in (tmp_path / "demo.html").read_text("utf-8")
+
+
+def test_evaluate_passes_on_weights_and_known_errors(bpd, pupils, quick_bags):
+    flags = "--features age --sample-weight town --label-std 0.2 --cv 2 --json"
+    found = json.loads(bpd("evaluate", pupils, quick_bags, flags).out)
+    X, y = bp.read_bags(pupils, "school", "score", features="age")
+    beside = {"sample_weight": [i % 8 for i in range(40)], "label_std": 0.2}
+    held = bp.analysis.cross_predict(bp.BLR(n_landmarks=8), X, y, cv=2, **beside)
+    assert found["metrics"]["rows"]["rmse"]["value"] == pytest.approx(held.value("rmse"))

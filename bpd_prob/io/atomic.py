@@ -1,3 +1,0 @@
-from bpd_prob.io.files import atomic_write
-
-__all__ = ["atomic_write"]
