@@ -46,8 +46,6 @@ def take_apart(value: Any) -> tuple[str, dict[str, Any]]:
     tag = tag_of(kind)
     if isinstance(value, tuple):
         return tag, dict(zip(_field_names(kind), value, strict=True))
-    if tag == "boosting/1":
-        return tag, vars(value)
     if isinstance(value, BaseEstimator):
         return tag, _estimator_fields(value)
     state = [k for k in vars(value) if not isinstance(getattr(kind, k, None), cached_property)]
@@ -64,9 +62,6 @@ def build(tag: str, values: dict[str, Any]) -> Any:
     for version in older:
         values = registry.UPGRADES[version](dict(values))
     kind = class_of(newest)
-    if tag == "boosting/1":
-        vars(learner := object.__new__(kind)).update(values)
-        return learner
     names = _field_names(kind)
     require_fields(tag, values, names)
     if issubclass(kind, tuple):

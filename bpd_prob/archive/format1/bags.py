@@ -1,13 +1,14 @@
 """A `BagRegressor` that was saved in format 1."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from bpd_inference import resolve_engine
 from bpd_models.backend import NUMPY, Array, Data, Parameters, Program
 from bpd_models.priors import GaussianMixture, Independent
 from bpd_models.targets import Target
@@ -92,6 +93,15 @@ class Format1Bags(FittedModel):
     @property
     def program(self) -> Program:
         return vector_program(len(self.heads)) if self._is_vector else BAG_PROGRAM
+
+    def infer(self, inference: Any, device: str) -> Self:
+        """Another engine's posterior. The first stages and the `correlation` stay."""
+        data = dict(self.problem("refit").data)
+        if simplex := data.pop("simplex", None):
+            data["y"] = data["y"][:, simplex.modelled]
+        engine = resolve_engine(inference)
+        posterior = engine.fit(self.program, data, seed=self.seed, device=device, init=self.init)
+        return replace(self, posterior=posterior)
 
     def rows(self, X: Bags, device: str) -> Rows:
         embedded = self.embedder(X, self.covariates.transform(X), device)

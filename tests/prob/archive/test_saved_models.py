@@ -13,6 +13,8 @@ from sklearn.exceptions import InconsistentVersionWarning
 
 import bpd_prob as bp
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*point estimate:bpd_prob.DataNotice")
+
 SAVED = Path(__file__).parent / "saved"
 SCRIPT = runpy.run_path(str(Path(__file__).parents[3] / "scripts" / "make_saved_models.py"))
 read, answers = SCRIPT["read"], SCRIPT["answers"]

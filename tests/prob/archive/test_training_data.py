@@ -10,6 +10,8 @@ from sklearn.linear_model import Ridge
 
 import bpd_prob as bp
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*point estimate:bpd_prob.DataNotice")
+
 # A prime, so that no other axis has this length by chance.
 N = 211
 QUICK = {"inference": "map", "random_state": 0}
