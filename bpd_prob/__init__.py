@@ -40,6 +40,7 @@ _MODULES = (
     "adjustment",
     "analysis",
     "datasets",
+    "jax_losses",
     "kernels",
     "losses",
     "metrics",
