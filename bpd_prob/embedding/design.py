@@ -10,8 +10,8 @@ import pandas as pd
 
 from bpd_models.backend import NUMPY
 from bpd_models.features.landmarks import DoubleSum, Landmarks
+from bpd_models.initial_fit import InitialFit, WeightedLabels
 from bpd_models.programs.shrinkage import sampling_variance
-from bpd_models.ridge import InitialFit
 from bpd_models.shrinkage.posterior import EmbeddingPosterior
 from bpd_prob.data import Bags, offsets_of
 from bpd_prob.embedding.pipeline import Covariates, EncodedSample, Encoder, embed
@@ -81,8 +81,9 @@ class Design:
 _MULTIPLES = tuple(4.0**power for power in range(-6, 7))
 # More bags than this would only sharpen differences that no longer matter.
 _MOST_BAGS = 4000
-# A smaller gain in log score is a tie, and rounding must not settle it.
-_WORTH_A_STEP = 0.05
+# Chance alone gains this much log score about one time in twenty. So where the labels cannot tell
+# (few bags, or equal sizes), a choice stays at its start and does not flatter the fit.
+_WORTH_A_STEP = 2.0
 
 
 class Candidate(NamedTuple):
@@ -93,21 +94,25 @@ class Candidate(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """A design, the training bags' features [n, d] under it, and the initial fit to them."""
+    """A design, the training bags' features [n, d] under it, and the initial fit to them.
+
+    The weights of the `labels` have been discounted for the correlation within groups.
+    """
 
     design: Design
     features: np.ndarray
+    labels: WeightedLabels
     initial: InitialFit
 
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """The training bags' standardised labels, effective sizes and encoded covariates.
+    """The training bags' labels, effective sizes and encoded covariates.
 
     `scales` holds the `noise` and `weight_scale` that the user fixed.
     """
 
-    y: np.ndarray
+    labels: WeightedLabels
     sizes: np.ndarray
     covariates: Covariates
     covariate_values: np.ndarray
@@ -119,40 +124,52 @@ class Search:
         free_eta: bool = False,
         free_within: bool = False,
     ) -> Choice:
-        """Climb to the best score of an initial fit. Candidates go from narrow to wide, built on demand."""
+        """Climb to the best score of an initial fit.
+
+        Candidates go from narrow to wide, and are built on demand.
+        """
         built = [cache(candidate) for candidate in candidates]
         free = free_eta, free_within, bool(self.covariates.names)
         grids = [_MULTIPLES if searched else (1.0,) for searched in free]
+        shape = len(built), *map(len, grids)
+        middle = tuple(length // 2 for length in shape)
         # Taken evenly through an order that the bags' own order has no part in.
-        order = np.argsort(built[len(built) // 2]().embeddings.sum(axis=1), kind="stable")
+        order = np.argsort(built[middle[0]]().embeddings.sum(axis=1), kind="stable")
         some = order[:: -(-len(order) // _MOST_BAGS)]
 
-        def choice(rows: np.ndarray | slice, place: tuple[int, ...]) -> Choice:
+        def at(place: tuple[int, ...], rows: np.ndarray | slice) -> tuple[Design, np.ndarray]:
             eta, within, spread = (grid[i] for grid, i in zip(grids, place[1:], strict=True))
             design, embeddings = built[place[0]]()
-            return self._evaluate(design.scaled(eta, within), embeddings, spread, rows)
+            return self._features(design.scaled(eta, within), embeddings, spread, rows)
 
-        shape = len(built), *map(len, grids)
-        return choice(slice(None), _climb(lambda place: choice(some, place).initial.score, shape))
+        def score(place: tuple[int, ...]) -> float:
+            return self._fit(*at(place, some), compared, self.sizes[some]).score
 
-    def _evaluate(
+        compared = self.labels[some].discounted(at(middle, some)[1])
+        design, features = at(_climb(score, shape), slice(None))
+        labels = self.labels.discounted(features)
+        return Choice(design, features, labels, self._fit(design, features, labels, self.sizes))
+
+    def _features(
         self, design: Design, embeddings: np.ndarray, spread: float, rows: np.ndarray | slice
-    ) -> Choice:
-        y, sizes = self.y[rows], self.sizes[rows]
-        embedded, covariates = design.embedded(embeddings[rows], sizes), self.covariate_values
-        variance = embedded.var(axis=0).sum()
+    ) -> tuple[Design, np.ndarray]:
+        """The design with its covariates at a multiple of their usual scale, and its features."""
+        embedded = design.embedded(embeddings[rows], self.sizes[rows])
+        variance, covariates = embedded.var(axis=0).sum(), self.covariate_values[rows]
         scale = spread * np.sqrt(
             (variance if variance > 1e-20 else 1.0) / (covariates.shape[1] or 1)
         )
-        design = replace(design, covariate_scale=float(scale))
-        features = np.hstack([embedded, scale * covariates[rows]])
+        features = np.hstack([embedded, scale * covariates])
+        return replace(design, covariate_scale=float(scale)), features
+
+    def _fit(
+        self, design: Design, features: np.ndarray, labels: WeightedLabels, sizes: np.ndarray
+    ) -> InitialFit:
         if design.shrinkage is None:
-            return Choice(design, features, InitialFit.linear(features, y, **self.scales))
-        data = design.uncertainty() | {"size": sizes, "outputs": outputs_of(y)}
+            return InitialFit.linear(features, labels, **self.scales)
+        data = design.uncertainty() | {"size": sizes, "outputs": outputs_of(labels.y)}
         variance_of = partial(sampling_variance, NUMPY, data=data)
-        return Choice(
-            design, features, InitialFit.reweighted(features, y, variance_of, **self.scales)
-        )
+        return InitialFit.reweighted(features, labels, variance_of, **self.scales)
 
 
 def outputs_of(y: np.ndarray) -> int | None:

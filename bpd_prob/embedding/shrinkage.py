@@ -1,4 +1,4 @@
-"""The design of the shrinkage model: its prior on embeddings, and learning its kernel and points."""
+"""The shrinkage model's design: its prior on embeddings, and learning its kernel and points."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,6 +9,7 @@ import pandas as pd
 
 from bpd_models.backend import map_arrays, torch_device
 from bpd_models.features.landmarks import Landmarks
+from bpd_models.initial_fit import WeightedLabels
 from bpd_models.shrinkage.posterior import (
     PRIOR_COVARIANCES,
     EmbeddingPosterior,
@@ -41,19 +42,23 @@ class EmbeddingPrior:
     def candidate(
         self,
         bags: Bags,
+        weights: np.ndarray,
         sample: EncodedSample,
         design: Design,
         points: Landmarks,
         embeddings: np.ndarray,
     ) -> Candidate:
-        """Add shrinkage to a design, from the embeddings at all its `points`: u, and then any z."""
+        """Add shrinkage to a design, from the embeddings at all its `points`: u, and then any z.
+
+        `weights` [n] are the bags' own.
+        """
         sizes, u = bags.effective_sizes, slice(len(design.landmarks))
-        shares = sample.weights / bags.total_weights[sample.bag]
+        shares = sample.weights * (weights / weights.mean() / bags.total_weights)[sample.bag]
         features = points.features(sample.x)
         within = pooled_covariance(np, features, embeddings, sample.bag, shares, sizes)
-        mean = embeddings.mean(axis=0) * (self.mean == "empirical")
+        mean = np.average(embeddings, axis=0, weights=weights) * (self.mean == "empirical")
         if self.covariance == "estimated":
-            covariance, eta = estimated_covariance(embeddings - mean, sizes, within), 1.0
+            covariance, eta = estimated_covariance(embeddings - mean, sizes, within, weights), 1.0
         else:
             covariance = kernel_covariance(np, self.covariance, points.points / points.length_scale)
             eta = max(float(np.mean((embeddings - mean) ** 2)), 1e-16)
@@ -93,7 +98,7 @@ def learn_design(
     rows = max(_DRAWN_VALUES // u.points.shape[1], 2000)
     sample = EncodedSample.draw(bags, seed, rows, design.encoder)
     covariates = design.covariate_scale * search.covariate_values
-    examples = LearningData(*_thinned(sample, search.y, covariates))
+    examples = LearningData(*_thinned(sample, start.labels, covariates))
 
     noise, scale = (
         float(np.mean(s)) for s in (start.initial.noise, start.initial.ridge.weight_scale)
@@ -113,7 +118,7 @@ def learn_design(
 
 
 def _thinned(
-    sample: EncodedSample, y: np.ndarray, covariates: np.ndarray
+    sample: EncodedSample, labels: WeightedLabels, covariates: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """The fields of `LearningData`, with the largest bags thinned."""
     rank = pd.Series(sample.bag).groupby(sample.bag).cumcount().to_numpy()
@@ -123,5 +128,8 @@ def _thinned(
     shares = sample.weights[kept] / np.bincount(bag, sample.weights[kept])[bag]
     # Sizes are rounded to powers of √2, because each distinct one costs a Cholesky factor.
     sizes = 2.0 ** (np.round(-2.0 * np.log2(np.bincount(bag, shares**2))) / 2.0)
-    labels = y[positions].reshape(len(positions), -1)
-    return sample.x[kept], bag, shares, sizes, covariates[positions], labels
+    labels = labels[positions]
+    y, errors = (each.reshape(len(positions), -1) for each in (labels.y, labels.error_variance))
+    group = np.arange(len(y)) if labels.groups is None else pd.factorize(labels.groups)[0]
+    by_bag = sizes, covariates[positions], y, errors, labels.weights, group
+    return sample.x[kept], bag, shares, *by_bag

@@ -1,9 +1,9 @@
 """What `RBFNetwork`, `BLR`, `Shrinkage` and `BDR` share: a normal regression on embeddings."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -11,19 +11,27 @@ import pandas as pd
 from bpd_inference import Posterior, summarise
 from bpd_models.backend import NUMPY, Array, Data, Parameters
 from bpd_models.features.landmarks import DoubleSum
+from bpd_models.initial_fit import InitialFit, WeightedLabels
 from bpd_models.labels import LabelSummary, show
 from bpd_models.likelihoods.normal import Normal
 from bpd_models.likelihoods.reweighted import Reweighted, condensed
-from bpd_models.priors import Binned
-from bpd_models.programs.linear import each_row, linear_mean
-from bpd_models.ridge import InitialFit
-from bpd_models.targets import Target, label_bounds
+from bpd_models.priors import Binned, Independent
+from bpd_models.programs.closed_form import estimation_errors
+from bpd_models.programs.linear import each_row, linear_mean, normal_labels
+from bpd_models.targets import Target
 from bpd_prob.data import Bags
 from bpd_prob.embedding.design import Choice, Design, Search, outputs_of
 from bpd_prob.embedding.pipeline import Covariates, EncodedSample
 from bpd_prob.estimators.base import BagModel, Examples
 from bpd_prob.estimators.fitted import FittedModel, Predictor, Rows
-from bpd_prob.estimators.linear_priors import describe_priors, fixed_scales, linear_priors
+from bpd_prob.estimators.linear_priors import (
+    describe_groups,
+    describe_priors,
+    fixed_scales,
+    linear_priors,
+    prior_labels,
+    weighted_labels,
+)
 from bpd_prob.estimators.training_range import BagRange
 from bpd_prob.summary import Section
 
@@ -31,6 +39,9 @@ CLOSED_FORM = "closed_form"
 
 _FEWEST_BAGS = 3
 _BLOCK_ROWS = 1024
+# The parameters' share of a predictive variance falls with the number of bags, and so does the
+# number of independent draws that measure it well enough.
+_MOST_DRAWS, _FEWEST_DRAWS, _DRAWS_BY_BAGS = 200, 16, 20_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -38,44 +49,79 @@ class FittedEmbeddingModel(FittedModel):
     """A `design` that turns bags into features, and the closed-form fit that chose it.
 
     `sizes` are the least, median and greatest effective size of the training bags. `facts` are the
-    estimator's own lines in the summary.
+    estimator's own lines in the summary. Where the posterior is one point, `point_errors` holds
+    draws of that point's error (see `estimation_errors`), which predictions average over.
     """
 
     design: Design
     initial: InitialFit
     sizes: np.ndarray
     facts: dict[str, str]
+    point_errors: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def independent_draws(self) -> int:
+        """How many antithetic draws a prediction needs."""
+        return int(np.clip(_DRAWS_BY_BAGS // self.labels.count, _FEWEST_DRAWS, _MOST_DRAWS)) & ~1
+
+    def infer(self, inference: Any, device: str) -> Self:
+        model = replace(self._with_posterior(inference, device), point_errors={})
+        return replace(model, point_errors=model._point_errors()) if model.n_draws == 1 else model
+
+    def _with_posterior(self, inference: Any, device: str) -> Self:
+        return super().infer(inference, device)
+
+    def _point_errors(self) -> dict[str, np.ndarray]:
+        point, data = self.posterior.thinned(1), self.problem().data
+        variance = self.normal(point, data).moments()[1][0]
+        rng = np.random.default_rng(self.seed)
+        return estimation_errors(data, variance, point["weight_scale"][0], _MOST_DRAWS, rng)
+
+    def held_out_estimates(self) -> np.ndarray:
+        rows = self.training_data("fit").rows
+        return WeightedLabels(rows["y"], rows["weight"]).held_out_estimates(rows["features"])
 
     def rows(self, X: Bags, device: str) -> Rows:
         features = self.design.features(X, device)
         return {"features": features - self.initial.basis.centre, "size": X.effective_sizes}
 
     def normal(self, parameters: Parameters, data: Data) -> Normal:
-        """The predictive under the training prior, for each draw."""
-        return cast(Normal, self.program.likelihood(NUMPY, parameters, data))
+        """The predictive under the training prior for each draw, or each error of the one point."""
+        if not self.point_errors:
+            return cast(Normal, self.program.likelihood(NUMPY, parameters, data))
+        exact = {name: values for name, values in data.items() if name != "label_std"}
+        point = cast(Normal, self.program.likelihood(NUMPY, parameters, exact))
+        errors = {
+            name: drawn[: self.independent_draws] for name, drawn in self.point_errors.items()
+        }
+        scale = point.scale * each_row(errors["scale"], data)
+        loc = np.broadcast_to(point.loc + linear_mean(errors, data), scale.shape)
+        return normal_labels(NUMPY, loc, scale, data)
 
     def predictor(self, target: Any) -> Predictor:
-        ratio = self.target.ratio(target, float(np.mean(self.initial.ridge.noise)))
+        ratio = self.target.ratio(target, self.initial.ridge.noise)
         return self.normal if ratio is None else partial(self._reweighted, ratio)
 
-    def _reweighted(self, ratio: Binned, parameters: Parameters, data: Data) -> Reweighted:
+    def _reweighted(
+        self, ratio: Binned | Independent, parameters: Parameters, data: Data
+    ) -> Reweighted:
         normal = self.normal(parameters, data)
         return Reweighted(NUMPY, *condensed(normal.loc, normal.scale), ratio)
 
     def variance_parts(self, X: Bags, index: pd.Index, target: Any, device: str) -> pd.DataFrame:
-        """The variance under the training prior, whatever the target."""
+        """The variance under the training prior, whatever the target, in the normal's shares."""
         rows, draws = self.rows(X, device), self.posterior.thinned(self.predictive_draws)
+        errors = self.point_errors.get("scale", np.ones(1))[: self.independent_draws]
         blocks = []
         for start in range(0, len(X), _BLOCK_ROWS):
             block = {name: values[start : start + _BLOCK_ROWS] for name, values in rows.items()}
-            data = self.data(block)
-            loc, variance = self.normal(draws, data).moments()
-            noise = np.mean(each_row(draws["noise"], data) ** 2, axis=0) * np.ones(loc.shape[1:])
+            loc, variance = self.normal(draws, self.data(block)).moments()
+            noise = np.mean((draws["noise"] * errors) ** 2, axis=0) * np.ones(loc.shape[1:])
             weights, rest = loc.var(axis=0), np.maximum(variance.mean(axis=0) - noise, 0.0)
-            # Without shrinkage the rest is the weights' variance, integrated in closed form.
             sampling = rest * self.models_bag_sampling
             blocks.append([noise, weights + rest - sampling, sampling])
-        parts = np.concatenate(blocks, axis=1) * self.labels.scale**2
+        parts = np.concatenate(blocks, axis=1)
+        parts *= self.predictive(rows, index, "train").std() ** 2 / parts.sum(axis=0)
         names = "label_noise", "weights", "bag_sampling"
         return self.parts_table(dict(zip(names, parts, strict=True)), index)
 
@@ -87,8 +133,10 @@ class FittedEmbeddingModel(FittedModel):
         embedded = self.design.sample_features(frame, device)
         centred = embedded - self.initial.basis.centre[: embedded.shape[1]]
         features = np.pad(centred, ((0, 0), (0, len(self.design.covariates.names))))
-        draws = self.posterior.thinned(self.predictive_draws)
-        values = linear_mean(draws, self.constants | {"features": features})
+        data = self.constants | {"features": features}
+        values = linear_mean(self.posterior.thinned(_MOST_DRAWS), data)
+        if self.point_errors:
+            values = values + linear_mean(self.point_errors, data)
         return self.labels.shift + self.labels.scale * values
 
     def describe(self, target: Any) -> dict[str, Section]:
@@ -99,12 +147,11 @@ class FittedEmbeddingModel(FittedModel):
             "effective bag sizes": f"{least:.4g} to {greatest:.4g}, median {median:.4g}",
             "bag size": _size_contribution(design, posterior, self.labels.scale),
         }
-        closed_form = posterior.diagnostics.engine == "closed form"
         return {
             "Columns": design.encoder.schema.describe(),
             "Model": model | self.facts,
             "Covariates": _covariate_effects(design, posterior),
-            "Priors": describe_priors(self.constants["priors"], self.labels, closed_form),
+            "Priors": describe_priors(self.constants["priors"], self.labels),
         }
 
 
@@ -132,17 +179,20 @@ class EmbeddingModel(BagModel):
 
     def _prepare(self, examples: Examples, labels: LabelSummary, seed: int) -> FittedModel:
         examples.require(_FEWEST_BAGS)
-        bags, y, sizes = examples.X, examples.y, examples.X.effective_sizes
-        bounds, z = label_bounds(self.bounds, y[0].size, y), labels.standardise(labels.clip(y))
-        prior = Binned.fit(labels.clip(y), bounds=bounds) if y.ndim == 1 else None
+        bags, sizes = examples.X, examples.X.effective_sizes
+        y, options = prior_labels(examples, self.bounds)
+        prior = (Binned if y.ndim == 1 else Independent).fit(y, **options)
         scales, covariates = fixed_scales(self, labels), Covariates.fit(bags, self.use_bag_size)
-        search = Search(z, sizes, covariates, covariates.transform(bags), scales)
-        design, features, initial = self._choose(bags, EncodedSample.draw(bags, seed), search, seed)
+        given = weighted_labels(examples, labels)
+        search = Search(given, sizes, covariates, covariates.transform(bags), scales)
+        sample = EncodedSample.draw(bags, seed)
+        design, features, discounted, initial = self._choose(bags, sample, search, seed)
 
         ridge, basis, scales = initial.ridge, initial.basis, self._fixed_scales(scales, initial)
+        priors = linear_priors(self, labels, features, discounted.weights.sum(), scales)
         start = {"noise": initial.noise, "weight_scale": ridge.weight_scale}
         points = [f"point {i}" for i in range(features.shape[1] - len(covariates.names))]
-        rows = {"features": features - basis.centre, "size": sizes, "y": z}
+        rows = {"features": features - basis.centre, "size": sizes, **discounted.rows()}
         return self._fitted_class(
             labels=labels,
             target=Target.of(prior, labels, bounds=self.bounds, label_scale=self.label_scale),
@@ -150,21 +200,21 @@ class EmbeddingModel(BagModel):
             seed=seed,
             constants={
                 "basis": basis,
-                "priors": linear_priors(self, labels, features, scales),
+                "priors": priors,
                 "outputs": outputs_of(y),
                 **design.uncertainty(),
             },
             init={
                 "intercept": ridge.intercept,
                 **{name: value for name, value in start.items() if scales[name] is None},
-                **basis.initial("weights", ridge.weights, ridge.weight_scale),
+                **basis.initial("weights", ridge.weights, priors.weights_std(ridge.weight_scale)),
             },
             coords={"feature": points + covariates.names},
             training=examples.training_data(rows, None),
             design=design,
             initial=initial,
             sizes=np.quantile(sizes, [0, 0.5, 1]),
-            facts=self._facts(design, initial),
+            facts=self._facts(design, initial) | describe_groups(given, discounted),
         )
 
 

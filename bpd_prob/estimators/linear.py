@@ -7,12 +7,13 @@ from typing import Any, Self, cast
 import numpy as np
 
 from bpd_inference import Diagnostics, Posterior
-from bpd_models.backend import NUMPY, Data, Parameters, Program
+from bpd_models.backend import Program, torch_device
 from bpd_models.features.landmarks import Landmarks
+from bpd_models.initial_fit import InitialFit
 from bpd_models.labels import LabelSummary, show
-from bpd_models.likelihoods.normal import Normal
-from bpd_models.programs.linear import LINEAR, normal_labels
-from bpd_models.ridge import InitialFit, Ridge
+from bpd_models.programs.closed_form import exact_draws, scale_errors
+from bpd_models.programs.linear import LINEAR
+from bpd_models.ridge import LEAST_NOISE
 from bpd_prob.data import Bags
 from bpd_prob.embedding.design import (
     Candidate,
@@ -29,8 +30,6 @@ from bpd_prob.estimators.fitted import FittedModel
 from bpd_prob.estimators.linear_priors import positive
 
 _DEFAULT_LANDMARKS = 100
-
-
 # Independent draws, arranged as chains because ArviZ expects several.
 _CHAINS, _DRAWS = 4, 250
 
@@ -43,41 +42,50 @@ class FittedRBFNetwork(FittedEmbeddingModel):
     def program(self) -> Program:
         return LINEAR
 
-    def infer(self, inference: Any, device: str) -> Self:
+    def _with_posterior(self, inference: Any, device: str) -> Self:
         if inference != CLOSED_FORM:
-            return super().infer(inference, device)
-        ridge, (intercept, weights) = self.initial.ridge, self._closed_form_draws()
-        draws = {
-            "intercept": intercept,
-            "noise": np.full(intercept.shape, ridge.noise),
-            "weight_scale": np.full(intercept.shape, ridge.weight_scale),
-            "weights": weights,
-        }
+            return super()._with_posterior(inference, device)
+        names = "intercept", "noise", "weight_scale", "weights"
+        ridge = self.initial.ridge
+        point = {name: getattr(ridge, name) for name in names}
+        point |= self.constants["basis"].initial("weights", ridge.weights, ridge.weight_scale)
+        draws = {name: np.asarray(value)[None, None] for name, value in point.items()}
         return replace(self, posterior=Posterior(draws, Diagnostics("closed form")))
 
-    def _closed_form_draws(self) -> tuple[np.ndarray, np.ndarray]:
-        """The intercept and the weights [chain, draw, ...]."""
-        ridge = self.initial.ridge
-        return ridge.intercept[None, None], ridge.weights[None, None]
+    def _point_errors(self) -> dict[str, np.ndarray]:
+        # The noise is the held-out error, which has the weights' error in it, and is an estimate.
+        ridge, rows = self.initial.ridge, self.problem().data
+        count = np.sum(rows.get("weight", np.ones(len(rows["y"]))))
+        factor = scale_errors(count - 1, self.independent_draws)
+        return {
+            "intercept": np.zeros((1, *ridge.intercept.shape)),
+            "weights": np.zeros((1, *ridge.weights.shape)),
+            "scale": np.multiply.outer(factor, np.ones_like(ridge.noise)),
+        }
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FittedBLR(FittedRBFNetwork):
-    """The linear program, whose closed form is the weights' exact posterior."""
+class FittedBLR(FittedEmbeddingModel):
+    """The linear program, whose closed form gives independent draws from its exact posterior."""
 
-    def _closed_form_draws(self) -> tuple[np.ndarray, np.ndarray]:
-        draws = self.initial.ridge.sample(_CHAINS * _DRAWS, np.random.default_rng(self.seed))
-        intercept, weights = (each.reshape(_CHAINS, _DRAWS, *each.shape[1:]) for each in draws)
-        return intercept, weights
+    @property
+    def program(self) -> Program:
+        return LINEAR
 
-    def normal(self, parameters: Parameters, data: Data) -> Normal:
-        if self.posterior.diagnostics.engine != "closed form":
-            return super().normal(parameters, data)
-        # The weights integrate out, so predictions carry no Monte Carlo error.
-        ridge = self.initial.ridge
-        features = data["features"] + ridge.basis.centre
-        scale = np.sqrt(ridge.noise**2 + ridge.variance(features))
-        return normal_labels(NUMPY, ridge.predict(features)[None], scale, data)
+    @property
+    def predictive_draws(self) -> int:  # type: ignore[override]
+        exact = self.posterior.diagnostics.engine == "closed form"
+        return self.independent_draws if exact else super().predictive_draws
+
+    def _with_posterior(self, inference: Any, device: str) -> Self:
+        data = self.problem("refit").data
+        # Known errors give the rows unequal variances, which no one basis makes diagonal.
+        if inference != CLOSED_FORM or "label_std" in data:
+            engine = "laplace" if inference == CLOSED_FORM else inference
+            return super()._with_posterior(engine, device)
+        drawn = exact_draws(data, _CHAINS * _DRAWS, np.random.default_rng(self.seed))
+        draws = {name: v.reshape(_CHAINS, _DRAWS, *v.shape[1:]) for name, v in drawn.items()}
+        return replace(self, posterior=Posterior(draws, Diagnostics("closed form")))
 
 
 class LinearModel(EmbeddingModel):
@@ -86,12 +94,7 @@ class LinearModel(EmbeddingModel):
     def _check_inference(self, inference: Any) -> None:
         if inference != CLOSED_FORM:
             return super()._check_inference(inference)
-        for name in ("intercept_prior", "noise_prior", "weight_scale_prior"):
-            if self.get_params(deep=False).get(name) is not None:
-                raise ValueError(
-                    f"{name} has no effect in the closed form, which uses the marginal likelihood: "
-                    "pass inference='laplace' or 'nuts', or fix noise= and weight_scale="
-                )
+        torch_device(self.device, work=0)
 
     def _choose_landmarks(
         self, bags: Bags, sample: EncodedSample, search: Search, seed: int, count: Any
@@ -108,9 +111,9 @@ class RBFNetwork(LinearModel):
     """The standard approach: minimise Σ_i (y_i − b − β·μ̂_i(u))² + `penalty` · |β|².
 
     `n_landmarks=None` is kernel ridge regression on the exact double sum ⟨μ̂_i, μ̂_j⟩, whose cost is
-    quadratic in the samples; it is refused beyond 100,000 samples or 3,000 bags. The evidence
-    chooses a `penalty` left as None. The predictive is normal, with the leave-one-out error as its
-    standard deviation. `BDR` documents the other arguments.
+    quadratic in the samples; it is refused beyond 100,000 samples or 3,000 bags. The marginal
+    likelihood chooses a `penalty` left as None. The predictive is Student's t, with the
+    leave-one-out error as its scale. `BDR` documents the other arguments.
 
     >>> from bpd_prob.datasets import make_gamma_bags
     >>> X, y = make_gamma_bags(100, sizes=50, random_state=0)
@@ -165,14 +168,22 @@ class RBFNetwork(LinearModel):
                 [lambda: exact_candidate(bags, choice.design, landmarks, self.device)]
             )
 
-        ridge, features = choice.initial.ridge, choice.features
+        _, features, labels, initial = choice
+        ridge, precision = initial.ridge, labels.precision(initial.noise**2)
         if penalty is not None:
-            ridge = Ridge.fit(features, search.y, noise=1.0, weight_scale=penalty**-0.5)
-        residuals, _ = ridge.held_out_residuals(features, search.y)
-        noise = np.maximum(np.sqrt(np.mean(residuals**2, axis=0)), search.scales["noise"] or 1e-6)
+            ridge = labels.ridge(features, precision, noise=1.0, weight_scale=penalty**-0.5)
+        residuals, _ = labels.held_out_residuals(ridge, features, precision)
+        # Less the labels' known errors, what is left is still no smaller than the fit's own.
+        error = labels.mean(residuals**2 - labels.error_variance)
+        error = (
+            error
+            if labels.errors is None
+            else np.maximum(error, labels.mean(ridge.variance(features)))
+        )
+        noise = np.maximum(np.sqrt(error), search.scales["noise"] or LEAST_NOISE)
         # Scaling σ and ρ together leaves the penalty σ²/ρ², and so the weights, as they are.
         ridge = replace(ridge, noise=noise, weight_scale=ridge.weight_scale * noise / ridge.noise)
-        return choice._replace(initial=replace(choice.initial, ridge=ridge, noise=noise))
+        return choice._replace(initial=replace(initial, ridge=ridge, noise=noise))
 
     def _fixed_scales(self, given: dict[str, Any], initial: InitialFit) -> dict[str, Any]:
         return {"noise": initial.ridge.noise, "weight_scale": initial.ridge.weight_scale}
@@ -187,8 +198,8 @@ class BLR(LinearModel):
     A bag of five samples is trusted as much as one of five thousand. Where sizes differ, prefer
     `BDR`, which documents the arguments that the two share.
 
-    `inference="closed_form"` gives the exact posterior under a flat prior on b, with σ and ρ chosen
-    by the evidence unless `noise` and `weight_scale` fix them. The engines put priors on all three.
+    `inference="closed_form"` draws from the exact posterior of b, β, σ and ρ, which is the one that
+    the engines approximate. With `label_std` there is no closed form, and it runs "laplace".
 
     >>> from bpd_prob.datasets import make_gamma_bags
     >>> X, y = make_gamma_bags(100, sizes=200, random_state=0)

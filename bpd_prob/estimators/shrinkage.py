@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from bpd_models.backend import Data, Program
+from bpd_models.initial_fit import InitialFit
 from bpd_models.programs.shrinkage import SHRINKAGE
-from bpd_models.ridge import InitialFit
 from bpd_prob.data import Bags, as_table
 from bpd_prob.embedding.design import Choice, Design, Search
 from bpd_prob.embedding.pipeline import EncodedSample, embed
@@ -139,7 +139,8 @@ class BDR(EmbeddingModel):
             parts = zip(
                 designs, points, embed(bags, sample.encoder, points, self.device), strict=True
             )
-            candidates = [partial(prior.candidate, bags, sample, *part) for part in parts]
+            candidate = partial(prior.candidate, bags, search.labels.weights, sample)
+            candidates = [partial(candidate, *part) for part in parts]
             return search.best(candidates, self.eta is None, self.within_scale is None)
 
         z = self._representer_points(sample, seed)
@@ -176,9 +177,10 @@ class BDR(EmbeddingModel):
 
 
 class Shrinkage(BDR):
-    """The program of `BDR` with point weights: uncertain about the embeddings alone.
+    """The program of `BDR` with point weights.
 
-    It takes the same arguments, and differs only in that `inference` is "map" by default.
+    It takes the same arguments, and differs only in that `inference` is "map" by default. Its
+    intervals allow for the error of that point, which matters when there are few bags.
 
     >>> from bpd_prob.datasets import make_gamma_bags
     >>> X, y = make_gamma_bags(200, random_state=0)

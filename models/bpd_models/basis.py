@@ -7,6 +7,10 @@ import numpy as np
 
 from bpd_models.backend import Array, Backend
 
+# Up to this many columns, working with all of them is quick however few the rows are.
+_NARROW = 512
+_SKETCH = 32
+
 
 def row_blocks(matrix: np.ndarray) -> list[slice]:
     """Runs of rows whose temporaries reuse memory: new pages cost as much as the products."""
@@ -48,10 +52,7 @@ class Basis:
             scaled *= np.sqrt(precision[rows, None])
             gram += scaled.T @ scaled
         values, vectors = np.linalg.eigh(gram)
-        values, vectors = values[::-1], vectors[:, ::-1]
-        # LAPACK's signs flip with rounding, which would change every seeded draw.
-        signs = np.where(np.cos(np.arange(len(values))) @ vectors < 0, -1.0, 1.0)
-        return cls(centre, vectors * signs, np.maximum(values, 0.0))
+        return cls(centre, _with_fixed_signs(vectors[:, ::-1]), np.maximum(values[::-1], 0.0))
 
     def rotate(self, features: Array) -> Array:
         """Centred features [n, d] in the eigenbasis."""
@@ -80,3 +81,47 @@ class Basis:
         """The entry of an engine's `init` at which `sample_weights` returns `weights`."""
         values = self.values if weights.ndim == 1 else self.values[:, None]
         return {f"{name}_raw": self.vectors.T @ weights * np.sqrt(values + 1.0 / np.square(scale))}
+
+
+@dataclass(frozen=True, eq=False)
+class RowSpace:
+    """Few coordinates for features that have many more columns than there are training rows.
+
+    Labels tell only of the weights along the `components` [d, r], which span the centred training
+    rows. The other weights keep their prior, and add to a new row's prediction a normal term whose
+    sd is proportional to that row's distance from the span. A few more coordinates with that
+    length, which are zero for the training rows, carry it.
+    """
+
+    centre: np.ndarray
+    components: np.ndarray
+
+    @classmethod
+    def fit(cls, features: np.ndarray) -> Self | None:
+        """From features [n, d], in time n² d. None if they have few enough columns as they are."""
+        if features.shape[1] <= max(len(features) + _SKETCH, _NARROW):
+            return None
+        centre = features.mean(axis=0)
+        centred = features - centre
+        values, vectors = np.linalg.eigh(centred @ centred.T)
+        kept = np.flatnonzero(values > 1e-10 * values[-1])[::-1]
+        return cls(centre, _with_fixed_signs(centred.T @ (vectors[:, kept] / values[kept] ** 0.5)))
+
+    @property
+    def names(self) -> list[str]:
+        inside = [f"component {i}" for i in range(self.components.shape[1])]
+        return inside + [f"remainder {i}" for i in range(_SKETCH)]
+
+    def transform(self, features: np.ndarray) -> np.ndarray:
+        """[rows, d] -> [rows, len(names)], with each centred row's length kept."""
+        rest = features - self.centre
+        inside = rest @ self.components
+        rest -= inside @ self.components.T
+        sketch = np.add.reduceat(rest, np.arange(_SKETCH) * rest.shape[1] // _SKETCH, axis=1)
+        lengths = [np.linalg.norm(each, axis=1, keepdims=True) for each in (rest, sketch)]
+        return np.hstack([inside, sketch * lengths[0] / np.maximum(lengths[1], 1e-150)])
+
+
+def _with_fixed_signs(vectors: np.ndarray) -> np.ndarray:
+    """LAPACK's signs flip with rounding, which would change every seeded draw."""
+    return vectors * np.where(np.cos(np.arange(len(vectors))) @ vectors < 0, -1.0, 1.0)

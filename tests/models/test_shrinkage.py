@@ -89,9 +89,8 @@ def test_the_differentiable_form_equals_the_diagonal_one(n_representers):
     rng, sizes = np.random.default_rng(0), np.tile([1.0, 4.0, 8.0], 10)
     bag = np.repeat(np.arange(30), sizes.astype(int))
     x, points = rng.normal(size=(len(bag), 2)), rng.normal(size=(L + n_representers, 2))
-    examples = LearningData(
-        x, bag, 1 / sizes[bag], sizes, np.empty((30, 0)), rng.normal(size=(30, 1))
-    )
+    labels = rng.normal(size=(30, 1)), np.zeros((30, 1)), np.ones(30), np.arange(30)
+    examples = LearningData(x, bag, 1 / sizes[bag], sizes, np.empty((30, 0)), *labels)
     z = points[L:] if n_representers else None
     network = ShrinkageNetwork(
         Landmarks.at(points[:L], 1.5), z, "empirical", "rbf", (0.1, 0.5, 1.0, 1.0)

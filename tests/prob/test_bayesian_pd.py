@@ -9,8 +9,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import bpd_prob as bp
 from bpd_prob.datasets import make_imbalanced_linear, make_imbalanced_nonlinear
 
+pytestmark = pytest.mark.filterwarnings("ignore:About .* are unlike")
+
 METHODS = ("gai", "bmc", "bni")
 X, Y = make_imbalanced_linear(distribution="exponential", skew="low", random_state=0)
+OPEN = -np.inf, np.inf
 ENDS = pd.DataFrame({"x": [0.0, 10.0]})
 
 
@@ -27,13 +30,13 @@ def noise_of(model):
 def test_each_method_recovers_the_line_and_the_noise(method):
     # The slope's standard error is 0.014 here, and least squares gives half of it.
     X, y = make_imbalanced_linear(8000, distribution="exponential", skew="low", random_state=1)
-    model = bp.BayesianPD(method).fit(X, y)
+    model = bp.BayesianPD(method, bounds=OPEN).fit(X, y)
     assert np.diff(model.predict(ENDS))[0] / 10 == pytest.approx(1, abs=0.05)
     assert noise_of(model) == pytest.approx(1, abs=0.05)
 
 
 def test_the_optimum_is_that_of_the_papers_loss():
-    model = bp.BayesianPD(noise=1.0, inference="map").fit(X, Y)
+    model = bp.BayesianPD(noise=1.0, bounds=OPEN, inference="map").fit(X, Y)
     prior, x = model.train_prior_, X["x"].to_numpy()
 
     def loss(line):
@@ -130,7 +133,8 @@ def test_tables_with_text_and_blanks():
         {"x": X["x"].mask(rng.random(len(Y)) < 0.05) + 2 * (group == "b"), "g": group}
     )
     model = bp.BayesianPD().fit(table, Y)
-    pred = model.predict(pd.DataFrame({"g": ["a", "b", "new"], "x": [3.0, 5.0, None]}))
+    with pytest.warns(UserWarning, match="never saw"):
+        pred = model.predict(pd.DataFrame({"g": ["a", "b", "new"], "x": [3.0, 5.0, None]}))
     np.testing.assert_allclose(pred[:2], 3, atol=0.4)
     assert np.isfinite(pred[2])
     with pytest.raises(ValueError, match="categories"):
@@ -153,7 +157,7 @@ def test_the_refitted_head_equals_the_model_and_leaves_torch_alone(outputs):
 
 def test_summary_arviz_and_files(model, tmp_path):
     summary = model.summary()
-    assert summary["Model"]["target"] == "balanced: flat everywhere"
+    assert summary["Model"]["target"] == "balanced: flat from 0 to inf"
     assert "HalfNormal" in summary["Priors"]["noise"]
     pointwise = model.to_arviz()["log_likelihood"]["y"].mean(("chain", "draw"))
     np.testing.assert_allclose(

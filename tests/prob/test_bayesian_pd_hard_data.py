@@ -5,6 +5,8 @@ import pytest
 
 import bpd_prob as bp
 
+pytestmark = pytest.mark.filterwarnings("ignore:About .* are unlike")
+
 RNG = np.random.default_rng(0)
 Y = RNG.gamma(2.0, size=300)
 X = RNG.normal(Y)[:, None]
@@ -19,8 +21,11 @@ def expected():
 
 
 @pytest.mark.parametrize(("shift", "scale"), [(0, 1e-9), (0, 1e9), (1e9, 1)])
-def test_units_and_row_order_change_only_the_units(expected, shift, scale):
-    mean, std = bp.BayesianPD().fit(X[::-1], shift + scale * Y[::-1]).predict(TEST, return_std=True)
+def test_units_and_row_order_change_only_the_units(shift, scale):
+    # Only zero is taken for a limit without being stated.
+    first, second = (bp.BayesianPD(bounds=(low, None) if shift else None) for low in (0, shift))
+    expected = first.fit(X, Y).predict(TEST, return_std=True)
+    mean, std = second.fit(X[::-1], shift + scale * Y[::-1]).predict(TEST, return_std=True)
     np.testing.assert_allclose(np.stack([mean - shift, std]) / scale, expected, atol=1e-3)
 
 
@@ -34,9 +39,10 @@ def test_constant_and_duplicated_features_are_harmless(expected):
 
 
 def test_one_wild_label_barely_moves_the_predictions(expected):
-    model = bp.BayesianPD().fit(X, np.where(np.sort(Y)[-3] == Y, 100 * Y, Y))
+    with pytest.warns(UserWarning, match="got no weight"):
+        model = bp.BayesianPD().fit(X, np.where(np.sort(Y)[-3] == Y, 100 * Y, Y))
     assert abs(model.predict(TEST)[1] - expected[0, 1]) < 0.1 * Y.std()
-    assert "isolated labels" in model.summary()
+    assert "wild labels" in model.summary()
 
 
 @methods
@@ -45,8 +51,9 @@ def test_without_signal_the_answer_is_the_target_prior(method, features):
     model = bp.BayesianPD(method).fit(features, Y)
     assert "no signal" in model.summary()
     mean, std = model.predict(10 * features[:3], return_std=True)
-    np.testing.assert_allclose(mean, (Y.min() + Y.max()) / 2, rtol=0.01)
-    np.testing.assert_allclose(std, np.ptp(Y) / np.sqrt(12), rtol=0.1)
+    balanced = model.fitted_.target.balanced
+    assert balanced.mean > 1.2 * Y.mean()
+    np.testing.assert_allclose([mean, std], [[balanced.mean] * 3, [balanced.std] * 3], rtol=0.01)
     np.testing.assert_allclose(
         model.predict_dist(features[:3], "train").mean(), Y.mean(), rtol=0.03
     )

@@ -1,5 +1,7 @@
 """RBFNetwork, BLR, Shrinkage and BDR against independent calculations."""
 
+from dataclasses import replace
+
 import gpytorch
 import numpy as np
 import pandas as pd
@@ -10,7 +12,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
 
 import bpd_prob as bp
-from bpd_inference.mixing import bulk_ess
+from bpd_inference.diagnostics import bulk_ess
 from bpd_prob.datasets import gamma_optimal, make_gamma_bags
 from bpd_prob.embedding.pipeline import EncodedSample, embed
 
@@ -123,9 +125,12 @@ def test_a_target_multiplies_the_predictive_by_target_over_train():
 
 @pytest.mark.parametrize("bounds", [(4.0, 8.0), (4.0, np.inf)])
 def test_bounds_truncate_the_predictive(blr, bounds):
-    mean, std = blr.predict(X_NEW, return_std=True)
+    # One draw of the parameters gives one normal.
+    point = blr.refit("map")
+    point.fitted_ = replace(point.fitted_, point_errors={})
+    mean, std = point.predict(X_NEW, return_std=True)
     expected = stats.truncnorm(*((end - mean) / std for end in bounds), mean, std)
-    dist = clone(blr).set_params(bounds=bounds).fit(X, Y).predict_dist(X_NEW)
+    dist = point.set_params(bounds=bounds).predict_dist(X_NEW)
     np.testing.assert_allclose(dist.log_prob(Y_NEW), expected.logpdf(Y_NEW), atol=1e-6)
 
 
@@ -152,9 +157,10 @@ def test_vector_labels_are_fitted_together():
         assert model.score(bags[100:], labels[100:]) > 0.85
 
 
-def test_priors_are_stated_in_label_units_and_have_effect():
+@pytest.mark.parametrize("estimator", [bp.BLR, bp.Shrinkage])
+def test_priors_are_stated_in_label_units_and_have_effect(estimator):
     priors = {"intercept_prior": (7.0, 0.001), "noise_prior": 0.25, "weight_scale_prior": 3.0}
-    summary = bp.Shrinkage(n_landmarks=5, **priors, random_state=0).fit(X, Y).summary()
+    summary = estimator(n_landmarks=5, **priors, random_state=0).fit(X, Y).summary()
     assert "HalfNormal(scale 0.25)" in summary
     assert "LogNormal(median 3," in summary
     assert summary["Parameters"].loc["intercept", "mean"] == pytest.approx(7.0, abs=0.01)
@@ -192,7 +198,6 @@ def test_grid_search_takes_bags():
         (bp.BLR(length_scale=[1.0, 2.0]), "for 4 features"),
         (bp.BLR(length_scale={"age": 1.0}), "give one length for each"),
         (bp.BLR(noise=-1.0), "noise must be a positive number"),
-        (bp.BLR(noise_prior=1.0), "no effect in the closed form"),
         (bp.BDR(prior_covariance="flat"), "prior_covariance must be one of"),
         (bp.BDR(learn="weights"), "learn takes"),
         (bp.BDR(target="even"), "target must be"),

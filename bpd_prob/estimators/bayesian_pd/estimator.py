@@ -8,21 +8,30 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bpd_models.basis import Basis
+from bpd_models.initial_fit import InitialFit, WeightedLabels
 from bpd_models.labels import LabelSummary
-from bpd_models.priors import to_numpy
+from bpd_models.likelihoods.shifted import with_density
+from bpd_models.priors import Independent, to_numpy
 from bpd_models.programs.linear import LinearPriors
 from bpd_models.ridge import Ridge
-from bpd_models.targets import Target, label_bounds, label_noise
+from bpd_models.targets import Target, label_noise
+from bpd_prob.embedding.design import outputs_of
 from bpd_prob.estimators.base import Examples, TableModel
 from bpd_prob.estimators.bayesian_pd.fitted import FeatureMap, FittedBayesianPD
-from bpd_prob.estimators.bayesian_pd.methods import normaliser_data, training_prior
-from bpd_prob.estimators.linear_priors import linear_priors, positive
+from bpd_prob.estimators.bayesian_pd.methods import n_listed, normaliser_data, training_prior
+from bpd_prob.estimators.linear_priors import (
+    describe_groups,
+    linear_priors,
+    positive,
+    prior_labels,
+    weighted_labels,
+)
 from bpd_prob.estimators.training_range import TableRange
 
 if TYPE_CHECKING:
     import torch
 
-# Pure noise gains this much log evidence over a constant in about one fit in a hundred.
+# Pure noise gains this much log marginal likelihood over a constant in about one fit in a hundred.
 _SIGNAL_NATS = 2.0
 _MOST_UNEXPLAINED = 0.9
 
@@ -40,12 +49,17 @@ class RidgeStart:
     has_signal: np.ndarray
 
     @classmethod
-    def fit(cls, features: np.ndarray, y: np.ndarray, fixed_noise: np.ndarray | None) -> Self:
-        ridge = Ridge.fit(features, y)
-        constant = Ridge.fit(np.zeros((len(y), 1)), y)
-        unexplained = np.minimum(ridge.noise**2, _MOST_UNEXPLAINED)
+    def fit(
+        cls, features: np.ndarray, labels: WeightedLabels, fixed_noise: np.ndarray | None
+    ) -> Self:
+        initial = InitialFit.linear(features, labels)
+        precision = labels.precision(initial.noise**2)
+        ridge = initial.ridge if labels.errors is None else labels.ridge(features, precision)
+        constant = labels.ridge(np.zeros((len(features), 1)), precision)
+        total = labels.mean((labels.y - labels.mean(labels.y)) ** 2 - labels.error_variance)
+        unexplained = np.minimum(initial.noise**2 / np.maximum(total, 1e-2), _MOST_UNEXPLAINED)
         noise = np.sqrt(unexplained / (1 - unexplained)) if fixed_noise is None else fixed_noise
-        gain = ridge.log_evidence - constant.log_evidence
+        gain = ridge.log_marginal_likelihood - constant.log_marginal_likelihood
         return cls(ridge, np.asarray(noise), np.asarray(gain > _SIGNAL_NATS))
 
     @property
@@ -65,7 +79,9 @@ class RidgeStart:
             sites["noise"] = self.noise
         elif priors.noise is None:
             sites["shared_noise"] = np.asarray(np.median(self.noise / noise_units))
-        return sites | self.basis.initial("train_weights", self.ridge.weights, scale)
+        return sites | self.basis.initial(
+            "train_weights", self.ridge.weights, priors.weights_std(scale)
+        )
 
 
 class BayesianPD(TableModel):
@@ -79,12 +95,13 @@ class BayesianPD(TableModel):
     ----------
     method : how the training prior is integrated: "gai" (a Gaussian mixture of `n_components`,
         by default chosen from the data), "bmc" (the labels themselves) or "bni" (bins).
-    target : "balanced", "train" or a label prior. "balanced" is flat between the `bounds`, and
-        everywhere without them; with `label_scale="log"` it is flat in log y over their range.
+    target : "balanced", "train" or a label prior. "balanced" is flat between the `bounds`. Without
+        them it ends only where the labels pile up, and `bounds=(-inf, inf)` is the paper's flat
+        prior. With `label_scale="log"` it is flat in log y.
     noise : σ in the label's units, one number or one for each dimension. None learns it: for
         each dimension, or one for all with `shared_noise=True`.
     kernel : None for φ(x) = x. "rbf", "matern" or a GPyTorch kernel adds its values at
-        `n_landmarks` k-means centres; the evidence chooses a `length_scale` that is None.
+        `n_landmarks` k-means centres; the marginal likelihood chooses a `length_scale` of None.
     intercept_prior, noise_prior, weight_scale_prior, weight_scale : the priors, as in `BLR`. The
         intercept and weights that they describe are those of the plain regression of y on φ(x).
     inference : "laplace", "map", "svi", "nuts" or a configured engine.
@@ -94,7 +111,7 @@ class BayesianPD(TableModel):
     ----------
     train_prior_ : the fitted label prior.
     has_signal_ : whether the features predict each label dimension better than a constant does.
-        Where they do not, predictions are the target prior, over the training range if it is open.
+        Where they do not, predictions are the target prior.
 
     >>> rng = np.random.default_rng(0)
     >>> y = rng.normal(5, 1, 2000)
@@ -151,40 +168,55 @@ class BayesianPD(TableModel):
         return self.fitted_.has_signal
 
     def _prepare(self, examples: Examples, labels: LabelSummary, seed: int) -> FittedBayesianPD:
-        table, y = examples.X, examples.y
-        outputs = y.shape[1] if y.ndim == 2 else None
-        bounds = label_bounds(self.bounds, outputs or 1, y)
-        train_prior = training_prior(self.method, labels.clip(y), bounds, self.n_components)
-        z, feature_map = labels.standardise(labels.clip(y)), FeatureMap.linear(table)
+        table, given = examples.X, weighted_labels(examples, labels)
+        y, options = prior_labels(examples, self.bounds)
+        train_prior = training_prior(self.method, y, self.n_components, **options)
+        feature_map = FeatureMap.linear(table)
         if self.kernel is not None:
             kernel = self.kernel, self.n_landmarks, self.length_scale, seed
-            feature_map = feature_map.with_kernel(table, z, *kernel)
-        features, schema = feature_map.transform(table), feature_map.encoder.schema
-        priors, noise_units = self._parameter_priors(labels, features)
-        start = RidgeStart.fit(features, z, priors.noise)
+            feature_map = feature_map.with_kernel(table, given, *kernel)
+        feature_map, features = feature_map.reduced(feature_map.transform(table))
+        discounted, schema = given.discounted(features), feature_map.encoder.schema
+        priors, noise_units = self._parameter_priors(labels, features, discounted.weights.sum())
+        start = RidgeStart.fit(features, discounted, priors.noise)
+        if n_listed(train_prior) == 2:
+            # The odds of two labels depend on w / σ² alone, so the data cannot tell σ as well.
+            priors = replace(priors, noise=start.noise)
 
-        prior = train_prior.standardised(labels.shift, labels.scale)
-        constants = {"basis": start.basis, "priors": priors, "outputs": outputs}
+        target = Target.of(
+            with_density(train_prior),
+            labels,
+            bounds=self.bounds,
+            label_scale=self.label_scale,
+            extrapolates=start.has_signal,
+            marginals=Independent.fit(y, **options) if y.ndim == 2 else None,
+        )
+        # As a target, a mixture ends where the labels do. The fit has to assume the same.
+        prior = train_prior if self.method == "bmc" else target.resolve("train") or train_prior
+        prior = prior.standardised(labels.shift, labels.scale)
+        constants = {"basis": start.basis, "priors": priors, "outputs": outputs_of(y)}
         constants |= {"noise_units": noise_units}
-        options = {"bounds": self.bounds, "label_scale": self.label_scale}
-        rows = {"features": features - start.basis.centre, "y": z}
+        constants |= normaliser_data(self.method, prior, discounted, start.noise)
+        smoothed = self.method == "bmc" and constants["label_prior"] is not prior
+        rows = {"features": features - start.basis.centre, **discounted.rows()}
         return FittedBayesianPD(
             labels=labels,
-            target=Target.of(train_prior, labels, extrapolates=start.has_signal, **options),
+            target=target,
             training_range=TableRange.fit(schema, table),
             seed=seed,
-            constants=constants | normaliser_data(self.method, prior, z, start.noise),
+            constants=constants,
             init=start.init(priors, noise_units),
             coords={"feature": feature_map.names}
-            | ({"output": list(labels.names)} if outputs and labels.names else {}),
+            | ({"output": list(labels.names)} if y.ndim == 2 and labels.names else {}),
             training=examples.training_data(rows, schema),
             features=feature_map,
-            method=self.method,
+            method="smoothed bmc" if smoothed else self.method,
             has_signal=start.has_signal,
+            facts=describe_groups(given, discounted),
         )
 
     def _parameter_priors(
-        self, labels: LabelSummary, features: np.ndarray
+        self, labels: LabelSummary, features: np.ndarray, count: float
     ) -> tuple[LinearPriors, np.ndarray | None]:
         """The priors for standardised labels, and the program's "noise_units"."""
         noise = None if self.noise is None else label_noise(self.noise, np.size(labels.scale))
@@ -192,7 +224,7 @@ class BayesianPD(TableModel):
         # Constant labels would drive both scales to zero. Their unit is then itself minute.
         unset = 1.0 if np.all(labels.low == labels.high) else None
         fixed = {name: unset if v is None else v / labels.scale for name, v in given.items()}
-        priors = linear_priors(self, labels, features, fixed)
+        priors = linear_priors(self, labels, features, count, fixed)
         shared = self.shared_noise and np.ndim(labels.scale)
         return priors, np.mean(labels.scale) / labels.scale if shared else None
 

@@ -1,6 +1,6 @@
 """A fitted `BayesianPD`: the features that it is linear in, and its predictions."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from bpd_models.backend import NUMPY, Data, Parameters, Program
+from bpd_models.basis import RowSpace
 from bpd_models.features.landmarks import Landmarks
-from bpd_models.likelihoods.shifted import Shifted
-from bpd_models.likelihoods.shifted_shortcuts import knots_suffice
+from bpd_models.initial_fit import InitialFit, WeightedLabels
+from bpd_models.likelihoods.reweighted import Reweighted, condensed
+from bpd_models.likelihoods.shifted import Shifted, knots_suffice, with_density
 from bpd_models.priors import Empirical, LabelPrior
 from bpd_models.programs.shifted import SHIFTED, evidence
-from bpd_models.ridge import Ridge
 from bpd_prob.data import Schema, hash_rows
 from bpd_prob.embedding.pipeline import EncodedSample, Encoder
 from bpd_prob.estimators.bayesian_pd.methods import METHODS
@@ -34,21 +35,30 @@ class FeatureMap:
     """x, followed by k(x, u_l) times `kernel_scale` if there are landmarks.
 
     Keeping x lets the fit continue its trend among the rare labels, where the kernels fade out.
+    With far more features than training rows, they are given as coordinates in a `row_space`.
     """
 
     encoder: Encoder
     landmarks: Landmarks | None = None
     kernel_scale: float = 1.0
+    row_space: RowSpace | None = None
 
     @classmethod
     def linear(cls, table: pd.DataFrame) -> Self:
         return cls(Encoder.fit(Schema.fit(table), table))
 
     def with_kernel(
-        self, table: pd.DataFrame, y: np.ndarray, kernel: Any, count: Any, length: Any, seed: int
+        self,
+        table: pd.DataFrame,
+        labels: WeightedLabels,
+        kernel: Any,
+        count: Any,
+        length: Any,
+        seed: int,
     ) -> Self:
-        """Add `count` landmarks. Unless `length` is given, the evidence chooses the width."""
-        rows = np.lexsort([*np.atleast_2d(y.T), hash_rows(self.encoder.schema.select(table))])
+        """Add `count` landmarks. The marginal likelihood chooses a `length` that is None."""
+        hashes = hash_rows(self.encoder.schema.select(table))
+        rows = np.lexsort([*np.atleast_2d(labels.y.T), hashes])
         rows = rows[:: -(-len(rows) // _SAMPLE_ROWS)]
         x = self.encoder.transform(table.iloc[rows])
         sample = EncodedSample(self.encoder, x, np.arange(len(x)), np.ones(len(x)))
@@ -58,19 +68,30 @@ class FeatureMap:
             variance = landmarks.features(x).var(axis=0).sum()
             scale = np.sqrt(x.var(axis=0).sum() / variance) if variance > 1e-20 else 1.0
             candidates.append(type(self)(self.encoder, landmarks, float(scale)))
-        return max(candidates, key=lambda c: Ridge.fit(c._extend(x), y[rows]).log_evidence.sum())
+        features = [candidate.reduced(candidate._extend(x))[1] for candidate in candidates]
+        compared = labels[rows].discounted(features[len(features) // 2])
+        scores = [InitialFit.linear(each, compared).score for each in features]
+        return candidates[int(np.argmax(scores))]
+
+    def reduced(self, features: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The map with the row space of some of its `features` if they are wide, and them in it."""
+        space = RowSpace.fit(features)
+        return replace(self, row_space=space), space.transform(features) if space else features
 
     @property
     def names(self) -> list[str]:
+        if self.row_space:
+            return self.row_space.names
         return self.encoder.names + [f"landmark {i}" for i in range(len(self.landmarks or ()))]
 
     def transform(self, table: pd.DataFrame) -> np.ndarray:
         """float64 [rows, len(names)]."""
-        return self._extend(self.encoder.transform(table))
+        features = self._extend(self.encoder.transform(table))
+        return self.row_space.transform(features) if self.row_space else features
 
     def describe(self) -> str:
         if self.landmarks is None:
-            return f"linear in {len(self.names):,} standardised features"
+            return f"linear in {len(self.encoder.names):,} standardised features"
         kernel, lengths = self.landmarks.kernel, self.landmarks.length_scale
         name = kernel if isinstance(kernel, str) else type(kernel).__name__
         return (
@@ -88,6 +109,9 @@ class FeatureMap:
                 "this model is not linear in its raw columns, because it has a kernel, categories "
                 "or blanks: fit it to complete numeric features with kernel=None, or call predict"
             )
+        if space := self.row_space:
+            weights = space.components @ weights[: space.components.shape[1]]
+            intercept = intercept - space.centre @ weights
         raw = np.atleast_2d(weights.T) * standardiser.factor
         # The ordinary constructor would draw from torch's global random state.
         layer = torch.nn.utils.skip_init(torch.nn.Linear, *raw.T.shape)
@@ -103,11 +127,15 @@ class FeatureMap:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FittedBayesianPD(FittedModel):
-    """`has_signal` says, for each label dimension, whether the `features` beat a constant."""
+    """`has_signal` says, for each label dimension, whether the `features` beat a constant.
+
+    `facts` are further lines for the summary.
+    """
 
     features: FeatureMap
     method: str
     has_signal: np.ndarray
+    facts: dict[str, str] = field(default_factory=dict)
 
     predictive_draws = 100
     locations = (*FittedModel.locations, "train_intercept")
@@ -123,11 +151,29 @@ class FittedBayesianPD(FittedModel):
             return model
         return replace(self, constants=self.constants | {"knots": None}).infer(inference, device)
 
+    def without_training_data(self) -> Self:
+        # BMC's priors are the labels themselves, and only a fit needs more than their density.
+        prior, target = self.constants["label_prior"], self.target
+        if isinstance(target.train, Empirical):
+            target = replace(target, train=target.train.smooth)
+        constants = self.constants | {"label_prior": with_density(prior)}
+        return replace(self, training=None, target=target, constants=constants)
+
+    def held_out_estimates(self) -> np.ndarray:
+        rows = self.training_data("fit").rows
+        return WeightedLabels(rows["y"], rows["weight"]).held_out_estimates(rows["features"])
+
     def rows(self, X: pd.DataFrame, device: str) -> Rows:
         return {"features": self.features.transform(X) - self.constants["basis"].centre}
 
     def predictor(self, target: Any) -> Predictor:
-        return partial(self._shifted, self.target.standardised(target))
+        predictor = partial(self._shifted, self.target.standardised(target))
+        if self.target.marginals is None or not self.target.is_train(target):
+            return predictor
+        # A joint mixture knows neither the atoms nor the limits of each label.
+        noise = np.median(self.posterior.draws.get("noise", np.ones((1, 1))), axis=(0, 1))
+        ratio = self.target.ratio(target, noise / np.hypot(1, noise))
+        return predictor if ratio is None else partial(_restricted, predictor, ratio)
 
     def _shifted(self, prior: LabelPrior | None, parameters: Parameters, data: Data) -> Shifted:
         loc, scale = evidence(parameters, data)
@@ -145,18 +191,17 @@ class FittedBayesianPD(FittedModel):
 
     def describe(self, target: Any) -> dict[str, Section]:
         model = {"evidence": self.features.describe(), "method": METHODS[self.method]}
-        if self.method == "bmc" and not isinstance(self.constants["label_prior"], Empirical):
-            model["method"] += ", smoothed because they lie far apart for so little noise"
-        model |= {"training prior": repr(self.target.train), **self.target.describe(target)}
+        train = self.without_training_data().target.train
+        model |= {"training prior": repr(train), **self.target.describe(target), **self.facts}
         if not self.has_signal.all():
             silent = np.flatnonzero(~self.has_signal).tolist()
             model["no signal"] = (
                 "the features predict the label no better than a constant does"
                 + (f" in dimensions {silent}" if self.has_signal.ndim else "")
-                + ", so predictions are the target prior, over the training range if it is open"
+                + ", so predictions are the target prior"
             )
         sites = {"intercept": "train_intercept", "weights": "train_weights"}
-        lines = describe_priors(self.constants["priors"], self.labels, closed_form=False)
+        lines = describe_priors(self.constants["priors"], self.labels)
         priors = {sites.get(name, name): line for name, line in lines.items()}
         priors["intercept, weights"] = "the train_ ones times 1 + noise² / variance of the labels"
         return {
@@ -164,3 +209,11 @@ class FittedBayesianPD(FittedModel):
             "Columns": self.features.encoder.schema.describe(),
             "Priors": priors,
         }
+
+
+def _restricted(
+    predictor: Predictor, ratio: LabelPrior, parameters: Parameters, data: Data
+) -> Reweighted:
+    """Normals with a predictor's moments, moved to where each label can be."""
+    mean, variance = predictor(parameters, data).moments()
+    return Reweighted(NUMPY, *condensed(mean, np.sqrt(variance)), ratio)

@@ -5,14 +5,17 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from bpd_models.initial_fit import WeightedLabels
 from bpd_models.likelihoods.boxes import Grid, cells_per_axis
-from bpd_models.likelihoods.shifted_shortcuts import knots_for
+from bpd_models.likelihoods.shifted import knots_for, with_density
 from bpd_models.priors import Binned, Empirical, GaussianMixture, LabelPrior
+from bpd_models.priors.atoms import Atoms
 from bpd_models.priors.tally import Tally
 
 METHODS = {
     "gai": "GAI: a Gaussian mixture, integrated in closed form",
     "bmc": "BMC: a sum over training labels",
+    "smoothed bmc": "BMC, with the labels' fitted distribution in place of the labels themselves",
     "bni": "BNI: bins, with the evidence integrated over each",
 }
 
@@ -24,17 +27,20 @@ _MOST_KNOTS = 2048
 
 
 def training_prior(
-    method: str, y: np.ndarray, bounds: np.ndarray | None, n_components: int | None
+    method: str,
+    y: np.ndarray,
+    n_components: int | None,
+    weights: np.ndarray,
+    bounds: np.ndarray | None,
 ) -> LabelPrior:
     """The distribution of the labels `y`, in the form that the method integrates over."""
-    if method not in METHODS:
+    if method not in ("gai", "bmc", "bni"):
         raise ValueError(f"method must be 'gai', 'bmc' or 'bni', not {method!r}")
     if n_components is not None and method != "gai":
         raise ValueError(f"n_components= is for method='gai', not {method!r}")
     if method == "bni" and y.ndim == 2:
         _grid_size(y)
-    tally = Tally.of(y, bounds=bounds)
-    bounds = bounds if y.ndim == 1 else None
+    tally, bounds = Tally.of(y, weights=weights), bounds if y.ndim == 1 else None
     if method == "bmc":
         return _candidates(tally, bounds)
     if method == "bni" and y.ndim == 1:
@@ -42,20 +48,37 @@ def training_prior(
     return GaussianMixture.fit(tally, n_components=n_components, bounds=bounds)
 
 
-def normaliser_data(method: str, prior: Any, y: np.ndarray, noise: np.ndarray) -> dict[str, Any]:
+def normaliser_data(
+    method: str, prior: Any, labels: WeightedLabels, noise: np.ndarray
+) -> dict[str, Any]:
     """The program's entries for a standardised prior and labels, and a first guess of the noise."""
     data: dict[str, Any] = {"label_prior": prior, "own_share": None, "knots": None}
+    y = labels.y
+    if labels.errors is not None:
+        # Each row then has a normaliser of its own, which needs a density and can share no table.
+        return data | {"label_prior": with_density(prior)}
     if method == "bni" and y.ndim == 2:
-        data["label_prior"] = _histogram(y)
-    if method == "bmc" and _is_too_sparse(prior, noise):
-        return normaliser_data("gai" if y.ndim == 2 else "bni", prior.smooth, y, noise)
+        data["label_prior"] = _histogram(y, labels.weights)
+    if method == "bmc" and (_is_too_sparse(prior, noise) or n_listed(prior.smooth)):
+        return normaliser_data("gai" if y.ndim == 2 else "bni", prior.smooth, labels, noise)
     if method == "bmc" and min(len(y), len(prior.weights)) > (limit := _limit(y.shape)):
         data["own_share"] = np.array(1 / (limit + 1))
-    if y.ndim == 1 and noise > 1e-2 and len(knots := knots_for(float(noise))) <= _MOST_KNOTS:
+    if y.ndim == 2 or noise <= 1e-2:
+        return data
+    # Between atoms that are further apart than the noise, the normaliser turns too sharply.
+    smooth = prior.atoms is None or np.all(np.diff(prior.atoms.points) < noise)
+    if smooth and len(knots := knots_for(float(noise))) <= _MOST_KNOTS:
         # A table must also pay for the spline, which costs about as much as 8 components.
         terms = 4 * len(prior.edges) if method == "bni" else len(prior.weights)
+        terms += len(prior.atoms.values) if prior.atoms and method != "bmc" else 0
         data["knots"] = knots if len(knots) * terms < len(y) * (terms - 8) / 2 else None
     return data
+
+
+def n_listed(prior: LabelPrior) -> int:
+    """How many values a scalar label can take if they are a short list, and otherwise 0."""
+    atoms = prior.atoms
+    return len(atoms.values) if isinstance(atoms, Atoms) and not atoms.rest else 0
 
 
 def _is_too_sparse(prior: Empirical, noise: np.ndarray) -> bool:
@@ -110,7 +133,7 @@ def _grid_size(y: np.ndarray) -> int:
     return cells_per_axis(y.shape[1], "method='bni'", "use method='gai' or 'bmc'")
 
 
-def _histogram(y: np.ndarray) -> Grid:
+def _histogram(y: np.ndarray, weights: np.ndarray) -> Grid:
     """Counts on a grid, and one label's worth of a wide normal over it and two outer cells."""
     size = _grid_size(y) - 2
     inner = [np.linspace(column.min() - 0.01, column.max() + 0.01, size + 1) for column in y.T]
@@ -120,4 +143,4 @@ def _histogram(y: np.ndarray) -> Grid:
         z = (axis - axis.mean()) / (axis[-2] - axis[1])
         wide = np.multiply.outer(wide, np.diff(special.ndtr(z)))
         volume = np.multiply.outer(volume, np.diff(axis))
-    return Grid(edges, np.log((np.histogramdd(y, edges)[0] + wide) / volume))
+    return Grid(edges, np.log((np.histogramdd(y, edges, weights=weights)[0] + wide) / volume))

@@ -1,9 +1,11 @@
 """Bayesian linear regression: the program of `BLR` and `RBFNetwork`.
 
-    b ~ Normal,  σ ~ HalfNormal,  ρ ~ LogNormal,  w ~ Normal(0, ρ²),  y_i ~ Normal(b + x_i·w, σ²)
+    b ~ Normal,  σ ~ HalfNormal,  ρ ~ LogNormal,  w ~ Normal(0, ρ² + ρ₀²)
+    y_i ~ Normal(b + x_i·w, σ²)
 
 Its data are "features" [n, d], already less the centre of "basis"; "priors", a `LinearPriors`;
-and "outputs", which is None for labels [n] and D for labels [n, D].
+and "outputs", which is None for labels [n] and D for labels [n, D]. An optional "label_std", in the
+shape of the labels, is their known measurement error, and adds to the variance.
 """
 
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ from typing import Any
 
 from bpd_models.backend import Array, Backend, Data, Ops, Parameters, Program
 from bpd_models.likelihoods.normal import DiagonalNormal, Normal
+from bpd_models.programs.compression import compress_normal_rows
 
 # The standard deviation of log ρ: collinear features can need weights a thousand times larger
 # than independent ones would.
@@ -19,7 +22,11 @@ WEIGHT_SCALE_SPREAD = 2.5
 
 @dataclass(frozen=True)
 class LinearPriors:
-    """The priors' parameters, each a scalar or [D]. A given `noise` or `weight_scale` is fixed."""
+    """The priors' parameters, each a scalar or [D]. A given `noise` or `weight_scale` is fixed.
+
+    `least_weight_scale` ρ₀ allows for effects that are too small for the data to rule out. Without
+    it, weak data would drive ρ towards zero, and every effect's interval with it.
+    """
 
     intercept_mean: Array
     intercept_std: Array
@@ -27,10 +34,16 @@ class LinearPriors:
     weight_scale_median: Array
     noise: Array | None = None
     weight_scale: Array | None = None
+    least_weight_scale: Array | None = None
+
+    def weights_std(self, scale: Array) -> Array:
+        """The prior sd of each weight, given ρ."""
+        least = self.least_weight_scale
+        return scale if least is None else (scale**2 + least**2) ** 0.5
 
 
 def linear_prior(backend: Backend, data: Data) -> Parameters:
-    """EncodedSample b, σ, ρ and w, the weights in the coordinates of `Basis`."""
+    """Sample b, σ, ρ and w, the weights in the coordinates of `Basis`."""
     priors, dist, xp = data["priors"], backend.dist, backend.ops.xp
     event = 0 if data["outputs"] is None else 1
 
@@ -43,7 +56,8 @@ def linear_prior(backend: Backend, data: Data) -> Parameters:
     noise = site("noise", dist.HalfNormal(priors.noise_scale), priors.noise)
     log_normal = dist.LogNormal(xp.log(priors.weight_scale_median), WEIGHT_SCALE_SPREAD)
     scale = site("weight_scale", log_normal, priors.weight_scale)
-    weights = data["basis"].sample_weights(backend, "weights", scale, data["outputs"])
+    std = priors.weights_std(scale)
+    weights = data["basis"].sample_weights(backend, "weights", std, data["outputs"])
     return {"intercept": intercept, "noise": noise, "weight_scale": scale, "weights": weights}
 
 
@@ -73,7 +87,9 @@ def each_row(value: Array, data: Data) -> Array:
 
 
 def normal_labels(ops: Ops, loc: Array, scale: Array, data: Data) -> Normal:
-    """The normal likelihood of scalar or vector labels."""
+    """The normal likelihood of scalar or vector labels, as they were measured."""
+    if "label_std" in data:
+        scale = ops.xp.sqrt(scale**2 + data["label_std"] ** 2)
     family = Normal if data["outputs"] is None else DiagonalNormal
     return family(ops, loc, ops.xp.broadcast_to(scale, loc.shape))
 
@@ -88,4 +104,4 @@ DIMS = {
 }
 SCALES = ("noise", "weight_scale")
 
-LINEAR = Program(linear_prior, linear_likelihood, DIMS, SCALES)
+LINEAR = Program(linear_prior, linear_likelihood, DIMS, SCALES, compress=compress_normal_rows)

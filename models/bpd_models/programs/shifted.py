@@ -12,20 +12,29 @@ Its data are those of the linear program, and:
 - "own_share" and "knots": see `ShiftedForFitting`. Either may be None.
 """
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import special
 
 from bpd_models.backend import NUMPY, Array, Backend, Data, Likelihood, Ops, Parameters, Program
 from bpd_models.likelihoods.boxes import Boxes, Grid
-from bpd_models.likelihoods.shifted import Shifted
-from bpd_models.likelihoods.shifted_shortcuts import ShiftedForFitting
+from bpd_models.likelihoods.normal import Normal
+from bpd_models.likelihoods.shifted import Shifted, ShiftedForFitting
+from bpd_models.priors import LabelPrior
 from bpd_models.programs.linear import DIMS, WEIGHT_SCALE_SPREAD, each_row, linear_mean
 
 # Labels that the features give exactly would otherwise drive σ down into rounding error.
 LEAST_NOISE = 1e-6
+# An exact label among measured ones gets this error, at which rounding loses no cell's mass.
+_LEAST_ERROR = 1e-4
+# Equally likely values of a standard normal measurement error.
+_ERRORS = special.ndtri((np.arange(32) + 0.5) / 32)
 
 
 def shifted_prior(backend: Backend, data: Data) -> Parameters:
-    """EncodedSample b′, σ, ρ and w′ ~ Normal(0, ρ²), and derive the evidence's b and w."""
+    """Sample b′, σ, ρ and w′ as in the linear program, and derive the evidence's b and w."""
     priors, dist, xp = data["priors"], backend.dist, backend.ops.xp
 
     def site(name: str, distribution: Any) -> Array:
@@ -44,7 +53,8 @@ def shifted_prior(backend: Backend, data: Data) -> Parameters:
         median = xp.log(priors.weight_scale_median)
         scale = site("weight_scale", dist.LogNormal(median, WEIGHT_SCALE_SPREAD))
     intercept = site("train_intercept", dist.Normal(priors.intercept_mean, priors.intercept_std))
-    weights = data["basis"].sample_weights(backend, "train_weights", scale, data["outputs"])
+    std = priors.weights_std(scale)
+    weights = data["basis"].sample_weights(backend, "train_weights", std, data["outputs"])
     gain = 1 + noise**2
     return {
         "intercept": backend.deterministic("intercept", gain * intercept),
@@ -60,6 +70,49 @@ def evidence(parameters: Parameters, data: Data) -> tuple[Array, Array]:
     return linear_mean(parameters, data), each_row(noise, data)
 
 
+@dataclass(frozen=True)
+class Measured:
+    """A label from `Shifted`, seen with a known normal `error` s in the shape of the labels.
+
+    With Z(loc, σ) the normaliser, the integral over the true label is
+
+        p(y)  =  Normal(y; loc, σ² + s²) · Z(loc + g (y − loc), √g s) / Z(loc, σ)
+
+    where g = σ² / (σ² + s²).
+    """
+
+    ops: Ops
+    loc: Array
+    scale: Array
+    prior: LabelPrior
+    error: Array
+
+    row_fields: ClassVar[tuple[str, ...]] = ("loc", "scale", "error")
+
+    def log_prob(self, y: Array) -> Array:
+        ops, loc, error = self.ops, self.loc, self.ops.xp.clip(self.error, min=_LEAST_ERROR)
+        variance = self.scale**2 + error**2
+        share = self.scale**2 / variance
+        terms = Normal(ops, loc, variance**0.5).log_prob(y)
+        given = self.prior.log_normaliser(ops, loc + share * (y - loc), share**0.5 * error)
+        total = terms if y.ndim == 1 else ops.xp.sum(terms, axis=-1)
+        return total + given - self.prior.log_normaliser(ops, loc, self.scale)
+
+    def cdf(self, y: Array) -> Array:
+        true = self._true()
+        return sum(true.cdf(y - self.error * z) for z in _ERRORS) / len(_ERRORS)
+
+    def moments(self) -> tuple[Array, Array]:
+        mean, variance = self._true().moments()
+        return mean, variance + self.error**2
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        return rng.normal(self._true().sample(rng), self.error)
+
+    def _true(self) -> Shifted:
+        return Shifted(NUMPY, self.loc, self.scale, self.prior)
+
+
 def shifted_likelihood(ops: Ops, parameters: Parameters, data: Data) -> Likelihood:
     """Evidence × the training prior.
 
@@ -69,6 +122,8 @@ def shifted_likelihood(ops: Ops, parameters: Parameters, data: Data) -> Likeliho
     (loc, scale), prior = evidence(parameters, data), data["label_prior"]
     if isinstance(prior, Grid):
         return Boxes(ops, loc, scale, prior)
+    if "label_std" in data:
+        return Measured(ops, loc, scale, prior, data["label_std"])
     if ops is NUMPY:
         return Shifted(ops, loc, scale, prior)
     return ShiftedForFitting(ops, loc, scale, prior, data["own_share"], data["knots"])

@@ -22,14 +22,15 @@ _STEPS, _PATIENCE, _RATE = 150, 25, 0.03
 # Points move in units of this share of a length scale.
 _POINT_STEP = 0.3
 _COVARIANCE_ROWS = 4000
-# One bag in this many only decides when to stop.
+# One group of bags in this many only decides when to stop.
 _HOLD_OUT_EVERY = 5
 
 
 @dataclass(frozen=True, eq=False)
 class LearningData:
     """Samples `x` [m, p] in random order with their `bag` and `shares` of its weight, and the bags'
-    `sizes` [n] (of few distinct values), `covariates` [n, c] and standardised labels `y` [n, D].
+    `sizes` [n] (of few distinct values), `covariates` [n, c] and standardised labels `y` [n, D],
+    with the labels' `error_variance` [n, D], `weights` [n], and `group` [n] numbered from zero.
     """
 
     x: Any
@@ -38,6 +39,9 @@ class LearningData:
     sizes: Any
     covariates: Any
     y: Any
+    error_variance: Any
+    weights: Any
+    group: Any
 
 
 class ShrinkageNetwork(torch.nn.Module):
@@ -95,7 +99,7 @@ class ShrinkageNetwork(torch.nn.Module):
         return mean[z] + shrunk, prior[z, z] - prior[z, u] @ gains, group
 
     def forward(self, examples: LearningData, train: Tensor) -> tuple[Tensor, Tensor]:
-        """Each bag's negative log likelihood [n], and the evidence's penalty for the weights.
+        """Each bag's weighted negative log likelihood [n], and the weights' share of the loss.
 
         The weights solve a weighted ridge regression on the `train` bags, so the optimiser never
         has to follow their narrow valley.
@@ -103,7 +107,7 @@ class ShrinkageNetwork(torch.nn.Module):
         shrunk, covariance, group = self.shrink(examples)
         features, y = torch.cat([shrunk, examples.covariates], dim=1), examples.y
         _, _, noise, scale = self.log_scales.exp()
-        precision = train.to(y.dtype)
+        precision = train * examples.weights
         for _ in range(2):
             centred = features - precision @ features / precision.sum()
             intercept = precision @ y / precision.sum()
@@ -114,10 +118,11 @@ class ShrinkageNetwork(torch.nn.Module):
             weights = scale**2 * torch.cholesky_solve(weighted @ (y - intercept), lower)
             alpha = weights[: shrunk.shape[1]]
             variance = noise**2 + torch.sum(alpha * (covariance @ alpha), dim=1).relu()[group]
-            precision = train / variance.mean(dim=1)
+            variance = variance + examples.error_variance
+            precision = train * examples.weights / variance.mean(dim=1)
         likelihood = Normal(torch_ops(), intercept + centred @ weights, variance.sqrt())
         penalty = 0.5 * torch.sum((weights / scale) ** 2) + y.shape[1] * lower.diag().log().sum()
-        return -likelihood.log_prob(y).sum(dim=1), penalty
+        return -examples.weights * likelihood.log_prob(y).sum(dim=1), penalty
 
     def points(self) -> tuple[Landmarks, Landmarks]:
         """The present u and z as plain arrays: one object twice if they are tied."""
@@ -131,7 +136,7 @@ class ShrinkageNetwork(torch.nn.Module):
 def learn_points(
     network: ShrinkageNetwork, examples: LearningData, learn: tuple[str, ...]
 ) -> tuple[Landmarks, Landmarks]:
-    """Maximise the evidence by Adam, and keep the step at which held-out bags were fitted best.
+    """Maximise the marginal likelihood by Adam, and keep the step that fits held-out bags best.
 
     A user's kernel learns its own parameters, and a stock kernel a length for each feature.
     """
@@ -144,7 +149,7 @@ def learn_points(
     }
     chosen = [network.log_scales, *(parameter for name in learn for parameter in groups[name])]
     optimiser = torch.optim.Adam(chosen, lr=_RATE)
-    train = torch.arange(len(examples.y), device=examples.y.device) % _HOLD_OUT_EVERY > 0
+    train = examples.group % _HOLD_OUT_EVERY > 0
     best, best_step, points = np.inf, 0, network.points()
     for step in range(_STEPS):
         with torch.enable_grad():

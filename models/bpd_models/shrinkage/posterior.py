@@ -116,20 +116,25 @@ def kernel_covariance(xp: Any, kind: str, points: Array) -> Array:
 
 
 def estimated_covariance(
-    deviations: np.ndarray, sizes: np.ndarray, within: np.ndarray
+    deviations: np.ndarray,
+    sizes: np.ndarray,
+    within: np.ndarray,
+    weights: np.ndarray | float = 1.0,
 ) -> np.ndarray:
     """R by maximum likelihood, from deviations μ̂_i − m0 ~ Normal(0, R + Σ/N_i), [n, L].
 
     Each Fisher-scoring step is a weighted moment in the basis that makes R and Σ diagonal, so
     small bags count for little in the directions where they are mostly noise. Eigenvalues are
-    kept above their standard error at zero: the data cannot rule out that much.
+    kept above their standard error at zero: the data cannot rule out that much. `weights` [n]
+    multiply the bags' log likelihoods.
     """
     lower = np.linalg.cholesky(within)
     rotated = linalg.solve_triangular(lower, deviations.T, lower=True).T
-    noise, floor = 1.0 / sizes[:, None], np.sqrt(2.0 / np.sum(sizes**2.0))
+    noise, floor = 1.0 / sizes[:, None], np.sqrt(2.0 / np.sum(weights * sizes**2.0))
+    root = np.sqrt(np.reshape(weights, (-1, 1)))
     factor, spectrum = lower, np.ones(len(within))
     for _ in range(_SCORING_STEPS):
-        precision = 1.0 / (spectrum + noise)
+        precision = root / (spectrum + noise)
         weighted = precision * rotated
         moment = weighted.T @ weighted - np.diag(np.sum(precision**2 * noise, axis=0))
         values, vectors = np.linalg.eigh(moment / (precision.T @ precision))
