@@ -58,9 +58,10 @@ CLASSES = {
     "standardiser/1": "bpd_prob.data:Standardiser",
     # Linear models.
     "basis/1": "bpd_models.basis:Basis",
-    "initial-fit/1": "bpd_models.ridge:InitialFit",
+    "initial-fit/1": "bpd_models.initial_fit:InitialFit",
     "linear-priors/1": "bpd_models.programs.linear:LinearPriors",
     "ridge/1": "bpd_models.ridge:Ridge",
+    "row-space/1": "bpd_models.basis:RowSpace",
     # Aggregate labels.
     "aggregate-priors/1": "bpd_models.programs.aggregate:AggregatePriors",
     "aggregate-variation/1": "bpd_prob.estimators.aggregate.description:Variation",
@@ -99,6 +100,7 @@ CLASSES = {
     # The score models of format 1, which can be saved again.
     "format1-bag-head/1": "bpd_prob.archive.format1.bags:BagHead",
     "format1-bags/1": "bpd_prob.archive.format1.bags:Format1Bags",
+    "format1-blr/1": "bpd_prob.archive.format1.linear:Format1BLR",
     "format1-boosting/1": "bpd_prob.archive.format1.learners:StoredBoosting",
     "format1-evidence/1": "bpd_prob.archive.format1.likelihood:WarpedEvidence",
     "format1-forest-expert/1": "bpd_prob.archive.format1.learners:StoredForest",

@@ -78,7 +78,7 @@ def _target(old: Record, train: Any, extrapolates: Any = False) -> Any:
 def _embedding_model(tag: str, facts: Callable[[Record], dict[str, str]], old: Record) -> Any:
     sizes = np.quantile(old.problem_.rows["size"], [0, 0.5, 1])
     own = {"design": old.design_, "initial": old.pilot_, "sizes": sizes, "facts": facts(old)}
-    return _fitted(tag, old, _target(old, old.train_prior_), **own)
+    return _fitted(tag, old, _target(old, old.train_prior_), point_errors={}, **own)
 
 
 def _penalty_facts(old: Record) -> dict[str, str]:
@@ -100,7 +100,7 @@ def _shrinkage_facts(old: Record) -> dict[str, str]:
 def _bayesian_pd(old: Record) -> Any:
     own = {"features": old.features_, "method": old.method, "has_signal": old.has_signal_}
     target = _target(old, old.train_prior_, old.has_signal_)
-    return _fitted("fitted-bayesian-pd/1", old, target, **own)
+    return _fitted("fitted-bayesian-pd/1", old, target, facts={}, **own)
 
 
 def _bag_regressor(old: Record) -> Any:
@@ -193,7 +193,7 @@ ESTIMATORS = {
         "blr/1",
         f"{_KERNEL} {_PRIORS} use_bag_size",
         _EMBEDDED,
-        partial(_embedding_model, "fitted-blr/1", lambda old: {}),
+        partial(_embedding_model, "format1-blr/1", lambda old: {}),
     ),
     "bpd_prob.estimators.shrinkage.Shrinkage": Estimator("shrinkage/1", *_SHRUNK),
     "bpd_prob.estimators.shrinkage.BDR": Estimator("bdr/1", *_SHRUNK),

@@ -48,6 +48,11 @@ def _label_summary(old: Record) -> Any:
     return build("label-summary/1", kept | {"levels": ()})
 
 
+def _ridge(old: Record) -> Any:
+    kept = {name: value for name, value in vars(old).items() if name != "log_evidence"}
+    return build("ridge/1", kept | {"log_marginal_likelihood": old.log_evidence})
+
+
 def _table_range(old: Record) -> Any:
     return build("table-range/1", {"schema": old.schema, "features": old.fences, "values": None})
 
@@ -117,9 +122,9 @@ _CLASSES: dict[str, tuple[str, Callable[[Record], Any]]] = {
     "bpd_models.priors.uniform.Uniform": ("low high", _as("uniform/1")),
     "bpd_models.programs.linear.LinearPriors": (
         "intercept_mean intercept_std noise_scale weight_scale_median noise weight_scale",
-        _as("linear-priors/1")),
+        _as("linear-priors/1", least_weight_scale=None)),
     "bpd_models.ridge.Ridge": (
-        "basis total_precision intercept weights noise weight_scale log_evidence", _as("ridge/1")),
+        "basis total_precision intercept weights noise weight_scale log_evidence", _ridge),
     "bpd_models.shrinkage.posterior.EmbeddingPosterior": (
         "landmark_mean representer_mean directions spectrum loadings",
         _as("embedding-posterior/1")),
@@ -152,7 +157,7 @@ _CLASSES: dict[str, tuple[str, Callable[[Record], Any]]] = {
         "expert weight shrinkage", lambda old: (old.expert, old.weight, old.shrinkage)),
     "bpd_prob.estimators.base.Problem": ("rows constants init coords", _kept),
     "bpd_prob.estimators.bayesian_pd.features.FeatureMap": (
-        "encoder landmarks kernel_scale", _as("feature-map/1")),
+        "encoder landmarks kernel_scale", _as("feature-map/1", row_space=None)),
     "bpd_prob.estimators.debiased.guard.Curves": (
         "levels scores values", lambda old: (old.levels, old.scores, old.values)),
     "bpd_prob.estimators.debiased.guard.Guard": ("strength widening moves", _kept),
