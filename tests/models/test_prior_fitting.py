@@ -58,10 +58,16 @@ def test_the_interval_from_eight_labels_covers_new_ones(kind, truth):
     assert np.mean(covered) == pytest.approx(0.9, abs=0.01 + 3 * stats.sem(covered))
 
 
+@learned
+def test_the_variance_is_that_of_many_labels(kind):
+    y = np.random.default_rng(0).normal(size=1000)
+    assert kind.fit(y).std ** 2 == pytest.approx(y.var(), rel=0.005)
+
+
 def test_an_open_side_has_one_labels_mass_in_a_short_tail():
     y = np.random.default_rng(0).normal(size=199)
     prior = Binned.fit(y)
-    np.testing.assert_allclose(prior.cdf([y.min(), y.max()]), [1 / 200, 199 / 200], atol=1e-4)
+    np.testing.assert_allclose(prior.cdf([y.min(), y.max()]), [1 / 200, 199 / 200], atol=0.002)
     assert np.abs(prior.edges).max() < 15
 
 

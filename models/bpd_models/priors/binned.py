@@ -97,8 +97,9 @@ class Binned(MixedPrior):
             raise ValueError(f"bandwidth= is for smoothing='kde' or 'lds', not {smoothing!r}")
         support = Support.of(tally)
         support = support.unshared() if support.n_points <= FINE_LATTICE else support
+        stated = None
         if bins is None and smoothing == "adaptive":
-            edges, mass = histograms.adaptive_histogram(support.rest, support.step)
+            edges, mass = histograms.adaptive_histogram(support, bounds)
         else:
             edges = _requested_edges(support, 100 if bins is None else bins, bounds)
             if bins is None and bandwidth is None and support.n_points < 50:
@@ -108,8 +109,9 @@ class Binned(MixedPrior):
             # An empty bin among the labels is not impossible.
             among = np.diff(np.clip(edges, *support.labels.extent))
             mass = mass + 0.1 * among / among.sum()
-        stated = None if bins is None else edges
-        edges, mass = histograms.with_tails(edges, mass, support, bounds)
+            stated = None if bins is None else edges
+            edges, mass, tails = histograms.with_tails(edges, mass, support, bounds)
+            mass = mass + tails
         fields = support.fields(mass.sum())
         prior = cls(edges, _log(mass / np.diff(edges)), bounds, stated_edges=stated, **fields)
         return prior.listed(support.labels.values)

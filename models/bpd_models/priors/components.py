@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpd_models.priors.histograms import rank_levels
+from bpd_models.priors.histograms import few_labels, rank_levels
 from bpd_models.priors.support import Support
 from bpd_models.priors.tally import Tally
 
@@ -38,8 +38,13 @@ def scalar_components(support: Support, n_components: int | None) -> Components:
     narrowest = (max(support.step, rest.resolution) / unit) ** 2 / 12
     cells = _cells(Tally((rest.values - centre) / unit, rest.counts), narrowest)
     fit = _best_fit(cells) if n_components is None else _em(cells, n_components)[0]
-    # New labels spread more than those that a mean and a variance were fitted to.
-    fit = fit._replace(variances=fit.variances * (1 + _FITTED_PARAMETERS / rest.total))
+    # Among few labels, new ones spread more than those that were fitted. Among many, the variance
+    # that the wide component adds is taken back, as in `moment_matched`.
+    mean, within = (np.average(each, weights=fit.weights) for each in (fit.means, fit.variances))
+    added = 1 + mean**2 - within - np.average((fit.means - mean) ** 2, weights=fit.weights)
+    few, taken = few_labels(rest.total), np.clip(added / (rest.total * within), 0.0, 0.05)
+    growth = 1 + few * _FITTED_PARAMETERS / rest.total - (1 - few) * taken
+    fit = fit._replace(variances=growth * fit.variances)
     weights, means, variances = joined(fit, Components(np.ones(1), np.zeros(1), np.ones(1)))
     return Components(weights, centre + unit * means, unit**2 * variances)
 

@@ -15,6 +15,7 @@ _MOST_CELLS = 68
 _NEGLIGIBLE = 0.01
 # A tail is exponential with a scale that is known from about this many gaps, which is a Lomax law.
 _TAIL_SHAPE = 4.0
+_FEW_LABELS = 100
 
 
 def rank_levels(total: float, n_cells: int) -> np.ndarray:
@@ -116,23 +117,29 @@ def merged(edges: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return edges, mass
 
 
-def moment_matched(tally: Tally, edges: np.ndarray, mass: np.ndarray, step: float) -> np.ndarray:
-    """Tilt the masses by exp(a y + b y²) towards the labels' own mean and variance.
+def moment_matched(
+    tally: Tally, edges: np.ndarray, mass: np.ndarray, tails: np.ndarray, step: float
+) -> np.ndarray:
+    """Tilt the masses and tails by exp(a y + b y²) towards the labels' own mean and variance.
 
     The shifted likelihood confounds that tilt with the evidence, so with weak features an error
-    of 1% in the prior's variance would move the fitted slope by several times as much.
+    of 1% in the prior's variance would move the fitted slope by several times as much. Among few
+    labels the tails still add to the variance, as new labels spread more than those seen.
     """
     low, high = tally.bulk + np.array([-0.5, 0.5]) * step
     scaled = (2 * edges - low - high) / (high - low)
     centres, widths = (scaled[1:] + scaled[:-1]) / 2, np.diff(scaled)
     # The cell of an outlier would be all that the variance reflects.
-    near = (scaled[:-1] > -2) & (scaled[1:] < 2)
-    cell = np.searchsorted(edges[1:-1], tally.values, side="right")
-    values = (2 * tally.values[near[cell]] - low - high) / (high - low)
-    counts = tally.counts[near[cell]]
-    spread = (2 * step / (high - low)) ** 2 / 12
-    wanted = np.array([counts.sum(), counts @ values, counts @ (values**2 + spread)])
+    near = (scaled[:-1] > -4) & (scaled[1:] < 4)
     terms = np.stack([np.ones_like(centres), centres, centres**2 + widths**2 / 12]) * near
+    kept = near[np.searchsorted(edges[1:-1], tally.values, side="right")]
+    if not kept.any():
+        return mass + tails
+    values = (2 * tally.values[kept] - low - high) / (high - low)
+    powers = np.stack([values**0, values, values**2 + (2 * step / (high - low)) ** 2 / 12])
+    own, extra = np.average(powers, 1, tally.counts[kept]), few_labels(tally.total) * tails
+    mass = mass + tails
+    wanted = own * (near @ (mass - extra)) + terms @ extra
     tilt = np.zeros(3)
     for _ in range(8):
         tilted = mass * np.exp(tilt @ terms)
@@ -142,21 +149,27 @@ def moment_matched(tally: Tally, edges: np.ndarray, mass: np.ndarray, step: floa
     return mass * np.exp(tilt @ terms)
 
 
-def adaptive_histogram(tally: Tally, step: float) -> tuple[np.ndarray, np.ndarray]:
+def few_labels(total: float) -> float:
+    """The share of its tails' extra variance that a fitted prior keeps: near one for few labels."""
+    return _FEW_LABELS / (_FEW_LABELS + total)
+
+
+def adaptive_histogram(
+    support: Support, bounds: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Edges and masses of the default estimate, whose cells follow the labels.
 
     n continuous labels enclose n − 1 gaps, so the two outermost labels count half.
     """
-    edges = adaptive_edges(tally, step)
-    if len(edges) < 2:
-        return edges, np.empty(0)
-    if not step:
+    tally, step = support.rest, support.step
+    edges, mass = adaptive_edges(tally, step), np.empty(0)
+    if len(edges) > 1:
         counts = tally.counts.copy()
-        counts[[0, -1]] -= np.minimum(counts[[0, -1]], 1.0) / 2
-        tally = Tally(tally.values, counts)
-    edges, mass = merged(edges, averaged_histogram(tally, edges))
-    mass = moment_matched(tally, edges, mass, step)
-    return edges, mass * (tally.total / mass.sum())
+        counts[[0, -1]] -= np.minimum(counts[[0, -1]], 1.0) / 2 * (not step)
+        edges, mass = merged(edges, averaged_histogram(Tally(tally.values, counts), edges))
+        mass *= counts.sum() / mass.sum()
+    edges, mass, tails = with_tails(edges, mass, support, bounds)
+    return edges, moment_matched(tally, edges, mass, tails, step)
 
 
 def kernel_smoothed(tally: Tally, edges: np.ndarray, bandwidth: float | None) -> np.ndarray:
@@ -187,8 +200,8 @@ def _spread(at: np.ndarray, counts: np.ndarray, edges: np.ndarray, bandwidth: fl
 
 def with_tails(
     edges: np.ndarray, mass: np.ndarray, support: Support, bounds: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Edges and masses after one more label's worth is put beyond the labels on each side.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Extended edges, the masses on them, and tails of one more label beyond each end.
 
     A new label is as likely to be the least or the greatest as to fall in any one gap. A tail stops
     at a bound or a limit, and a side with no room gets none.
@@ -205,10 +218,10 @@ def with_tails(
     outer = np.r_[below[below < edges[0] - step / 4], above[above > edges[-1] + step / 4]]
     # A subtraction may have rounded past the limit.
     extended = np.union1d(edges, outer if step else np.clip(outer, *stops))
-    total = np.zeros(len(extended) - 1)
-    total[np.searchsorted(extended, edges[:-1])] = mass
+    inner, tails = np.zeros((2, len(extended) - 1))
+    inner[np.searchsorted(extended, edges[:-1])] = mass
     for sign, start, scale in zip((-1, 1), starts, scales, strict=True):
         beyond = np.maximum(sign * (extended - start) - 1e-6 * step, 0.0)
         tail = np.abs(np.diff((1 + beyond / (_TAIL_SHAPE * scale)) ** -_TAIL_SHAPE))
-        total += tail / max(tail.sum(), 0.5)
-    return extended, total
+        tails += tail / max(tail.sum(), 0.5)
+    return extended, inner, tails
