@@ -234,8 +234,15 @@ class Adjuster:
             if isinstance(wanted, Independent):
                 wanted = Independent(tuple(p.to_binned().spread() for p in wanted.marginals))
             return VectorAdjustment(wanted, train, noise, floor)
-        columns: Any = zip(ratios, aims, marginals_of(train), map(np.asarray, noise), strict=True)
-        return ColumnAdjustment(tuple(ScalarAdjustment(*each, floor) for each in columns))
+        columns: Any = zip(
+            ratios,
+            aims,
+            marginals_of(train),
+            map(np.asarray, noise),
+            [floor] * train.dim,
+            strict=True,
+        )
+        return ColumnAdjustment(tuple(ScalarAdjustment(*each) for each in columns))
 
 
 def _target_weights(y: np.ndarray, target: Any) -> np.ndarray:

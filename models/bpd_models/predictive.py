@@ -21,7 +21,7 @@ from bpd_models.quantiles import TOLERANCE, invert, invert_with_atoms
 _BLOCK = 2**18
 # A prediction is at a bound when this much of its mass lies in this outer share of the range.
 _PILE, _RIM = 0.25, 0.02
-_MOST_SAMPLES, _MOST_SAMPLED_VALUES = 10**7, 5 * 10**8
+_MOST_SAMPLES, _MOST_SAMPLED_VALUES = 10**6, 5 * 10**8
 
 
 class Distribution(Likelihood, Protocol):
@@ -166,8 +166,10 @@ class Predictive:
 
         It is `cdf(y)`, and at an atom a uniform draw from the jump there.
         """
+        # A stream of its own, or data that were simulated from the same seed would show in it.
+        rng = np.random.default_rng(np.random.default_rng(random_state).integers(2**63))
         up_to = self.cdf(y)
-        return up_to - np.random.default_rng(random_state).random(up_to.shape) * self.mass(y)
+        return up_to - rng.random(up_to.shape) * self.mass(y)
 
     def sample(self, n: int = 1, random_state: Any = None) -> Array:
         """Labels [n, rows]. The rows of one sample share a posterior draw, so sums are valid."""
@@ -273,7 +275,7 @@ class Predictive:
         y = self.shift + self.scale * z
         exact = self._by_column(Atoms.restored, z, y)
         # Atoms that were standardised in other units than these restore to those.
-        return np.where(np.abs(exact - y) <= 1e-6 * self.scale + 1e-14 * np.abs(y), exact, y)
+        return np.where(np.abs(exact - y) <= 1e-9 * self.scale + 1e-14 * np.abs(y), exact, y)
 
     @cached_property
     def _layout(self) -> tuple[int, tuple[int, ...], int]:

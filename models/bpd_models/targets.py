@@ -172,7 +172,9 @@ class Target:
         that amounts end at zero, so for those labels even "train" has a ratio.
         """
         as_trained, dim = self.is_train(spec), np.size(self.labels.scale)
-        trains = [None if self.unbounded and as_trained else p for p in self._scalar_priors]
+        trains: list[Any] = [
+            None if self.unbounded and as_trained else p for p in self._scalar_priors
+        ]
         if as_trained and self.bounds is None and not any(map(_is_restricted, trains)):
             return None
         if (None in trains and not as_trained) or (dim > 1 and not as_trained):
@@ -308,7 +310,8 @@ def _summary_of(prior: LabelPrior) -> LabelSummary:
         ends = (low, high) if getattr(part, "extent", None) is None else part.extent
         rows.append((middle, (last - first) / 3.3 or part.std or np.ptp(ends), *ends))
     count = getattr(prior, "count", None) or _NOMINAL_COUNT
-    return LabelSummary(*(rows[0] if prior.dim == 1 else np.transpose(rows)), int(count))
+    shift, scale, low, high = rows[0] if prior.dim == 1 else np.transpose(rows)
+    return LabelSummary(shift, scale, low, high, int(count))
 
 
 def _balanced(

@@ -6,7 +6,7 @@ from scipy import stats
 
 from bpd_models.backend import NUMPY
 from bpd_models.likelihoods.boxes import Boxes, Grid
-from bpd_models.likelihoods.reweighted import Reweighted, density_ratio
+from bpd_models.likelihoods.reweighted import Reweighted, condensed, density_ratio
 from bpd_models.likelihoods.shifted import Shifted, ShiftedForFitting, knots_for
 from bpd_models.priors import Binned, Empirical, GaussianMixture, Independent, Uniform
 
@@ -104,3 +104,14 @@ def test_reweighting_a_normal_posterior_recovers_the_evidence():
     ratio = density_ratio(Uniform(-4, 4), GaussianMixture([1], [0], [1]), noise, floor=1e-9)
     moments = Reweighted(NUMPY, np.array([0.48]), np.array([noise]), ratio).moments()
     np.testing.assert_allclose(np.ravel(moments), [0.6, 0.25], atol=2e-3)
+
+
+@pytest.mark.parametrize("spread", [0.0, 0.3])
+def test_a_few_draws_keep_the_moments_of_all(spread):
+    rng = np.random.default_rng(0)
+    loc = rng.normal(size=50) + spread * rng.normal(size=(200, 50))
+    scale = rng.uniform(0.5, 1, loc.shape)
+    few, widths = condensed(loc, scale)
+    np.testing.assert_allclose(few.mean(axis=0), loc.mean(axis=0), atol=1e-9)
+    np.testing.assert_allclose(few.std(axis=0), loc.std(axis=0), atol=1e-9)
+    np.testing.assert_allclose(np.mean(widths**2, axis=0), np.mean(scale**2, axis=0))

@@ -141,7 +141,7 @@ def condensed(loc: Array, scale: Array) -> tuple[Array, Array]:
         return loc, scale
     kept = np.arange(_FEW_DRAWS) * len(loc) // _FEW_DRAWS
     gaps = loc[kept] - loc[kept].mean(axis=0)
-    gaps *= loc.std(axis=0) / np.maximum(gaps.std(axis=0), 1e-300)
+    gaps *= loc.std(axis=0) / np.maximum(gaps.std(axis=0), 1e-9 * scale[0])
     growth = np.sqrt(np.mean(scale**2, axis=0) / np.mean(scale[kept] ** 2, axis=0))
     return loc.mean(axis=0) + gaps, growth * scale[kept]
 

@@ -105,7 +105,7 @@ class Binned(MixedPrior):
             if bins is None and bandwidth is None and support.n_points < 50:
                 # Two default bins are less than a step of a short lattice, and must not blur it.
                 bandwidth = support.n_points * support.step / 50
-            mass = _smoothed_counts(support.rest, edges, smoothing, bandwidth)
+            mass = histograms.smoothed_counts(support, edges, smoothing, bandwidth)
             # An empty bin among the labels is not impossible.
             among = np.diff(np.clip(edges, *support.labels.extent))
             mass = mass + 0.1 * among / among.sum()
@@ -173,7 +173,7 @@ class Binned(MixedPrior):
         points = () if self.atoms is None else self.atoms.points
         edges = np.unique(np.clip(np.r_[self.edges, points], *ends))
         if self.atoms is not None and not self.atoms.rest:
-            return replace(self, atoms=self.atoms.within(*ends, 0.0), bounds=ends)
+            return replace(self, atoms=self.atoms.within(ends[0], ends[1], 0.0), bounds=ends)
         if len(edges) < 2:
             raise ValueError(f"the prior has no mass between {bounds[0]:g} and {bounds[1]:g}")
         return replace(self.to_binned(edges), bounds=ends)
@@ -392,20 +392,3 @@ def _requested_edges(
         )
     edges = edges if bounds is None else np.unique(np.clip(edges, *bounds))
     return snapped(edges, Atoms([], [], 1.0, support.lattice)) if support.step else edges
-
-
-def _smoothed_counts(
-    tally: Tally, edges: np.ndarray, smoothing: str, bandwidth: float | None
-) -> np.ndarray:
-    match smoothing:
-        case "adaptive":
-            return histograms.averaged_histogram(tally, edges)
-        case "histogram":
-            return histograms.cell_counts(tally, edges)
-        case "kde":
-            return histograms.kernel_smoothed(tally, edges, bandwidth)
-        case "lds":
-            return histograms.label_smoothed(tally, edges, bandwidth)
-    raise ValueError(
-        f"smoothing must be 'adaptive', 'histogram', 'kde' or 'lds', not {smoothing!r}"
-    )

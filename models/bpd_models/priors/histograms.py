@@ -36,7 +36,7 @@ def adaptive_edges(tally: Tally, step: float) -> np.ndarray:
     if not len(gaps):
         return np.unique(ends)
     size = int(np.clip(2 * np.sqrt(tally.total), 8, 128))
-    even = np.searchsorted(values, np.linspace(*tally.bulk, size)[1:-1]) - 1
+    even = np.searchsorted(values, np.linspace(tally.bulk[0], tally.bulk[1], size)[1:-1]) - 1
     at = np.clip(np.r_[tally.positions(rank_levels(tally.total, size)), even], 0, len(gaps) - 1)
     widest = np.argsort(-gaps, kind="stable")[:4]
     widest = widest[gaps[widest] > 0.05 * np.ptp(tally.bulk)]
@@ -67,7 +67,9 @@ def even_edges(tally: Tally, n_bins: int, step: float) -> np.ndarray:
     ]
     edges = np.r_[covered[0] - outer[0], covered[1] + outer[1]]
     if not step:
-        return np.unique(np.r_[edges, ends, np.linspace(*covered, n_bins + 1)])
+        # The greatest ordinary label belongs to the last equal bin, and not to the next one.
+        high = min(covered[1] + 1e-9 * np.ptp(covered), ends[1])
+        return np.unique(np.r_[edges, ends, np.linspace(covered[0], high, n_bins + 1)])
     first, last, end = np.round((np.r_[covered, tally.values[-1]] - tally.values[0]) / step).clip(0)
     even = np.arange(first, min(last, end) + 1, np.ceil((last - first + 1) / n_bins))
     places = np.r_[0, even, np.round((edges - tally.values[0]) / step), end + 1]
@@ -143,9 +145,9 @@ def moment_matched(
     tilt = np.zeros(3)
     for _ in range(8):
         tilted = mass * np.exp(tilt @ terms)
-        # A unit normal prior on the tilt settles it where the cells cannot match the moments.
-        gradient = wanted - terms @ tilted - tilt
-        tilt += np.linalg.solve(terms * tilted @ terms.T + np.eye(3), gradient).clip(-1, 1)
+        # A weak normal prior on the tilt settles it where the cells cannot match the moments.
+        gradient = wanted - terms @ tilted - tilt / 4
+        tilt += np.linalg.solve(terms * tilted @ terms.T + np.eye(3) / 4, gradient).clip(-1, 1)
     return mass * np.exp(tilt @ terms)
 
 
@@ -170,6 +172,39 @@ def adaptive_histogram(
         mass *= counts.sum() / mass.sum()
     edges, mass, tails = with_tails(edges, mass, support, bounds)
     return edges, moment_matched(tally, edges, mass, tails, step)
+
+
+def smoothed_counts(
+    support: Support, edges: np.ndarray, smoothing: str, bandwidth: float | None
+) -> np.ndarray:
+    """Smoothed counts in the bins of the ordinary labels, and plain counts in any far beyond."""
+    rest, (low, high) = support.rest, support.labels.binned_range
+    among = (rest.values >= low) & (rest.values <= high)
+    if among.all() or not among.any():
+        return _smoothed(rest, edges, smoothing, bandwidth)
+    first = np.searchsorted(edges, low, side="right") - 1
+    last = max(np.searchsorted(edges, high), first + 1)
+    mass = cell_counts(Tally(rest.values[~among], rest.counts[~among]), edges)
+    ordinary = Tally(rest.values[among], rest.counts[among])
+    mass[first:last] += _smoothed(ordinary, edges[first : last + 1], smoothing, bandwidth)
+    return mass
+
+
+def _smoothed(
+    tally: Tally, edges: np.ndarray, smoothing: str, bandwidth: float | None
+) -> np.ndarray:
+    match smoothing:
+        case "adaptive":
+            return averaged_histogram(tally, edges)
+        case "histogram":
+            return cell_counts(tally, edges)
+        case "kde":
+            return kernel_smoothed(tally, edges, bandwidth)
+        case "lds":
+            return label_smoothed(tally, edges, bandwidth)
+    raise ValueError(
+        f"smoothing must be 'adaptive', 'histogram', 'kde' or 'lds', not {smoothing!r}"
+    )
 
 
 def kernel_smoothed(tally: Tally, edges: np.ndarray, bandwidth: float | None) -> np.ndarray:

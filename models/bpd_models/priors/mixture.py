@@ -104,7 +104,7 @@ class GaussianMixture(MixedPrior):
             atoms = Binned.fit(tally, bounds=bounds).atoms
             if atoms is not None and not atoms.rest:
                 components = scalar_components(support.unshared(), 1)
-                return cls(*components, bounds, **support.fields(1.0) | {"atoms": atoms})
+                return replace(cls(*components, bounds, **support.fields(1.0)), atoms=atoms)
         components = scalar_components(support, n_components)
         return cls(*components, bounds, **support.fields(components.weights.sum()))
 
@@ -175,7 +175,7 @@ class GaussianMixture(MixedPrior):
         cut = replace(self, bounds=self._narrowed(bounds))
         kept = GAUSSIAN.log_mass(NUMPY, *cut._limits()) - GAUSSIAN.log_mass(NUMPY, *self._limits())
         weights = self.weights * np.exp(kept - kept.max())
-        atoms = self.atoms and self.atoms.within(*bounds, self.weights @ np.exp(kept))
+        atoms = self.atoms and self.atoms.within(bounds[0], bounds[1], self.weights @ np.exp(kept))
         return replace(cut, weights=weights, atoms=atoms)
 
     def _log_density(self, y: Array, ops: Ops) -> Array:
