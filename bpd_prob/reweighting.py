@@ -58,4 +58,8 @@ def cell_weights(
     cells = prior.to_binned().spread()
     typical = np.quantile(cells.log_density, 0.5, weights=cells.mass, method="inverted_cdf")
     weights = np.exp(np.minimum(power * (typical - cells.log_density), np.log(max_ratio)))
-    return cells.edges[1:-1], weights / (cells.mass @ weights)
+    cuts = cells.edges[1:-1]
+    if cells.extent is not None:
+        # The greatest label belongs to the last bin, and not to the tail that starts there.
+        cuts = np.where(cuts == cells.extent[1], np.nextafter(cuts, np.inf), cuts)
+    return cuts, weights / (cells.mass @ weights)

@@ -318,8 +318,6 @@ class Predictive:
             raise ValueError(f"y has shape {values.shape}, but the predictions have shape {shape}")
         return np.broadcast_to((values - self.shift) / self.scale, shape)
 
-    _blocks, _standardise = blocks, standardise
-
 
 def _histogram(edges: Array, log_density: Array, rows: slice) -> Histogram:
     return Histogram(edges, log_density[None, rows])

@@ -1,13 +1,12 @@
 """Location-scale evidence times a label prior that is constant on each of several cells.
 
-    p(y)  =  f((t(y) − loc) / scale) / scale · prior(y) / Z
+    p(y)  =  f((y − loc) / scale) / scale · prior(y) / Z
 
 The evidence is integrated over each cell, not read off at its centre, so Z is exact however
-sharp the evidence is. t is the identity, or an increasing function that is linear on each cell.
+sharp the evidence is.
 """
 
-import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
@@ -15,8 +14,6 @@ import numpy as np
 
 from bpd_models.backend import Array, Ops
 from bpd_models.likelihoods.families import GAUSSIAN, Family
-
-_LEAST = 1e-280
 
 
 def log_cell_integral(
@@ -54,7 +51,7 @@ def pick(values: Array, cell: Array) -> Array:
 
 @dataclass(frozen=True)
 class Cells:
-    """Shapes: `loc` [..., n], `edges` [G + 1], `log_density` [G], `warped` = t(edges)."""
+    """Shapes: `loc` [..., n], `edges` [G + 1] and `log_density` [G]."""
 
     ops: Ops
     loc: Array
@@ -62,7 +59,6 @@ class Cells:
     edges: Array
     log_density: Array
     family: Family = GAUSSIAN
-    warped: Array | None = None
 
     row_fields: ClassVar[tuple[str, ...]] = ("loc", "scale")
 
@@ -70,22 +66,13 @@ class Cells:
     def width(self) -> int:
         return self.edges.shape[0]
 
-    @property
-    def _t(self) -> Array:
-        return self.edges if self.warped is None else self.warped
-
-    @cached_property
-    def _slopes(self) -> Array:
-        return _steps(self._t) / _steps(self.edges)
-
     @cached_property
     def _z(self) -> Array:
-        return (self._t[..., None, :] - self.loc[..., None]) * (1 / self.scale[..., None])
+        return (self.edges - self.loc[..., None]) * (1 / self.scale[..., None])
 
-    @cached_property
+    @property
     def _log_heights(self) -> Array:
-        """The prior's log density per unit of t, [..., 1, G]."""
-        return (self.log_density - self.ops.xp.log(self._slopes))[..., None, :]
+        return self.log_density[..., None, :]
 
     @cached_property
     def _log_weights(self) -> Array:
@@ -103,30 +90,23 @@ class Cells:
     def _below(self) -> Array:
         return np.cumsum(self._probabilities, axis=-1) - self._probabilities
 
-    def _standardise(self, y: Array, cell: Array) -> Array:
-        t = self._t[..., cell] + self._slopes[..., cell] * (y - self.edges[cell])
-        return (t - self.loc) / self.scale
-
     def log_prob(self, y: Array) -> Array:
         xp, cell = self.ops.xp, find_cell(self.ops, self.edges, y)
-        evidence = self.family.log_pdf(self.ops, self._standardise(y, cell)) - xp.log(self.scale)
+        evidence = self.family.log_pdf(self.ops, (y - self.loc) / self.scale) - xp.log(self.scale)
         inside = (y >= self.edges[0]) & (y <= self.edges[-1])
         return xp.where(inside, evidence + self.log_density[cell] - self.log_normaliser, -xp.inf)
 
     def cdf(self, y: Array) -> Array:
         y = np.clip(y, self.edges[0], self.edges[-1])
         cell = find_cell(self.ops, self.edges, y)
-        part = self.family.log_mass(self.ops, pick(self._z, cell), self._standardise(y, cell))
+        part = self.family.log_mass(self.ops, pick(self._z, cell), (y - self.loc) / self.scale)
         part = np.exp(np.minimum(part + pick(self._log_heights, cell) - self.log_normaliser, 0.0))
         within = np.minimum(part, pick(self._probabilities, cell))
         return np.clip(pick(self._below, cell) + within, 0.0, 1.0)
 
-    def _cell_moments(self) -> tuple[Array, Array]:
-        return self.family.truncated_moments(self._z[..., :-1], self._z[..., 1:])
-
     def moments(self) -> tuple[Array, Array]:
-        mean, variance = self._cell_moments()
-        stretch = self.scale[..., None] / self._slopes[..., None, :]
+        mean, variance = self.family.truncated_moments(self._z[..., :-1], self._z[..., 1:])
+        stretch = self.scale[..., None]
         centres = self.edges[:-1] + stretch * (mean - self._z[..., :-1])
         centres = np.clip(centres, self.edges[:-1], self.edges[1:])
         return mixture_moments(self._probabilities, centres, stretch**2 * variance)
@@ -140,62 +120,5 @@ class Cells:
         within = np.clip((u - pick(self._below, cell)) / share, 0.0, 1.0)
         low, high = pick(self._z, cell), pick(self._z, cell + 1)
         z = self.family.truncated_quantile(low, high, within)
-        y = self.edges[cell] + (z - low) * self.scale / pick(self._slopes[..., None, :], cell)
+        y = self.edges[cell] + (z - low) * self.scale
         return np.clip(y, self.edges[cell], self.edges[cell + 1])
-
-
-@dataclass(frozen=True)
-class NearCells(Cells):
-    """`Cells` without logarithms, in a third of the operations.
-
-    It needs double precision, and evidence that overlaps the prior by more than about 1e-280.
-    Short of that `log_prob` comes out too low, which is safe inside a fit, and `exact()` returns
-    to logarithms.
-    """
-
-    def exact(self) -> Cells:
-        if np.min(self.log_normaliser) > math.log(_LEAST) + 30:
-            return self
-        return Cells(*(getattr(self, field.name) for field in fields(self)))
-
-    @cached_property
-    def _sides(self) -> Array:
-        """+½ for edges above the evidence's centre, and −½ for the others."""
-        return self.ops.xp.astype(self._z > 0, self._z.dtype) - 0.5
-
-    @cached_property
-    def _signed_tails(self) -> Array:
-        signs = 2 * self._sides
-        return signs * self.family.tail(self.ops, signs * self._z)
-
-    @cached_property
-    def _masses(self) -> Array:
-        # The cdf is ½ + side − signed tail. Differencing the parts alone keeps the far tails.
-        return _steps(self._sides) - _steps(self._signed_tails)
-
-    @cached_property
-    def log_normaliser(self) -> Array:
-        xp = self.ops.xp
-        heights = xp.exp(self._log_heights)
-        end = xp.zeros_like(heights[..., :1])
-        # `_masses` @ heights, summed by parts: one row is differenced in place of all of them.
-        rises = _steps(xp.concat([end, heights, end], axis=-1))
-        total = _steps(self._sides) @ heights.mT + self._signed_tails @ rises.mT
-        return xp.log(xp.clip(total[..., 0], min=_LEAST))
-
-    @cached_property
-    def _probabilities(self) -> Array:
-        return self._masses * np.exp(self._log_heights) * np.exp(-self.log_normaliser)[..., None]
-
-    def _cell_moments(self) -> tuple[Array, Array]:
-        first, second = self.family.tail_moments(np.abs(self._z))
-        whole = self.family.tail_moments(np.zeros(()))[1]
-        masses = np.maximum(self._masses, _LEAST * 1e-20)
-        mean = -_steps(first * np.abs(self._signed_tails)) / masses
-        mean = np.minimum(np.maximum(mean, self._z[..., :-1]), self._z[..., 1:])
-        square = (whole * _steps(self._sides) - _steps(second * self._signed_tails)) / masses
-        return mean, np.minimum(np.maximum(square - mean**2, 0.0), _steps(self._z) ** 2 / 12)
-
-
-def _steps(values: Array) -> Array:
-    return values[..., 1:] - values[..., :-1]

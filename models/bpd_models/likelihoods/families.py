@@ -14,7 +14,6 @@ from scipy import special
 from bpd_models.backend import NUMPY, Array, Ops
 
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
-_ROOT_HALF_PI = math.sqrt(math.pi / 2)
 # On an interval this short the density is linear, and the closed forms would cancel.
 _NARROW = 1e-3
 
@@ -37,10 +36,6 @@ class Family(ABC):
     @abstractmethod
     def tail_quantile(self, log_tail: Array) -> Array:
         """The inverse of `log_tail`."""
-
-    def tail(self, ops: Ops, z: Array) -> Array:
-        """P(Z > z), for z ≥ 0."""
-        return ops.xp.exp(self.log_tail(ops, z))
 
     def log_mass(self, ops: Ops, low: Array, high: Array) -> Array:
         """log P(low < Z < high)."""
@@ -142,62 +137,6 @@ class LaplaceFamily(Family):
 
     def tail_quantile(self, log_tail: Array) -> Array:
         return -log_tail - math.log(2)
-
-
-@dataclass(frozen=True)
-class Huber(Family):
-    """f(z) ∝ exp(−z²/2) within ±k, with exponential tails: an outlier's pull is bounded."""
-
-    k: float
-
-    @property
-    def variance(self) -> float:
-        return float(self.tail_moments(np.zeros(()))[1])
-
-    def log_pdf(self, ops: Ops, z: Array) -> Array:
-        inner = ops.xp.clip(z, -self.k, self.k)
-        return inner * (0.5 * inner - z) - math.log(self._total)
-
-    def log_tail(self, ops: Ops, z: Array) -> Array:
-        inner = ops.xp.clip(z, max=self.k)
-        return ops.xp.log(self._area(ops, inner, 1 / self._total)) - self.k * (z - inner)
-
-    def tail(self, ops: Ops, z: Array) -> Array:
-        inner = ops.xp.clip(z, max=self.k)
-        # Processors take a hundred times as long over results that underflow.
-        decay = ops.xp.clip(self.k * (inner - z), min=-700.0)
-        return self._area(ops, inner, 1 / self._total) * ops.xp.exp(decay)
-
-    def tail_moments(self, z: Array) -> tuple[Array, Array]:
-        k, inner = self.k, np.minimum(z, self.k)
-        area, height, knee = self._area(NUMPY, inner), np.exp(-0.5 * inner**2), self._knee
-        beyond = np.maximum(z, k) + 1 / k
-        first = height - knee + knee / k * beyond
-        second = inner * height - k * knee + area + knee / k * (beyond**2 + 1 / k**2 - 1)
-        return first / area, second / area
-
-    def tail_quantile(self, log_tail: Array) -> Array:
-        excess = np.maximum(self.log_tail(NUMPY, np.array(self.k)) - log_tail, 0.0)
-        area = np.exp(log_tail + excess) * self._total
-        inner = special.erfcinv((area - self._extra) / _ROOT_HALF_PI) * math.sqrt(2)
-        return inner + excess / self.k
-
-    def _area(self, ops: Ops, z: Array, factor: float = 1.0) -> Array:
-        """`factor` times the unnormalised mass above z, for z within ±k."""
-        return factor * _ROOT_HALF_PI * ops.erfc(z * math.sqrt(0.5)) + factor * self._extra
-
-    @property
-    def _knee(self) -> float:
-        return math.exp(-0.5 * self.k**2)
-
-    @property
-    def _extra(self) -> float:
-        """How much more an exponential tail holds than the normal one that it replaces."""
-        return self._knee / self.k - _ROOT_HALF_PI * math.erfc(self.k * math.sqrt(0.5))
-
-    @property
-    def _total(self) -> float:
-        return 2 * (_ROOT_HALF_PI + self._extra)
 
 
 GAUSSIAN = GaussianFamily()
