@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bpd_models.labels import show
+from bpd_models.priors import Empirical
 from bpd_prob.archive.format1.bags import BagHead
 from bpd_prob.archive.format1.learners import StoredRidge
 from bpd_prob.archive.format1.targets import stored_target
@@ -98,7 +99,9 @@ def _shrinkage_facts(old: Record) -> dict[str, str]:
 
 
 def _bayesian_pd(old: Record) -> Any:
-    own = {"features": old.features_, "method": old.method, "has_signal": old.has_signal_}
+    summed = isinstance(old.problem_.constants["label_prior"], Empirical)
+    method = "smoothed bmc" if old.method == "bmc" and not summed else old.method
+    own = {"features": old.features_, "method": method, "has_signal": old.has_signal_}
     target = _target(old, old.train_prior_, old.has_signal_)
     return _fitted("fitted-bayesian-pd/1", old, target, facts={}, **own)
 

@@ -1,7 +1,7 @@
 """The `BLR` of format 1, whose closed form held the noise and the weights' scale fixed."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,7 +20,7 @@ class Format1BLR(FittedBLR):
     def _is_closed_form(self) -> bool:
         return self.posterior.diagnostics.engine == "closed form"
 
-    def infer(self, inference: object, device: str) -> Self:
+    def infer(self, inference: Any, device: str) -> Self:
         return FittedBLR(**vars(self)).infer(inference, device)  # type: ignore[return-value]
 
     def normal(self, parameters: Parameters, data: Data) -> Normal:
@@ -31,7 +31,7 @@ class Format1BLR(FittedBLR):
         scale = np.sqrt(ridge.noise**2 + ridge.variance(features))
         return normal_labels(NUMPY, ridge.predict(features)[None], scale, data)
 
-    def describe(self, target: object) -> dict[str, Section]:
+    def describe(self, target: Any) -> dict[str, Section]:
         sections = super().describe(target)
         if self._is_closed_form:
             scales = "given, or chosen by the marginal likelihood"
