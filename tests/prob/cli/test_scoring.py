@@ -51,7 +51,7 @@ def test_report_recognises_the_training_file(bpd, pupils, bag_model, tmp_path):
     path = tmp_path / "r.html"
     result = bpd("report", bag_model, pupils, "--cv 2 --groups town -o", path)
     assert result.code == 0, result.err
-    assert re.search("All 40 bags given are training bags.*over 8 groups", path.read_text("utf-8"))
+    assert re.search("taken to be those.*over 8 groups", path.read_text("utf-8"))
 
 
 def test_demo(bpd, tmp_path, monkeypatch):

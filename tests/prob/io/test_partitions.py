@@ -90,7 +90,7 @@ def test_a_large_file_is_streamed_unasked(table, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("change", ["values", "order", "rows"])
 def test_a_file_that_changes_is_never_used(read, table, tmp_path, change, request):
-    path = tmp_path / "a.csv"
+    path, table = tmp_path / "a.csv", table.head(60)
     table.to_csv(path, index=False)
     os.utime(path, (0, 0))
     X, _ = read(path, **ROLES)
@@ -98,7 +98,7 @@ def test_a_file_that_changes_is_never_used(read, table, tmp_path, change, reques
     changed = {
         "values": table.assign(x=table["x"].to_numpy()[::-1]),
         "order": table[["bag", "w", "kind", "x", "zone", "y"]],
-        "rows": table.head(900),
+        "rows": table.head(50),
     }
     changed[change].to_csv(path, index=False)
     if "memory" in request.node.name:
