@@ -4,8 +4,9 @@
 
 DIR holds the aligned and cropped faces of UTKFace (Zhang, Song and Qi 2017), which is for
 non-commercial research only. A file's name starts with the age. The test set has up to 15 faces of
-each age from 1 to 90; 7,000 of the others train and 1,200 validate. The features are the mean of
-each channel in the network's last three stages, at 128 pixels. They take a few CPU minutes, and are
+each age from 1 to 90; 7,000 of the others train and 1,200 validate. Up to 18 more of each age
+are a balanced development set, on which defaults are chosen. The features are the mean of each
+channel in the network's last three stages, at 128 pixels. They take a few CPU minutes, and are
 cached in the system's temporary folder.
 """
 
@@ -32,6 +33,10 @@ def split(folder):
     tested = faces.groupby("age").cumcount() < 15
     rest = faces[~tested].sample(8200, random_state=1)
     parts = {"train": rest[:7000], "validation": rest[7000:], "test": faces[tested]}
+    spare = (
+        faces.drop(rest.index).drop(parts["test"].index).sort_index().sample(frac=1, random_state=0)
+    )
+    parts["development"] = spare[spare.groupby("age").cumcount() < 18]
     return pd.concat([rows.assign(part=name) for name, rows in parts.items()], ignore_index=True)
 
 

@@ -2,7 +2,8 @@
 
     python benchmarks/loss_speed.py [--device cuda] [--seconds 1]
 
-Both sides learn σ, and their values and gradients are checked equal before they are timed.
+Both sides learn σ, and their values and gradients are checked equal before they are timed. The
+histogram's baseline looks its soft targets up in a table, which is the quickest way to get them.
 """
 
 import argparse
@@ -15,7 +16,9 @@ import torch
 from torch.distributions import MultivariateNormal
 from torch.nn.functional import cross_entropy, mse_loss
 
-from bpd_prob.losses import BMCLoss, BNILoss, GAILoss
+from bpd_models.backend import map_arrays
+from bpd_models.likelihoods.soft_bins import CRPS_WEIGHT, SoftBins
+from bpd_prob.losses import BMCLoss, BNILoss, GAILoss, HistogramLoss
 from bpd_prob.priors import Binned, GaussianMixture
 
 LOG_2PI = math.log(2 * math.pi)
@@ -84,7 +87,15 @@ def cases(tensor, rng):
     bni = bni_broadcast(bins, tensor), "broadcast, ndtr"
     bmc = bmc_logits, "B × B logits"
     dense = gai_distributions(pose, tensor), "MultivariateNormal"
-    yield "BMC, 72 dimensions", pose, 256, 0.5, BMCLoss(0.5), bmc_distributions, dense[1]
+    yield (
+        "BMC, 72 dimensions, memory=0",
+        pose,
+        256,
+        0.5,
+        BMCLoss(0.5, memory=0),
+        bmc_distributions,
+        dense[1],
+    )
     for rows in (256, 4096):
         yield "GAI, 72 dimensions, 16 components", pose, rows, 0.5, GAILoss(pose, 0.5), *dense
     for rows in (256, 277_000):
@@ -132,6 +143,42 @@ def sides(loss, baseline, pred, target, sigma):
     return calls
 
 
+def histogram_cases(tensor, rng):
+    """(name, the baseline's name, calls) for 64 outputs at each pixel of 16 depth maps."""
+    target = tensor(rng.gamma(3.0, size=(16, 1, 114, 152)))
+    prior = Binned.fit(target, bins=64)
+    pred = tensor(rng.normal(size=(16, 64, 114, 152))).requires_grad_()
+    for crps_weight in (0.0, CRPS_WEIGHT):
+        loss = HistogramLoss(prior, crps_weight=crps_weight)
+        bins = map_arrays(tensor, SoftBins.of(prior, crps_weight=crps_weight))
+
+        def baseline(bins=bins, with_crps=crps_weight > 0):
+            cell = torch.bucketize(target[:, 0], bins.cuts)
+            soft, logits = (
+                bins.soft_targets[cell].movedim(-1, 1),
+                pred + bins.log_prior[:, None, None],
+            )
+            losses = cross_entropy(logits, soft, reduction="none")
+            if with_crps:
+                gaps = (logits.softmax(1) - soft).movedim(1, -1) @ bins.below
+                losses = losses + gaps.square().sum(-1)
+            value = (bins.weights[cell] * losses).mean()
+            return value, target.numel() * torch.autograd.grad(value, pred)[0][0]
+
+        def ours(loss=loss):
+            value = loss(pred, target)
+            return value, target.numel() * torch.autograd.grad(value, pred)[0][0]
+
+        torch.testing.assert_close(ours(), baseline(), rtol=1e-3, atol=1e-3)
+        how = "soft targets, cross_entropy" + ", CRPS" * (crps_weight > 0)
+        yield (
+            f"Histogram, 64 outputs, crps_weight={crps_weight:g}",
+            target.numel(),
+            how,
+            (ours, baseline),
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="cpu")
@@ -152,6 +199,9 @@ def main():
         ours, theirs, plain = milliseconds(calls, args.seconds, args.device)
         figures = f"{theirs:.3g} | {ours:.3g} | {theirs / ours:.1f}× | {plain:.2g}"
         print(f"| {name} | {rows:,} | {how} | {figures} |", flush=True)
+    for name, rows, how, calls in histogram_cases(tensor, rng):
+        ours, theirs = milliseconds(calls, args.seconds, args.device)
+        print(f"| {name} | {rows:,} | {how} | {theirs:.3g} | {ours:.3g} | {theirs / ours:.1f}× | |")
 
 
 if __name__ == "__main__":

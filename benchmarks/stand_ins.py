@@ -5,9 +5,10 @@
 DIR/tables holds abalone (for age), middlebury_depth (per-pixel depth), cmu_mocap_knees (vector
 pose) and stsb_dir (a frozen deep backbone; needs `transformers`). Each seed draws its own split,
 except for stsb_dir, which has an official one. Every loss trains the same small network with the
-same settings for the same number of steps, and validation rows serve only to tune TTA. Nothing is
-chosen on the test rows. A debiased network's output is its prediction under a prior that is flat
-everywhere; "median in range" is the predictive median under one that is flat on the training range.
+same settings for the same number of steps, and validation rows serve only to calibrate. Nothing is
+chosen on the test rows. A Gaussian loss's raw output is its prediction under a prior that is flat
+everywhere, and "in range" is its median under one that is flat on the training range. The histogram
+predicts its median under the default target. Coverage is that of 90% intervals, balanced over bins.
 """
 
 import argparse
@@ -22,7 +23,7 @@ import torch
 from torch import nn
 
 import bpd_prob as bp
-from bpd_prob.losses import BMCLoss, BNILoss, GAILoss, ReweightedLoss
+from bpd_prob.losses import BMCLoss, BNILoss, GAILoss, HistogramLoss, ReweightedLoss
 
 BACKBONE = "sentence-transformers/all-MiniLM-L6-v2"
 STEPS, BATCH, WIDTH, RATE = 1200, 256, 64, 3e-3
@@ -46,6 +47,11 @@ class Task:
         codes = np.arange(len(self.y)) if self.groups is None else pd.factorize(self.groups)[0]
         place = np.random.default_rng(seed).permutation(codes.max() + 1)[codes] / (codes.max() + 1)
         return place < 0.6, (place >= 0.6) & (place < 0.75), place >= 0.75
+
+    def standardised(self, fit):
+        spread = self.X[fit].std(axis=0)
+        X = (self.X - self.X[fit].mean(axis=0)) / np.where(spread > 1e-9, spread, 1.0)
+        return torch.tensor(X, dtype=torch.float32)
 
 
 def abalone(frame):
@@ -93,76 +99,93 @@ def embed(sentences):
     return np.load(cache)
 
 
-def train(X, y, loss, seed):
-    torch.manual_seed(seed)
-    net = nn.Sequential(
-        *(nn.Linear(X.shape[1], WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU()),
-        nn.Linear(WIDTH, y.shape[1]),
-    )
-    groups = [{"params": net.parameters()}, {"params": loss.parameters(), "weight_decay": 0.0}]
+def new_network(n_inputs, n_outputs):
+    hidden = nn.Linear(n_inputs, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU()
+    return nn.Sequential(*hidden, nn.Linear(WIDTH, n_outputs))
+
+
+def optimise(parameters, loss, objective, n):
+    groups = [{"params": parameters}, {"params": loss.parameters(), "weight_decay": 0.0}]
     optimiser = torch.optim.AdamW(groups, lr=RATE, weight_decay=0.1, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
-    for rows in torch.randint(len(X), (STEPS, BATCH)):
+    for rows in torch.randint(n, (STEPS, BATCH)):
         optimiser.zero_grad()
-        loss(net(X[rows]), y[rows]).backward()
+        objective(rows).backward()
         optimiser.step()
         schedule.step()
+
+
+def train(X, y, loss, seed):
+    torch.manual_seed(seed)
+    net = new_network(X.shape[1], getattr(loss, "n_outputs", y.shape[1]))
+    optimise(net.parameters(), loss, lambda rows: loss(net(X[rows]), y[rows]), len(X))
     return net.requires_grad_(False)
 
 
 def losses(y):
-    """Reweighting and BNI bin the labels, and so are for scalar ones."""
+    """BNI is for scalar labels, and vectors are reweighted one coordinate at a time."""
     if y.shape[1] == 1:
         smoothed = bp.priors.Binned.fit(y, smoothing="lds")
         yield "Inverse reweighting", ReweightedLoss(smoothed)
         yield "Square-root reweighting", ReweightedLoss(smoothed, power=0.5)
         yield "BNI", BNILoss(bp.priors.Binned.fit(y))
+    else:
+        for name, power in [("Inverse reweighting", 1.0), ("Square-root reweighting", 0.5)]:
+            priors = (bp.priors.Binned.fit(column, smoothing="lds") for column in y.T)
+            yield name, ByColumn(ReweightedLoss(prior, power=power) for prior in priors)
     yield "GAI", GAILoss(bp.priors.GaussianMixture.fit(y))
     yield "BMC", BMCLoss()
+    yield "HistogramLoss", HistogramLoss([bp.priors.Binned.fit(column) for column in y.T])
+
+
+class ByColumn(nn.ModuleList):
+    def forward(self, pred, target):
+        return sum(loss(*pair) for loss, *pair in zip(self, pred.T, target.T, strict=True))
 
 
 def predictions(X, y, parts, seed):
-    """Each method's predictions for the test rows, from standardised X and y [n, D]."""
+    """Each method's points or distributions for the test rows, from standardised X and y [n, D]."""
     fit, validation, test = parts
     X_fit, y_fit = X[fit], torch.tensor(y[fit], dtype=torch.float32)
     y_rows = y[:, 0] if y.shape[1] == 1 else y
     bounds = y_rows[fit].min(axis=0), y_rows[fit].max(axis=0)
-    plain = train(X_fit, y_fit, nn.MSELoss(), seed)
-    pred = plain(X).numpy().reshape(y_rows.shape)
+    pred = train(X_fit, y_fit, nn.MSELoss(), seed)(X).numpy().reshape(y_rows.shape)
     yield "MSE", pred[test]
     for name, loss in losses(y[fit]):
-        output = train(X_fit, y_fit, loss, seed)(X[test])
-        yield name, output.numpy()
-        if hasattr(loss, "predict_dist"):
-            yield f"{name}, median in range", loss.predict_dist(output, bounds=bounds).median()
+        output = train(X_fit, y_fit, loss, seed)(X)
+        if name == "HistogramLoss":
+            yield name, loss.calibrate(output[validation], y[validation]).predict_dist(output[test])
+            continue
+        yield name, output[test].numpy()
+        if hasattr(loss, "noise"):
+            loss.calibrate(output[validation], y[validation])
+            yield f"{name}, in range", loss.predict_dist(output[test], bounds=bounds)
     prior = bp.priors.GaussianMixture.fit(y_rows[fit])
     calibration = pred[validation], y_rows[validation]
-    yield "TTA", bp.adjust(pred[test], prior, calibration=calibration, bounds=bounds)
-    features = plain[:-1](X).numpy()
-    head = bp.refit_head(features[fit], y_rows[fit], random_state=seed)
-    yield "refit_head", head.predict(features[test])
-    in_range = head.predict_dist(features[test], target=bp.priors.Uniform(*bounds))
-    yield "refit_head, median in range", in_range.median()
+    yield "MSE, then TTA", bp.adjust(pred[test], prior, calibration=calibration, bounds=bounds)
 
 
 def scores(task, seed):
     parts = fit, _, test = task.split(seed)
     y = task.y.reshape(len(task.y), -1)
     shift, scale = y[fit].mean(axis=0), y[fit].std(axis=0)
-    spread = task.X[fit].std(axis=0)
-    X = (task.X - task.X[fit].mean(axis=0)) / np.where(spread > 1e-9, spread, 1.0)
-    X = torch.tensor(X, dtype=torch.float32)
+    X = task.standardised(fit)
     truth, binning = y[test], {"bins": task.bins, "bounds": task.bounds, "min_count": 5}
     for name, found in predictions(X, (y - shift) / scale, parts, seed):
-        pred = shift + scale * np.reshape(found, truth.shape)
-        yield {
+        is_dist = isinstance(found, bp.Predictive)
+        pred = shift + scale * np.reshape(found.median() if is_dist else found, truth.shape)
+        row = {
             "Method": name,
             "MAE": bp.metrics.mae(truth, pred),
             "Balanced MAE": bp.metrics.balanced_mae(truth, pred, **binning),
             "Balanced RMSE": bp.metrics.balanced_rmse(truth, pred, **binning),
             "Tail 10% MAE": bp.metrics.tail_mae(truth, pred, share=0.1),
-            "Error slope": bp.metrics.error_slope(truth, pred),
         }
+        if is_dist:
+            low, high = (shift + scale * end.reshape(truth.shape) for end in found.interval())
+            inside = ((low - 1e-6 <= truth) & (truth <= high + 1e-6)).mean(axis=1)
+            row["Coverage"] = bp.metrics.balancing_weights(truth, **binning) @ inside
+        yield row
 
 
 def print_table(name, rows):
@@ -173,7 +196,8 @@ def print_table(name, rows):
         + "---|" * (means.shape[1] + 1)
     )
     for method, row in means.iterrows():
-        cells = (f"{mean:.3f} ± {spreads.loc[method, column]:.3f}" for column, mean in row.items())
+        pairs = zip(row, spreads.loc[method], strict=True)
+        cells = ("" if np.isnan(mean) else f"{mean:.3f} ± {sd:.3f}" for mean, sd in pairs)
         print(f"| {method} | {' | '.join(cells)} |", flush=True)
 
 
@@ -184,6 +208,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=tasks, default=tasks)
     args = parser.parse_args()
+    torch.set_flush_denormal(True)
     print(f"Mean ± standard deviation over {args.seeds} seeds.")
     for name in args.only:
         task = tasks[name](pd.read_csv(args.data / "tables" / f"{name}.csv.gz"))

@@ -108,7 +108,7 @@ class SummaryTable(nn.Module):
     Knots are added until the error between the two `ends` is under 2 × 10⁻⁴ `unit`, so they close
     in on each step of a quantile from one atom to the next. Beyond the ends, and on a lattice of
     over 400 points, a quantile may be one step off. The table goes on for a thousand times its
-    width, and then is flat.
+    width, and then is flat. For vector labels it describes one `column` of the predictions.
     """
 
     knots: Tensor
@@ -120,6 +120,7 @@ class SummaryTable(nn.Module):
         ends: np.ndarray,
         unit: float,
         level: float,
+        column: int = 0,
     ) -> None:
         super().__init__()
         levels, (low, high) = _levels(level), sorted(ends)
@@ -127,12 +128,13 @@ class SummaryTable(nn.Module):
         beyond = np.geomspace(unit, _REACH * (high - low), 48)
         knots = np.r_[low - beyond, np.linspace(low, high, 129), high + beyond]
         knots = np.unique(knots.astype(np.float32))
-        self.lattice = _lattice(predict(np.array([low])).atoms[0])
+        self.lattice = _lattice(predict(np.array([low])).atoms[column])
         step = self.lattice[1]
 
         def summary(pred: np.ndarray) -> np.ndarray:
             dist = predict(pred.astype(float))
-            return np.c_[dist.mean(), dist.quantile(levels, tolerance=1e-6).T]
+            found = np.array([dist.mean(), *dist.quantile(levels, tolerance=1e-6)])
+            return found.reshape(4, len(pred), -1)[..., column].T
 
         def tolerance(pred: np.ndarray) -> np.ndarray:
             outside = np.abs(pred - pred.clip(low, high))[:, None]

@@ -47,43 +47,49 @@ class FusedCells(torch.autograd.Function):
         for first in range(0, size, images):
             for start in range(0, count, step):
                 at = slice(first, first + images), slice(start, start + step)
-                block = outputs[at[0], :, at[1]].movedim(1, -1)
-                rows = block.to(dtype, memory_format=torch.contiguous_format, copy=True)
-                if valid is not None:
-                    rows.masked_fill_(~valid[at].unsqueeze(-1), 0.0)
-                found, slopes = _block(rows.reshape(-1, n_cells), cell[at].reshape(-1), bins)
-                losses[at] = found.view(block.shape[:2])
+                block = outputs[at[0], :, at[1]].transpose(0, 1).to(dtype)
+                block = block if valid is None else block.where(valid[at], 0.0)
+                found, slopes = _block(block.reshape(n_cells, -1), cell[at].reshape(-1), bins)
+                losses[at] = found.view(block.shape[1:])
                 if ctx.slopes is not None:
-                    ctx.slopes[at[0], :, at[1]] = slopes.view(block.shape).movedim(-1, 1)
+                    ctx.slopes[at[0], :, at[1]] = slopes.view(block.shape).transpose(0, 1)
         ctx.weights = bins.weights[cell]
         return losses * ctx.weights
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (outputs,) = ctx.saved_tensors
-        if torch.is_grad_enabled():
-            losses = cell_losses(outputs, *ctx.rest)
-            (by_outputs,) = torch.autograd.grad(losses, outputs, grad, create_graph=True)
+        # The gradient is scaled in place, since fresh memory costs as much as the arithmetic.
+        (outputs,), slopes, ctx.slopes = ctx.saved_tensors, ctx.slopes, None
+        if slopes is None or torch.is_grad_enabled():
+            keeps_graph = torch.is_grad_enabled()
+            with torch.enable_grad():
+                losses = cell_losses(outputs, *ctx.rest)
+            (by_outputs,) = torch.autograd.grad(losses, outputs, grad, create_graph=keeps_graph)
         else:
-            by_outputs = ctx.slopes * (grad * ctx.weights).unsqueeze(1)
+            by_outputs = slopes.mul_((grad * ctx.weights).unsqueeze(1))
         return by_outputs, None, None, None, None
 
 
-def _block(rows: Tensor, cell: Tensor, bins: SoftBins) -> tuple[Tensor, Tensor]:
-    """Unweighted losses [n] and their gradient [n, K], overwriting the outputs `rows` [n, K].
+def _block(outputs: Tensor, cell: Tensor, bins: SoftBins) -> tuple[Tensor, Tensor]:
+    """Unweighted losses [n] and their gradient [K, n], for `outputs` [K, n].
 
-    With g = (p − t) B and h = 2 g Bᵀ, the gradient in the evidence is p − t + p (h − p·h).
+    With g = Bᵀ (p − t) and h = 2 B g, the gradient in the evidence is p − t + p (h − p·h).
     """
-    log_p = bins.log_evidence(rows).add_(bins.log_prior).log_softmax(dim=1)
-    soft = bins.soft_targets.index_select(0, cell)
-    cross_entropy = -torch.linalg.vecdot(soft, log_p)
-    p = log_p.clamp_(min=NEGLIGIBLE / 2).exp_()
-    slopes = torch.sub(p, soft, out=soft)
-    gaps = slopes @ bins.below
-    pull = (gaps @ bins.below.T).mul_(p)
-    slopes.add_(pull, alpha=2).addcmul_(p, pull.sum(dim=1, keepdim=True), value=-2)
-    losses = cross_entropy + torch.linalg.vecdot(gaps, gaps)
-    return losses, slopes if bins.coupling is None else slopes @ bins.coupling
+    evidence = outputs if bins.coupling is None else bins.coupling @ outputs
+    logits = (evidence + bins.log_prior.unsqueeze(1)).contiguous()
+    logits -= logits.amax(dim=0)
+    soft = bins.soft_targets.T.contiguous().index_select(1, cell)
+    losses = -(soft * logits).sum(dim=0)
+    p = logits.clamp_(min=NEGLIGIBLE / 2).exp_()
+    total = p.sum(dim=0)
+    losses += total.log()
+    slopes = torch.sub(p.div_(total), soft, out=soft)
+    if bins.below.shape[1]:
+        gaps = bins.below.T @ slopes
+        pull = (bins.below @ gaps).mul_(p)
+        slopes.add_(pull, alpha=2).addcmul_(p, pull.sum(dim=0), value=-2)
+        losses += gaps.square_().sum(dim=0)
+    return losses, slopes if bins.coupling is None else bins.coupling.T @ slopes
 
 
 def _as_dtype(bins: SoftBins, dtype: torch.dtype) -> SoftBins:

@@ -73,7 +73,7 @@ class SoftBins:
         soft_targets = _blurred(places, smoothing)
         weights = ((balanced @ soft_targets) / (train @ soft_targets)) ** power
         weights /= train @ weights
-        levels = (np.arange(_THRESHOLDS) + 0.5) / _THRESHOLDS
+        levels = (np.arange(_THRESHOLDS if crps_weight else 0) + 0.5) / _THRESHOLDS
         last = np.minimum(np.searchsorted(np.cumsum(balanced), levels), len(cuts) - 1)
         below = (np.arange(len(train))[:, None] <= last) * np.sqrt(crps_weight / _THRESHOLDS)
         coupling = None

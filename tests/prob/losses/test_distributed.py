@@ -52,5 +52,9 @@ def test_two_ranks_equal_one_process(tmp_path):
         expected = [value, *torch.autograd.grad(value, (pred, *loss.parameters()))]
         found = [a + b for a, b in zip(ranks[0][0][step], ranks[1][0][step], strict=True)]
         torch.testing.assert_close(found, expected)
+    # Rank 0 alone ran a validation batch, and so has a calibration.
+    assert [len(state.pop("calibration")) > 0 for _, state in ranks] == [True, False]
     for _, state in ranks:
-        torch.testing.assert_close(state, loss.state_dict())
+        torch.testing.assert_close(
+            state | {"calibration": torch.empty(0).long()}, loss.state_dict()
+        )

@@ -59,10 +59,12 @@ def test_the_fused_path_equals_the_reference(prior, shape):
     torch.testing.assert_close(*results, rtol=2e-4, atol=2e-3)
 
 
-def test_second_derivatives():
+def test_second_derivatives_and_a_second_backward_pass():
     loss = HistogramLoss(STEPS)
     pred, y = batch(loss, 3)
     assert torch.autograd.gradgradcheck(lambda p: loss(p, y), pred.double())
+    value = 3 * loss(pred, y)
+    torch.testing.assert_close(*(torch.autograd.grad(value, pred, retain_graph=True) for _ in "ab"))
 
 
 @pytest.mark.parametrize("fused", [True, False])
