@@ -1,37 +1,34 @@
-"""Real imbalanced tables: `DebiasedRegressor` beside its base learner and reweighting.
+"""Real imbalanced tables: `DebiasedRegressor` beside CatBoost and a quantile forest.
 
     python benchmarks/real_tables.py --data DIR    # DIR/tables/NAME.csv.gz, with a label y
-    python benchmarks/real_tables.py --data DIR --tables wine delays diabetes
-    python benchmarks/real_tables.py --speed
+    python benchmarks/real_tables.py --data DIR --tables wine delays diabetes friedman
+    python benchmarks/real_tables.py --data DIR --speed
 
-Shuffled 3-fold cross-validation, predictions pooled. Balanced MAE is over 20 equal bins of the
-label range, without those of under 5 rows, as a ratio to that of the uncorrected LightGBM.
-Coverage is that of 90% intervals: under the balanced target on test rows weighted to be flat over
-the training range; likewise under a uniform target on the central 99% of the labels, where the
-weights rest on more rows; and under the training prior on the test rows as they are.
+At most 6,000 random rows of each table. Shuffled 3-fold cross-validation, pooled, at the
+predictive median. Balanced MAE is over 20 equal bins of the label's range, without those of under 5
+rows. Reweighted CatBoost uses the inverse of a 50-bin histogram that is smoothed over 2 bins. CRPS
+and the coverage of 90% intervals are under the training prior.
 """
 
 import argparse
+import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import fastest
-from lightgbm import LGBMRegressor
-from scipy import stats
+from harness import fastest, header, row
+from scipy import ndimage, stats
 from sklearn.datasets import load_diabetes, make_friedman1
 from sklearn.model_selection import KFold
 
 import bpd_prob as bp
 
-TABLES = ("abalone", "cpuSm", "availPwr", "fuelCons", "accel", "california_housing")
-
-
-def learner(seed):
-    # n_jobs=0 follows OMP_NUM_THREADS.
-    return LGBMRegressor(
-        n_estimators=150, learning_rate=0.07, n_jobs=0, verbose=-1, random_state=seed
-    )
+TABLES = (
+    *("abalone", "cpuSm", "availPwr", "fuelCons", "accel", "california_housing"),
+    *("ames", "concrete", "cps1988", "nmes1988", "quakes", "sacramento"),
+)
+LEVELS = (np.arange(50) + 0.5) / 50
 
 
 def skewed(n):
@@ -39,8 +36,8 @@ def skewed(n):
     return X, np.exp(y / 10)
 
 
-def load(name, data):
-    """Features as numbers, and labels."""
+def load(name, data, seed=0):
+    """A DataFrame and its labels, in random order."""
     others = {
         "wine": lambda: bp.read_table(data / "raw" / "winequality-red.csv", label="quality"),
         "delays": bp.datasets.load_delays,
@@ -52,99 +49,89 @@ def load(name, data):
     else:
         X = pd.read_csv(data / "tables" / f"{name}.csv.gz")
         y = X.pop("y")
-    return pd.get_dummies(pd.DataFrame(X)).to_numpy(float), np.asarray(y, dtype=float)
+    rows = np.random.default_rng(seed).permutation(len(y))[:6000]
+    return pd.DataFrame(X).iloc[rows].reset_index(drop=True), np.asarray(y, dtype=float)[rows]
 
 
-def one_fold(X, y, X_test, y_test, seed):
-    def reweighted(power):
-        weights = bp.reweighting.label_weights(y, power=power)
-        return learner(seed).fit(X, y, sample_weight=weights).predict(X_test)
+def balancing(y):
+    bins = np.digitize(y, np.linspace(y.min(), y.max(), 21)[1:-1])
+    counts = np.bincount(bins)[bins]
+    weights = (counts >= 5) / counts
+    return weights / weights.sum()
 
-    def covered(dist):
-        low, high = dist.interval(0.9)
-        return (low <= y_test) & (y_test <= high)
 
-    model = bp.DebiasedRegressor(learner(seed), random_state=seed).fit(X, y)
-    balanced, train = model.predict_dist(X_test), model.predict_dist(X_test, target="train")
-    central = np.quantile(y, [0.005, 0.995], method="nearest")
-    low, high = central + np.diff(np.unique(y)).min() * np.array([-0.5, 0.5])
-    columns = {
-        "y": y_test,
-        "base": learner(seed).fit(X, y).predict(X_test),
-        "LDS": reweighted(1.0),
-        "√LDS": reweighted(0.5),
-        "ours, median": balanced.median(),
-        "ours, mean": balanced.mean(),
-        "train": train.median(),
-        "covered": covered(balanced),
-        "in range": (y.min() <= y_test) & (y_test <= y.max()),
-        "covered in centre": covered(model.predict_dist(X_test, bp.priors.Uniform(low, high))),
-        "central": (low <= y_test) & (y_test <= high),
-        "covered in train": covered(train),
-    }
-    return pd.DataFrame(columns | {"share": model.reweighting_, "strength": model.correction_})
+def catboost(**options):
+    from catboost import CatBoostRegressor
+
+    return CatBoostRegressor(verbose=0, allow_writing_files=False, **options)
+
+
+def one_fold(X, y, train, test, seed):
+    from quantile_forest import RandomForestQuantileRegressor
+
+    numbers = pd.get_dummies(X).to_numpy(float)
+    counts, edges = np.histogram(y[train], 50)
+    density = ndimage.gaussian_filter1d(counts.astype(float), 2)[np.digitize(y[train], edges[1:-1])]
+    columns = {"y": y[test]}
+    for name, weights in (("plain", None), ("reweighted", 1 / density / np.mean(1 / density))):
+        peer = catboost(iterations=400, learning_rate=0.07, random_seed=seed)
+        columns[name] = peer.fit(numbers[train], y[train], sample_weight=weights).predict(
+            numbers[test]
+        )
+    forest = RandomForestQuantileRegressor(min_samples_leaf=3, max_features=0.33, random_state=seed)
+    filled = np.nan_to_num(numbers, nan=-1e9)
+    gaps = y[test, None] - forest.fit(filled[train], y[train]).predict(filled[test], list(LEVELS))
+
+    model = bp.DebiasedRegressor(random_state=seed).fit(X.iloc[train], y[train])
+    usual = model.predict_dist(X.iloc[test], target="train")
+    ours = y[test, None] - usual.quantile(LEVELS).T
+    return pd.DataFrame(
+        columns
+        | {"balanced": model.predict_dist(X.iloc[test]).median(), "train": usual.median()}
+        | {"covered": np.abs(usual.pit(y[test], seed + 1) - 0.5) <= 0.45}
+        | {k: 2 * np.mean(v * (LEVELS - (v < 0)), 1) for k, v in (("crps", ours), ("forest", gaps))}
+    )
 
 
 def accuracy(names, data, seed):
-    methods, ratios = ["LDS", "√LDS", "ours, median", "ours, mean"], []
-    coverages = [f"coverage, {target}" for target in ("balanced", "central", "train")]
-    extras = ["reweighting, correction", *coverages, "MAE, train"]
-    print("| balanced MAE ratio | " + " | ".join(methods + extras) + " |\n" + "|---" * 10 + "|")
+    columns = "Balanced MAE to reweighted CatBoost's", "MAE to CatBoost's", "CRPS to the forest's"
+    header("Table", *columns, "Coverage")
+    ratios = []
     for name in names:
-        X, y = load(name, data)
+        X, y = load(name, data, seed)
         folds = KFold(3, shuffle=True, random_state=seed).split(y)
-        pooled = pd.concat([one_fold(X[a], y[a], X[b], y[b], seed) for a, b in folds])
-        y = pooled["y"].to_numpy()
-        weights = bp.metrics.balancing_weights(y, min_count=5, bounds=(y.min(), y.max()))
-        errors = pooled[["base", "train", *methods]].sub(y, axis=0).abs()
-        ratios.append(weights @ errors[methods] / (weights @ errors["base"]))
-        inside, central = pooled[pooled["in range"]], pooled[pooled["central"]]
-        cells = [f"{ratio:.3f}" for ratio in ratios[-1]] + [
-            f"{pooled['share'].mean():.2f}, {pooled['strength'].mean():.2f}",
-            f"{bp.metrics.balancing_weights(inside['y']) @ inside['covered']:.1%}",
-            f"{bp.metrics.balancing_weights(central['y']) @ central['covered in centre']:.1%}",
-            f"{pooled['covered in train'].mean():.1%}",
-            f"{errors['train'].mean() / errors['base'].mean():.3f}",
-        ]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
-    for title, values in {
-        "geometric mean": stats.gmean(ratios),
-        "worst": np.max(ratios, 0),
-    }.items():
-        print(f"| **{title}** | {' | '.join(f'{value:.3f}' for value in values)} | | | | | |")
+        pooled = pd.concat([one_fold(X, y, train, test, seed) for train, test in folds])
+        errors, weights = pooled.sub(pooled["y"], axis=0).abs(), balancing(pooled["y"].to_numpy())
+        ratios.append(
+            [
+                weights @ errors["balanced"] / (weights @ errors["reweighted"]),
+                errors["train"].mean() / errors["plain"].mean(),
+                pooled["crps"].mean() / pooled["forest"].mean(),
+            ]
+        )
+        row(name, *(f"{ratio:.3f}" for ratio in ratios[-1]), f"{pooled['covered'].mean():.1%}")
+    for title, values in ("Geometric mean", stats.gmean(ratios)), ("Worst", np.max(ratios, 0)):
+        row(title, *(f"{value:.3f}" for value in values), "")
 
 
-def speed(rows, seed):
-    X, y = skewed(rows)
-    base, ours = learner(seed), bp.DebiasedRegressor(learner(seed), random_state=seed)
-    print(f"| {rows:,} rows | LightGBM | DebiasedRegressor | ratio |\n" + "|---" * 4 + "|")
-    jobs = {
-        "fit": (lambda: base.fit(X, y), lambda: ours.fit(X, y)),
-        "predict": (lambda: base.predict(X), lambda: ours.predict(X)),
-        "predict, with intervals": (
-            lambda: base.predict(X),
-            lambda: ours.predict_dist(X).to_frame(),
-        ),
-    }
-    for name, pair in jobs.items():
-        peer, own = map(fastest, pair)
-        print(f"| {name} | {peer:.2f} s | {own:.2f} s | {own / peer:.1f}× |", flush=True)
+def speed(names, data, seed):
+    header("Fit", "Rows", "Default CatBoost (s)", "DebiasedRegressor (s)", "Ratio")
+    for name in names:
+        X, y = load(name, data, seed)
+        peer = fastest(partial(catboost().fit, pd.get_dummies(X).to_numpy(float), y), 2)
+        own = fastest(partial(bp.DebiasedRegressor(random_state=seed).fit, X, y), 2)
+        row(name, f"{len(y):,}", f"{peer:.2f}", f"{own:.2f}", f"{own / peer:.2f}×")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--tables", nargs="+", default=TABLES)
     parser.add_argument("--speed", action="store_true")
-    parser.add_argument("--rows", type=int, default=100_000, help="for --speed")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    if options.speed:
-        speed(options.rows, options.seed)
-    elif options.data is None:
-        parser.error("pass --data DIR or --speed")
-    else:
-        accuracy(options.tables, options.data, options.seed)
+    warnings.simplefilter("ignore", bp.DataNotice)
+    (speed if options.speed else accuracy)(options.tables, options.data, options.seed)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bpd_prob.data import Bags, counted, hash_rows, scramble
 
@@ -57,6 +58,9 @@ def shuffled(X: Any, y: np.ndarray, seed: int) -> np.ndarray:
 
 def as_frame(X: Any) -> pd.DataFrame | None:
     """Inputs that are a table or a column, as a table whose cells can be hashed."""
+    if sparse.issparse(X):
+        # A few random projections tell its rows apart.
+        X = X @ np.random.default_rng(0).normal(size=(X.shape[1], 4))
     texts = isinstance(X, list) and isinstance(X[0], str)
     if not (texts or (isinstance(X, pd.DataFrame | pd.Series | np.ndarray) and X.ndim <= 2)):
         return None
@@ -79,9 +83,9 @@ def by_example(values: Any, index: pd.Index, name: str) -> np.ndarray:
     named = isinstance(values, pd.Series) and not isinstance(values.index, pd.RangeIndex)
     if named and values.index.is_unique and index.isin(values.index).all():
         values = values.loc[index]
-    if np.shape(values) != (len(index),):
-        raise ValueError(f"{name} has shape {np.shape(values)}, but needs {len(index)} entries")
-    return np.asarray(values)
+    if (values := np.asarray(values)).shape != (len(index),):
+        raise ValueError(f"{name} has shape {values.shape}, but needs {len(index)} entries")
+    return values
 
 
 def take(X: Any, at: np.ndarray) -> Any:

@@ -33,8 +33,7 @@ def repeats_by_chance(distinct: pd.DataFrame, counts: np.ndarray) -> bool:
         sizes = np.bincount(codes, counts)
         # How often this column agrees in rows that are not copies.
         agreement = (np.sum(sizes * (sizes - 1)) / 2 - equal + 1) / (pairs - equal + 1)
-        steps = np.ptp(values) + 1 if _is_whole(column) else np.inf
-        expected *= max(agreement, 1 / (steps if column.dtype.kind in "fiu" else len(values)))
+        expected *= max(agreement, 1 / _possible_values(column, values))
     return len(distinct) < _FEWEST_UNITS or equal < _BEYOND_CHANCE * expected
 
 
@@ -85,6 +84,17 @@ def design_effect(residuals: np.ndarray, groups: np.ndarray | None) -> float:
     if groups is None or not centred.any():
         return 1.0
     return max(float(np.sum(np.bincount(groups, centred) ** 2) / np.sum(centred**2)), 1.0)
+
+
+def _possible_values(column: pd.Series, distinct: pd.Index) -> float:
+    """How many values a column could take: its levels, or the steps across its whole numbers."""
+    if column.dtype.kind not in "fiu" or len(distinct) == 1:
+        return len(distinct)
+    return (
+        (distinct.max() - distinct.min()) / np.diff(np.sort(distinct)).min() + 1
+        if _is_whole(column)
+        else np.inf
+    )
 
 
 def _is_whole(column: pd.Series) -> bool:

@@ -44,7 +44,7 @@ class Embeddings:
     def canonical_order(self, y: np.ndarray) -> np.ndarray:
         """By label, then by content: the same bags in the same order, however they were given."""
         content = self.summaries @ np.cos(np.arange(self.summaries.shape[1]))
-        return np.lexsort((*self.covariates.T, np.round(content, 7), y))
+        return np.lexsort((*self.covariates.T, np.round(content, 7), *np.atleast_2d(y.T)[::-1]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from bpd_prob.estimators.training_range import bag_moments
 _MOST_REPEATS = 10**6
 # At most this share of the labels, and always at least one, can be wild.
 _WILD_SHARE = 0.005
+_MOST_SPLITS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +98,8 @@ class Examples:
         source, entities = own, None
         if features is not None:
             known = [self.y, *(each for each in (self.label_std, self.groups) if each is not None)]
+            # Copies that the user's own folds keep apart stay apart.
+            known += [np.isin(own, test) for _, test in (self.splits or [])[:_MOST_SPLITS]]
             table = pd.concat([features, *map(pd.DataFrame, known)], axis=1, ignore_index=True)
             if repeated := self._frequency_table(table):
                 return repeated, own
@@ -161,7 +164,7 @@ def label_errors(label_std: Any, index: pd.Index, y: np.ndarray) -> np.ndarray |
     if label_std is None:
         return None
     columns = [label_std]
-    if np.ndim(label_std) == 2:
+    if np.asarray(label_std).ndim == 2:
         columns = [column for _, column in pd.DataFrame(label_std).items()]
     if len(columns) not in (1, y[0].size):
         raise ValueError(f"label_std has {len(columns)} columns, but the labels have {y[0].size}")

@@ -264,7 +264,7 @@ def _predict_block(
 
 
 def _pool(likelihoods: list[Callable[[slice], Distribution]], block: slice) -> Pooled:
-    return Pooled(tuple(likelihood(block) for likelihood in likelihoods))
+    return Pooled.of([likelihood(block) for likelihood in likelihoods])
 
 
 def _is_far(inputs: BagRange | TableRange, X: Any, also: Callable[[], Array] | None) -> Array:

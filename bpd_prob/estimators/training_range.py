@@ -1,18 +1,20 @@
 """Where the training inputs lay, to flag inputs that are far from them and to fill unseen cells."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bpd_prob.data import (
     NUMERIC,
     Bags,
     Chunk,
     Schema,
+    as_table,
     counted,
     find_columns,
     is_numeric,
@@ -98,7 +100,7 @@ class TableRange:
         return cls(schema, FeatureRange.fit(schema.encode(some)), _typical_values(schema, some))
 
     @classmethod
-    def of_numbers(cls, X: Any) -> Self | None:
+    def of_numbers(cls, X: Any, takes_blanks: bool) -> Self | None:
         """Only a user's own learner knows what its input means, unless it is a table of numbers."""
         if not isinstance(X, pd.DataFrame | np.ndarray) or X.ndim != 2 or not X.size:
             return None
@@ -106,10 +108,14 @@ class TableRange:
         if not (table.columns.is_unique and all(map(is_numeric, table.dtypes))):
             return None
         table = table.astype(float)
-        return None if np.isinf(table.to_numpy()).any() else cls.fit(Schema.fit(table), table)
+        if np.isinf(table.to_numpy()).any():
+            return None
+        known = cls.fit(Schema.fit(table), table)
+        # A learner that refuses blanks is left to say so.
+        return known if takes_blanks else replace(known, values=None)
 
     def far(self, X: Any) -> np.ndarray:
-        table = pd.DataFrame(X, copy=False)
+        table = _as_table(X)
         starts = range(0, len(table), _BLOCK_ROWS)
         blocks = (self.schema.encode(table.iloc[at : at + _BLOCK_ROWS]) for at in starts)
         outside = np.concatenate([self.features.outside(block) for block in blocks])
@@ -118,13 +124,13 @@ class TableRange:
     def unseen(self, X: Any) -> np.ndarray:
         """Which rows hold a new level, or a blank in a column that had none."""
         if self.values is None:
-            return np.zeros(len(X), dtype=bool)
-        return self.schema.unseen(pd.DataFrame(X, copy=False)).any(axis=1)
+            return np.zeros(len(_as_table(X)), dtype=bool)
+        return self.schema.unseen(_as_table(X)).any(axis=1)
 
     def imputations(self, X: Any) -> Iterator[Any]:
         """Versions of the rows, with each of the `values` in turn in their unseen cells."""
         assert self.values is not None
-        table = pd.DataFrame(X, copy=False)
+        table = _as_table(X)
         unseen, positions = self.schema.unseen(table), self._positions(table)
         for values in self.values.itertuples(index=False):
             filled = table.copy()
@@ -143,7 +149,7 @@ class TableRange:
 
     def give_notice(self, X: Any) -> None:
         """Tell the user of unseen cells, and of a call in which many rows are far."""
-        table = pd.DataFrame(X, copy=False)
+        table = _as_table(X)
         if not self.notice_unseen(table, "row"):
             _notice_far(self.far(table.iloc[_spread(len(table))]), "row")
 
@@ -224,6 +230,10 @@ class BagRange:
             _notice_far(self.far(bags[_spread(len(bags))]), "bag")
 
 
+def _as_table(X: Any) -> pd.DataFrame:
+    return as_table(X.toarray() if sparse.issparse(X) else X)
+
+
 def _notice_far(far: np.ndarray, noun: str) -> None:
     if far.mean() > _LARGE_SHARE:
         notify(
@@ -300,7 +310,10 @@ def _reach(offsets: np.ndarray, share: float) -> np.ndarray:
     first = np.where(count > 10, 1, 0)
     logs = np.log(np.minimum(ratios, ratios[first, columns]))
     exponent = np.minimum(logs.sum(axis=0) / np.maximum(k, 1), 2.0)
-    return np.maximum(base * ((k + 1) / (n * share)) ** exponent, top[first, columns])
+    # A discrete feature may well take one more step.
+    largest = top[first, columns]
+    step = largest - np.max(offsets, axis=0, where=offsets < largest, initial=0.0)
+    return np.maximum(base * ((k + 1) / (n * share)) ** exponent, largest + 1.001 * step)
 
 
 def bag_moments(schema: Schema, bags: Bags) -> np.ndarray:

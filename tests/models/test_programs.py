@@ -10,17 +10,17 @@ import pyro
 import pytest
 import torch
 from scipy import stats
+from sklearn.linear_model import Ridge
 
+import bpd_prob as bp
 from bpd_models.backend import NUMPY, map_arrays, numpyro_backend, pyro_backend
 from bpd_models.basis import Basis
-from bpd_models.likelihoods.shifted_shortcuts import knots_for
+from bpd_models.likelihoods.shifted import knots_for
 from bpd_models.priors import Empirical, GaussianMixture
 from bpd_models.programs.linear import LINEAR, LinearPriors
-from bpd_models.programs.product import merge, product
-from bpd_models.programs.score import BAG_SCORE, SCORE
+from bpd_models.programs.score import SCORE
 from bpd_models.programs.shifted import SHIFTED
 from bpd_models.programs.shrinkage import SHRINKAGE
-from bpd_prob.estimators.score.evidence import score_constants
 
 ROWS, FEATURES = 12, 4
 
@@ -56,16 +56,11 @@ def shifted_data(rng, outputs=None, noise_units=None, **prior_options):
     return data | shortcuts | {"label_prior": prior, "noise_units": noise_units}
 
 
-def score_data(rng):
-    data, (score, doubt) = linear_data(rng), rng.normal(size=(2, ROWS))
-    data |= {"score": score, "doubt": doubt, "inverse_size": rng.uniform(0.1, 3, ROWS)}
-    constants = score_constants(data["y"], 0.8 * data["y"], GaussianMixture.fit(data["y"]))
-    return data | constants | {"weight_scale": np.array(0.5)}
-
-
-def two_score_data(rng):
-    parts = [score_data(rng), score_data(rng)]
-    return merge(parts) | {"y": np.column_stack([part["y"] for part in parts])}
+def score_data(rng, outputs=(), **known):
+    x = rng.normal(size=(ROWS, 1))
+    y = (x + 0.2 * rng.normal(size=(ROWS, *(outputs or [1])))).reshape(ROWS, *outputs)
+    data = bp.DebiasedRegressor(Ridge(), inference="map").fit(x, y, **known).problem_.data
+    return data | {"correlation": None}
 
 
 # Each case is a program, and a function from a random generator to its NumPy data.
@@ -75,7 +70,8 @@ CASES = {
     "shifted, bounded": (SHIFTED, partial(shifted_data, bounds=(-4, None))),
     "shifted, shared noise": (SHIFTED, partial(shifted_data, outputs=2, noise_units=np.r_[1, 0.5])),
     "score": (SCORE, score_data),
-    "bag score, two labels": (product(BAG_SCORE, 2), two_score_data),
+    "score, two labels": (SCORE, partial(score_data, outputs=(2,))),
+    "score, label errors": (SCORE, partial(score_data, label_std=np.arange(ROWS) % 2 / 10)),
     "shrinkage": (SHRINKAGE, shrinkage_data),
     "shrinkage, vector labels": (SHRINKAGE, partial(shrinkage_data, outputs=2)),
 }
@@ -154,3 +150,18 @@ def test_the_basis_leaves_the_prior_on_the_weights_as_it_is():
     log_jacobian = 0.5 * np.sum(np.log(data["basis"].values + scale**-2))
     log_density = sites["weights_raw"]["fn"].log_prob(point["weights_raw"]).item() + log_jacobian
     assert log_density == pytest.approx(stats.norm(0, scale).logpdf(weights).sum())
+
+
+@pytest.mark.parametrize("known", [{}, {"label_std": 0.1}, {"outputs": (2,)}], ids=str)
+def test_newtons_mode_and_precision_are_those_of_automatic_differentiation(known):
+    data = score_data(np.random.default_rng(0), **known)
+    found = SCORE.quadratic(data)
+
+    def log_joint(theta):
+        return pyro_trace(SCORE, data, {"coefficients": theta}).log_prob_sum()
+
+    mode = torch.tensor(found.mode["coefficients"])
+    assert log_joint(mode).item() == pytest.approx(found.log_joint, abs=1e-2)
+    assert torch.autograd.functional.jacobian(log_joint, mode).abs().max() < 1e-2
+    hessian = torch.autograd.functional.hessian(log_joint, mode).numpy()
+    assert np.abs(found.precision + hessian).max() < 0.05 * np.abs(hessian).max()

@@ -79,13 +79,16 @@ def test_mostly_zero_labels_are_learned(fit):
 
 def test_one_wild_label_moves_little(fit):
     wild = np.where(np.max(Y) == Y, 1e6, Y)
-    moved = fit(SAMPLES, wild).predict(SAMPLES) - fit(SAMPLES, Y).predict(SAMPLES)
+    with pytest.warns(bp.DataNotice, match="got no weight"):
+        model = fit(SAMPLES, wild)
+    moved = model.predict(SAMPLES) - fit(SAMPLES, Y).predict(SAMPLES)
     assert np.median(np.abs(moved)) < 0.1
 
 
 def test_far_bags_get_finite_predictions(fit):
     far = [np.full((3, 2), 1e3), np.full((1, 2), -1e300)]
-    assert np.all(np.abs(fit(SAMPLES, Y).predict(far, return_std=True)) < 50)
+    with pytest.warns(bp.DataNotice, match="unlike all"):
+        assert np.all(np.abs(fit(SAMPLES, Y).predict(far, return_std=True)) < 50)
 
 
 def test_units_of_the_labels_change_only_the_units(fit):

@@ -74,7 +74,9 @@ class FittedBagRegressor(FittedScoreModel):
         shared, names = self.target.describe(target), self.covariates.names
         if simplex := self.constants["simplex"]:
             shared["shares"] = f"sum to {simplex.total:g}; the largest is what the rest leave"
-        sections: dict[str, Section] = {"Columns": self.embedder.encoder.schema.describe()}
+        encoder = self.embedder.encoder
+        sections: dict[str, Section] = {"Columns": encoder.schema.describe()}
+        sections["Cells read as blanks"] = encoder.standardiser.describe(encoder.schema)
         for head, effects in zip(self.heads, self.covariate_effects, strict=True):
             size = "sets the noise only"
             if LOG_SIZE in names:
@@ -171,7 +173,7 @@ class BagRegressor(BagModel):
         if simplex and self.point == "median":
             raise ValueError("the shares' medians do not sum to the whole: use point='mean'")
         stated = (0.0, simplex.total) if simplex and self.bounds is None else self.bounds
-        bounds = label_bounds(stated, y[0].size, y)
+        bounds = label_bounds(stated, y[0].size, y if examples.label_std is None else None)
         options = {"bounds": self.bounds, "label_scale": self.label_scale}
         target = Target.of(training_prior(examples, bounds), labels, **options)
         target.resolve(self.target)  # A bad target should fail before the first stage runs.

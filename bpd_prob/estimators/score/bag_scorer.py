@@ -119,10 +119,10 @@ class BagScorer:
             values, error = [*values, mean], _log_disagreement(spread)
         return Estimates(np.column_stack(values), error, embedded.sizes)
 
-    def deviations(self, embedded: Embeddings) -> np.ndarray:
-        """Draws [draws, n] of the first stage's own error: those of its best ridge expert."""
+    def variance(self, embedded: Embeddings) -> np.ndarray:
+        """The variance [n] of the first stage's own error: that of its best ridge expert."""
         best = next(iter(self.experts.values()))
-        return best.ridge.deviations(_design(embedded, best.embedding, best.gain))
+        return np.mean(best.ridge.deviations(_design(embedded, best.embedding, best.gain)) ** 2, 0)
 
 
 def _design(embedded: Embeddings, name: str, gain: float) -> np.ndarray:

@@ -3,7 +3,7 @@
 import copy
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,9 @@ from bpd_prob.estimators.score.table_scorer import PLAIN, REWEIGHTED, CrossFitti
 from bpd_prob.estimators.training_range import TableRange
 from bpd_prob.metrics import balancing_weights
 from bpd_prob.summary import Section
+
+if TYPE_CHECKING:
+    import torch
 
 ADVICE = (
     "Choose target='train' if new labels will be distributed like the training labels and every "
@@ -203,10 +206,25 @@ class DebiasedRegressor(TableModel):
     def tradeoff_(self) -> pd.DataFrame:
         return self.fitted_.tradeoff
 
+    def to_module(self, *, target: Any = None, level: float = 0.9) -> "torch.nn.Module":
+        """A prefit correction as a plain module that gives "mean", "median", "lower" and "upper".
+
+        It takes the inputs of a torch `estimator`, which it includes, and otherwise the estimator's
+        predictions. `target` is by default the model's own.
+        """
+        from bpd_prob.estimators.networks import correction_module
+
+        check_is_fitted(self)
+        if not self._is_frozen:
+            raise ValueError("only the correction of a fitted model is a module: use cv='prefit'")
+        return correction_module(self.fitted_, self.target if target is None else target, level)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         if hasattr(self.estimator, "__sklearn_tags__"):
             tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)
+        elif self._is_frozen:
+            tags.input_tags.allow_nan = False
         tags.target_tags.multi_output = True
         return tags
 
@@ -239,11 +257,15 @@ class DebiasedRegressor(TableModel):
         X, y, estimator = examples.X, examples.y, self.estimator
         if hasattr(estimator, "__sklearn_tags__") and is_classifier(estimator):
             raise ValueError(f"{estimator!r} is a classifier: see bp.adjust_logits for classes")
-        prior = training_prior(examples, label_bounds(self.bounds, y[0].size, y))
+        prior = training_prior(
+            examples,
+            label_bounds(self.bounds, y[0].size, y if examples.label_std is None else None),
+        )
         target = Target.of(prior, labels, bounds=self.bounds, label_scale=self.label_scale)
         target.resolve(self.target)  # A bad target should fail before the learners run.
         schema = Schema.fit(X) if estimator is None and not self._is_frozen else None
-        known = TableRange.fit(schema, X) if schema else TableRange.of_numbers(X)
+        takes_blanks = get_tags(self).input_tags.allow_nan or hasattr(estimator, "steps")
+        known = TableRange.fit(schema, X) if schema else TableRange.of_numbers(X, takes_blanks)
 
         if self._is_frozen:
             first_stages, at = _frozen(estimator, X, labels), np.arange(len(y))

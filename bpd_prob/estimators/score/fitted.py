@@ -11,6 +11,7 @@ from scipy import special
 
 from bpd_inference import resolve_engine
 from bpd_models.backend import NUMPY, Data, Parameters, Program
+from bpd_models.label_errors import true_labels
 from bpd_models.labels import LabelSummary
 from bpd_models.likelihoods.joint import Simplex
 from bpd_models.priors import Binned, Independent, Uniform
@@ -29,7 +30,8 @@ _MANY_EXAMPLES = 2000
 class Head:
     """All that is learned about one label: its first stage, the stack, and the model's design.
 
-    A `scorer` turns inputs into `Estimates`, has their learners' `names`, and gives `deviations`.
+    A `scorer` turns inputs into `Estimates`, has their learners' `names`, and gives the
+    `variance` that is due to its own fit.
     """
 
     column: int
@@ -131,7 +133,7 @@ class FittedScoreModel(FittedModel):
         """
         rows = _by_head([head.stack.rows(head.scorer(inputs)) for head in self.heads])
         means, variances = self.head_moments(rows, target)
-        own = np.column_stack([np.mean(h.scorer.deviations(inputs) ** 2, 0) for h in self.heads])
+        own = np.column_stack([head.scorer.variance(inputs) for head in self.heads])
         own = own * [head.stack.line[1] ** 2 for head in self.heads]
         within = variances.mean(axis=0)
         moved = within * np.minimum(own / (2 * rows["scale"] ** 2), 1.0)
@@ -186,18 +188,13 @@ class FittedScoreModel(FittedModel):
 
 
 def training_prior(examples: Examples, bounds: np.ndarray | None) -> Binned | Independent:
-    """The distribution of the true labels.
-
-    Measurement error spreads the labels, so they are drawn in until their variance is the true one.
-    """
-    y, weights, priors = examples.y.reshape(len(examples.y), -1), examples.weights, []
-    if examples.label_std is not None:
-        mean, variance, errors = *_true_moments(examples), examples.label_std.reshape(y.shape) ** 2
-        y = np.where(errors > 0, mean + (y - mean) * np.sqrt(variance / (variance + errors)), y)
-    for d, column in enumerate(y.T):
-        ends = None if bounds is None else bounds.reshape(2, -1)[:, d]
-        priors.append(Binned.fit(column, weights=weights, bounds=ends))
-    return priors[0] if examples.y.ndim == 1 else Independent(tuple(priors))
+    """The distribution of the true labels, without any known measurement error."""
+    y, weights = true_labels(examples.y, examples.label_std, examples.weights, bounds)
+    if y.ndim == 1:
+        return Binned.fit(y, weights=weights, bounds=bounds)
+    ends = [None] * y.shape[1] if bounds is None else bounds.T
+    columns = zip(y.T, ends, strict=True)
+    return Independent(tuple(Binned.fit(c, weights=weights, bounds=e) for c, e in columns))
 
 
 def learner_weights(examples: Examples) -> np.ndarray:
@@ -205,20 +202,9 @@ def learner_weights(examples: Examples) -> np.ndarray:
     weights = examples.weights[:, None] * np.ones(examples.y[0].size)
     if examples.label_std is None:
         return weights
-    variance = _true_moments(examples)[1]
+    variance = examples.y.var(axis=0) + 1e-300
     trust = variance / (variance + examples.label_std.reshape(weights.shape) ** 2)
     return weights * trust / trust.mean(axis=0)
-
-
-def _true_moments(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
-    """The true labels' mean and variance [D], from labels with known errors."""
-    assert examples.label_std is not None
-    y = examples.y.reshape(len(examples.y), -1)
-    errors = examples.label_std.reshape(y.shape) ** 2
-    weights = examples.weights[:, None] / (y.var(axis=0) + errors + 1e-300)
-    mean = np.average(y, axis=0, weights=weights)
-    total, noise = (np.average(v, axis=0, weights=weights**2) for v in ((y - mean) ** 2, errors))
-    return mean, np.maximum(total - noise, total / 20) + 1e-300
 
 
 def second_stage(

@@ -72,7 +72,8 @@ class Stack:
     Each learner's estimate first goes through one common `line` (intercept, slope), which puts a
     biased or frozen learner on the label's scale. `weights` [2, L] hold at the largest and the
     smallest bags, and are interpolated between them. `units` [2, 2] are the mean and sd of the
-    error and size covariates, and `r_squared` is out of sample.
+    error and size covariates, and `size_model` is the `error_model` from size alone. `r_squared`
+    is out of sample.
     """
 
     line: np.ndarray
@@ -82,6 +83,7 @@ class Stack:
     units: np.ndarray
     knots: np.ndarray
     error_model: np.ndarray
+    size_model: np.ndarray
     r_squared: float
     has_signal: bool
 
@@ -111,10 +113,22 @@ class Stack:
         units = np.array([raw.mean(axis=0), raw.std(axis=0) + np.array([1e-9, 0.3])])
         knots = np.linspace(*np.quantile(score, [0.005, 0.995]) + np.array([0, 1e-9]), 3)
         covariates = _standardised(raw, units)
-        error_model = _error_model(_error_design(covariates, score, knots), y - score, weights)
+        design = _error_design(covariates, score, knots)
+        error_model = _error_model(design, y - score, weights)
+        size_model = _error_model(design[:, [0, 2]], y - score, weights)
         explained = 1 - weights @ (y - score) ** 2 / (weights @ (y - y.mean()) ** 2 + 1e-300)
         signal = _has_signal(score, y, weights)
-        stack = cls(line, *blend, size_noise, units, knots, error_model, float(explained), signal)
+        stack = cls(
+            line,
+            *blend,
+            size_noise,
+            units,
+            knots,
+            error_model,
+            size_model,
+            float(explained),
+            signal,
+        )
         return stack, stack._rows(held_out, score)
 
     @property
@@ -131,11 +145,13 @@ class Stack:
         values, error, sizes = estimates
         raw = np.column_stack([error, np.log(self.size_noise(sizes))])
         covariates = _standardised(raw, self.units)
-        scale = np.exp(_error_design(covariates, score, self.knots) @ self.error_model)
+        design = _error_design(covariates, score, self.knots)
+        factor = 0.85 * np.sqrt(self.size_noise.excess(sizes))
         return {
             # No label is a million standard deviations out, and squares must stay finite.
             "score": np.clip(score, -1e6, 1e6),
-            "scale": 0.85 * scale * np.sqrt(self.size_noise.excess(sizes)),
+            "scale": factor * np.exp(design @ self.error_model),
+            "usual_scale": factor * np.exp(design[:, [0, 2]] @ self.size_model),
             "error": covariates[:, 0],
             "size": covariates[:, 1],
             "estimates": np.clip(self.line[0] + self.line[1] * values, -1e6, 1e6),

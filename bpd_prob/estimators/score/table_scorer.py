@@ -161,6 +161,16 @@ class TableScorer:
         )
         return np.vstack([mix, -mix]) @ (each - each.mean(axis=0)) * np.sqrt(1 - 1 / count)
 
+    def variance(self, X: Any) -> np.ndarray:
+        """The variance [n] of the first stage's own error.
+
+        The jackknife suits a smooth learner. The default trees differ from fold to fold mostly by
+        their own randomness, which the mean of the folds removes, so theirs is the plain spread.
+        """
+        return np.mean(self.deviations(X) ** 2, 0) / (
+            max(len(self.replicates) - 1, 1) if self.schema else 1
+        )
+
     def _mean(self, models: tuple[Any, ...], inputs: Any) -> np.ndarray:
         """The standardised mean prediction of some models."""
         if self.schema:

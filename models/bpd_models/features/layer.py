@@ -14,7 +14,7 @@ _WIDTH = 2.0
 _BLOCK = 256
 
 
-def anchor_rows(n: int, count: int = ANCHORS) -> np.ndarray:
+def anchor_rows(n: int, count: int) -> np.ndarray:
     """Evenly spaced rows. Among examples sorted by label, they span the labels."""
     return np.linspace(0, n - 1, min(n, count)).round().astype(int)
 
@@ -35,7 +35,7 @@ def principal_span(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """x [n, d] along orthonormal directions [d, r] that span some of its rows, and those."""
     if x.shape[1] <= min(ANCHORS, len(x)):
         return x.astype(float, copy=False), np.eye(x.shape[1])
-    anchors = x[anchor_rows(len(x))] - x.mean(axis=0, dtype=float)
+    anchors = x[anchor_rows(len(x), ANCHORS)] - x.mean(axis=0, dtype=float)
     directions = anchors.T @ whitening(anchors @ anchors.T)
     directions = directions if directions.size else np.eye(x.shape[1], 1)
     return (x @ directions.astype(x.dtype)).astype(float, copy=False), directions
@@ -63,10 +63,12 @@ class Layer:
         stretch = relevance / (_WIDTH * max(np.sqrt(2 * variances(x) @ relevance**2), 1e-6))
         x = x[anchor_rows(len(x), 8 * ANCHORS)]
         points = ((x - x.mean(axis=0, dtype=float)) * stretch).astype(x.dtype)
-        seeds = points[anchor_rows(len(x), min(ANCHORS, -(-len(x) // 2)))]
+        seeds = points[anchor_rows(len(x), min(ANCHORS, -(-len(x) // 3)))]
         # Rounding must not settle which of two equal seeds is the nearer.
         distances = np.sum(seeds**2, axis=1) - 2 * points @ seeds.T + 1e-7 * np.arange(len(seeds))
-        nearest = np.unique(np.argmin(distances, axis=1), return_inverse=True)[1]
+        # A model file holds the anchors, so none may be a single example.
+        shared = np.bincount(np.argmin(distances, axis=1), minlength=len(seeds)) > 1
+        nearest = np.unique(np.argmin(distances[:, shared], axis=1), return_inverse=True)[1]
         means = sparse.csr_array((1 / np.bincount(nearest)[nearest], (nearest, np.arange(len(x)))))
         return cls(means @ x.astype(float), stretch)
 

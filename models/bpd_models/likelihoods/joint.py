@@ -66,7 +66,7 @@ class Joint:
         return mean, variance
 
     @cached_property
-    def shape(self) -> tuple[int, ...]:
+    def batch_shape(self) -> tuple[int, ...]:
         return (*self.parts[0].moments()[0].shape, len(self.parts))
 
     def from_normal(self, z: Array) -> Array:
@@ -77,7 +77,7 @@ class Joint:
         return np.stack([part.quantile(u[..., d]) for d, part in enumerate(self.parts)], axis=-1)
 
     def sample(self, rng: np.random.Generator) -> Array:
-        return self.from_normal(rng.standard_normal(self.shape))
+        return self.from_normal(rng.standard_normal(self.batch_shape))
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Shares:
 
     @property
     def width(self) -> int:
-        return self.joint.width + _POINTS // self.joint.shape[0]
+        return self.joint.width + _POINTS // self.joint.batch_shape[0]
 
     def log_prob(self, y: Array) -> Array:
         # Returning to the labels' units divides by D scales, one more than there are dimensions.
@@ -140,7 +140,7 @@ class Shares:
 
     @cached_property
     def _points(self) -> Array:
-        n_draws, _, dim = self.joint.shape
+        n_draws, _, dim = self.joint.batch_shape
         each = max(_POINTS // n_draws, 1)
         u = _quasi_random(n_draws * each, dim).reshape(n_draws, each, 1, dim)
         return self.simplex.complete(self.joint.from_normal(special.ndtri(u.swapaxes(0, 1))))
@@ -152,6 +152,11 @@ class Pooled:
 
     parts: tuple[Any, ...]
     row_fields: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def of(cls, parts: list[Any]) -> "Pooled":
+        """Each part is first averaged over its own draws, if it can be."""
+        return cls(tuple(part.mixed() if hasattr(part, "mixed") else part for part in parts))
 
     @property
     def atoms(self) -> Any:

@@ -49,8 +49,8 @@ TERMS = {
 _SCORE_KNOTS, _LABEL_KNOTS = 4, 6
 # Every row has cuts that follow the labels, and its own around its score, in units of its scale.
 _COMMON_CELLS = 24
-_OWN_CUTS = 1.6 * np.sinh(np.linspace(-2.4, 2.4, 32))
-_OUTER_CUTS = np.array([0.0, 0.06, 0.15, 0.3, 0.6, 1.2])
+_OWN_CUTS = np.r_[-1e3, -50, -16, 1.6 * np.sinh(np.linspace(-2.2, 2.2, 28)), 16, 50, 1e3]
+_OUTER_CUTS = np.array([0.0, 0.1, 0.3, 1.0])
 _MOST_FREEDOM = 8
 # The statistics level off at residuals of about this size, and a fixed power law takes over. So no
 # label can dominate the fit, and no draw of θ can make the evidence rise far from the score.
@@ -62,8 +62,10 @@ _MOST_STEPS, _BLOCK_ROWS = 50, 512
 class ScoreDesign:
     """How one label's rows become the cells and statistics of its likelihood.
 
-    The rows are `score` and `scale` [n], each learner's `estimates` [n, L], and the standardised
-    covariates `error` and `size` [n]. `terms` names the statistics in use with their covariates,
+    The rows are `score` and `scale` [n], the `usual_scale` of any example of that size, each
+    learner's `estimates` [n, L], and the standardised covariates `error` and `size` [n].
+
+    `terms` names the statistics in use with their covariates,
     and is empty if the score has no signal. `spread` is the scores' variance, and `freedom` the
     degrees of freedom of the evidence beyond the `label_knots`.
     """
@@ -128,11 +130,14 @@ class ScoreDesign:
 
     def cells(self, rows: Data) -> ScoreCells:
         score, scale = rows["score"][:, None], rows["scale"][:, None]
-        cuts, points, mass = self._partition(score, scale)
-        known = np.clip(points, *self.label_knots[[0, -1]])
+        ends, (unshrunk, width) = self.label_knots[[0, -1]], self._unshrunk(rows)
+        centre = np.clip(score, *ends) + unshrunk - np.clip(unshrunk, *ends)
+        cuts, points, mass = self._partition(centre, scale)
+        known = np.clip(points, *ends)
         statistics, covariates = self._statistics(rows, known), self._covariates(rows)
         members = [m for _, m, _, _ in self.coefficients]
-        offset = self._continuation(points, score, scale) - self._continuation(known, score, scale)
+        far, near = (self._continuation((y - unshrunk) / width) for y in (points, known))
+        offset = far - near
         offset -= _TAIL_POWER / 2 * np.log1p((self._residuals(known, score, scale) / _REACH) ** 2)
         return ScoreCells(
             self.prior,
@@ -146,12 +151,12 @@ class ScoreDesign:
             rows.get("label_std"),
         )
 
-    def _partition(self, score: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _partition(self, centre: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, ...]:
         """Each row's cuts, and its cells' representative labels and prior masses."""
-        prior, cuts = self.prior, np.broadcast_to(self.cuts, (len(score), len(self.cuts)))
+        prior, cuts = self.prior, np.broadcast_to(self.cuts, (len(centre), len(self.cuts)))
         few = prior.atoms and not prior.atoms.rest and len(prior.atoms.values) <= _COMMON_CELLS
         if self.terms and not few:
-            cuts = np.sort(np.hstack([cuts, score + scale * _OWN_CUTS]), axis=1)
+            cuts = np.sort(np.hstack([cuts, centre + scale * _OWN_CUTS]), axis=1)
         mass = np.diff(prior.cdf(cuts), prepend=0.0, append=1.0)
         lower, upper = np.hstack([cuts[:, :1], cuts]), np.hstack([cuts, cuts[:, -1:]])
         points = (lower + upper) / 2
@@ -211,12 +216,14 @@ class ScoreDesign:
         ]
         return np.column_stack([np.empty((n, 0)), *columns])
 
-    def _continuation(self, y: np.ndarray, score: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        """The log evidence if labels were normal: a score is then the label shrunk, plus noise."""
-        variance, mean = 2 * scale**2, self.prior.mean
+    def _unshrunk(self, rows: Data) -> tuple[np.ndarray, np.ndarray]:
+        """The evidence's centre and width [n, 1] if the labels and the errors were normal."""
+        variance, mean = 2 * rows["usual_scale"][:, None] ** 2, self.prior.mean
         kept = (self.spread + 1e-12) / (self.spread + 1e-12 + variance)
-        square = (y - mean - (score - mean) / kept) ** 2 * kept / variance
-        return -(self.freedom + 1) / 2 * np.log1p(square / self.freedom)
+        return mean + (rows["score"][:, None] - mean) / kept, np.sqrt(variance / kept)
+
+    def _continuation(self, z: np.ndarray) -> np.ndarray:
+        return -(self.freedom + 1) / 2 * np.log1p(z**2 / self.freedom)
 
 
 def hats(x: np.ndarray, knots: np.ndarray) -> list[np.ndarray]:

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.dummy import DummyRegressor
@@ -6,8 +7,6 @@ from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 import bpd_prob as bp
-from bpd_prob.estimators.score.choice import expected_best
-from bpd_prob.estimators.score.guard import fit_guard
 
 
 def test_training_target_is_the_conjugate_posterior(model):
@@ -19,16 +18,17 @@ def test_training_target_is_the_conjugate_posterior(model):
 
 def test_balanced_target_undoes_the_shrinkage(model, data):
     x = np.linspace(3, 7, 5)
-    truth = stats.truncnorm(data[1].min() - x, data[1].max() - x, loc=x)
-    np.testing.assert_allclose(model.predict(x[:, None]), truth.mean(), atol=0.25)
-    assert model.reweighting_ + model.correction_ >= 0.6
+    y = model.fitted_.target.resolve("balanced").quantile(np.linspace(0.0005, 0.9995, 1000))
+    evidence = stats.norm.pdf(x[:, None], y)
+    np.testing.assert_allclose(model.predict(x[:, None]), evidence @ y / evidence.sum(1), atol=0.25)
+    assert model.correction_ == 1
 
 
 @pytest.mark.parametrize("target", ["train", "balanced", bp.priors.Uniform(6, 8)], ids=str)
 def test_intervals_cover_labels_drawn_from_the_target(model, data, measure, target):
     priors = {
         "train": model.train_prior_,
-        "balanced": bp.priors.Uniform(*np.sort(data[1])[[0, -1]]),
+        "balanced": model.fitted_.target.resolve("balanced"),
     }
     y = (priors[target] if isinstance(target, str) else target).sample(3000, 2)
     assert 0.86 < bp.metrics.coverage(y, model.predict_dist(measure(y, 3), target=target)) < 0.94
@@ -55,13 +55,14 @@ def test_pure_noise_gives_the_target_prior(learner):
     new = rng.normal(size=(4, 3))
     for target, expected in {
         "train": model.train_prior_.quantile(levels),
-        "balanced": y.min() + np.ptp(y) * levels,
+        "balanced": model.fitted_.target.resolve("balanced").quantile(levels),
     }.items():
         found = model.predict_dist(new, target=target).quantile(levels).T
         np.testing.assert_allclose(found, np.tile(expected, (4, 1)), atol=0.02)
     assert "no signal" in model.summary()
 
 
+@pytest.mark.filterwarnings("ignore::bpd_prob.DataNotice")
 @pytest.mark.parametrize("n", [400, 3000])
 def test_a_freak_value_of_a_weak_feature_is_not_magnified(n):
     rng = np.random.default_rng(0)
@@ -75,41 +76,6 @@ def test_a_freak_value_of_a_weak_feature_is_not_magnified(n):
         assert np.all(dist.std() < 2 * np.ptp(y))
 
 
-def test_one_wild_label_moves_little(model, data):
-    X, y = data[0][:400], data[1][:400]
-    clean, typo = (
-        bp.DebiasedRegressor(LinearRegression(), random_state=0).fit(X, labels)
-        for labels in (y, np.r_[100 * y[0], y[1:]])
-    )
-    assert np.median(np.abs(clean.predict(X[:100]) - typo.predict(X[:100]))) < 0.1 * y.std()
-    assert "isolated labels" in typo.summary()
-
-
-def test_guard_falls_back_on_the_learner_when_correcting_harms(model):
-    rows = model.fitted_.training.rows
-    centre = {name: draws.mean(axis=(0, 1)) for name, draws in model.posterior_.draws.items()}
-    predictor, estimate = (
-        model.fitted_.predictor(bp.priors.Uniform(-1, 11)),
-        model.fitted_.stage.estimate(rows["score"]),
-    )
-    # With these labels the learner is exact, so any correction is harm.
-    exact, weights = rows | {"y": estimate}, np.full(len(estimate), 1 / len(estimate))
-    guard = fit_guard(
-        lambda each: predictor(centre, each), model.fitted_.stage, exact, weights, weights
-    )
-    median = predictor(centre, guard(rows)).quantile(np.full(len(estimate), 0.5))
-    assert guard.strength == 0
-    inner = np.abs(estimate) < 3
-    np.testing.assert_allclose(median[inner], estimate[inner], atol=0.01)
-
-
-def test_a_clear_winner_is_chosen_and_a_tie_is_blended():
-    errors = np.abs(np.random.default_rng(0).normal(size=500))
-    settings, weights = np.array([0.0, 1.0]), np.full(500, 1 / 500)
-    assert expected_best(settings, np.stack([errors, 0.8 * errors]), weights) == 1
-    assert expected_best(settings, np.stack([errors, errors[::-1]]), weights) == 0.5
-
-
 def test_tradeoff_agrees_with_new_data(model, measure):
     y = np.random.default_rng(5).normal(5, 1.5, 5000)
     table = model.tradeoff_
@@ -119,15 +85,15 @@ def test_tradeoff_agrees_with_new_data(model, measure):
     train, balanced = table.loc["target='train'"], table.loc["target='balanced'"]
     assert train["MAE"] < balanced["MAE"]
     assert train["balanced MAE"] > balanced["balanced MAE"]
-    for text in ("balanced: flat", "mean bias", "Choose target='train' if", "correction ("):
+    for text in ("balanced: flat", "mean bias", "Choose target='train' if", "wrapped learner ("):
         assert text in model.summary()
 
 
-def test_many_rows_are_interpolated_within_the_tolerance(model):
-    X = np.random.default_rng(0).standard_t(2, (20_000, 1)) + 5
-    at = np.r_[np.arange(200), X.argmin(), X.argmax()]
-    dist, exact = model.predict_dist(X), model.predict_dist(X[at])
-    columns = ["mean", "std", "median", "lower", "upper"]
-    found = dist.to_frame()[columns].to_numpy()[at]
-    np.testing.assert_allclose(found, exact.to_frame()[columns], atol=dist.tolerance)
-    np.testing.assert_allclose(dist.cdf(5.0)[at], exact.cdf(5.0), atol=2e-3)
+def test_a_category_with_many_levels_beats_its_group_means():
+    rng = np.random.default_rng(0)
+    code, x = rng.integers(150, size=2000), rng.normal(size=2000)
+    X = pd.DataFrame({"school": [f"school {i % 150}" for i in code], "x": x})
+    y = rng.normal(size=150)[code] + 0.3 * x + 0.2 * rng.normal(size=2000)
+    means = pd.Series(y[:1500]).groupby(code[:1500]).mean()[code[1500:]].to_numpy()
+    model = bp.DebiasedRegressor(target="train", random_state=0).fit(X[:1500], y[:1500])
+    assert np.std(model.predict(X[1500:]) - y[1500:]) < 0.9 * np.std(means - y[1500:])

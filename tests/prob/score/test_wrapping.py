@@ -1,18 +1,22 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
+from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
-from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
+from sklearn.model_selection import GridSearchCV, LeaveOneOut, TimeSeriesSplit
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bpd_prob as bp
+from bpd_prob.estimators.score.learners import fit_copy
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +37,8 @@ def test_default_takes_text_and_blanks_and_matches_columns_by_name(boosted, tabl
     X, y = table
     assert np.corrcoef(boosted.predict(X), y)[0, 1] > 0.85
     np.testing.assert_array_equal(boosted.predict(X.iloc[:9, ::-1]), boosted.predict(X[:9]))
-    assert np.isfinite(boosted.predict(X[:3].assign(kind="castle", size=1e12))).all()
+    with pytest.warns(bp.DataNotice, match="3 of 3 rows hold a level"):
+        assert np.isfinite(boosted.predict(X[:3].assign(kind="castle", size=1e12))).all()
 
 
 def test_row_order_and_units_do_not_matter(boosted, table):
@@ -84,8 +89,8 @@ def test_groups_stop_a_learner_from_recognising_them():
 
 def test_temporal_splits_leave_early_rows_unscored_but_train_on_them(data):
     X, y = data[0][:200], data[1][:200]
-    model = bp.DebiasedRegressor(Ridge(), cv=TimeSeriesSplit(3), inference="map").fit(X, y)
-    assert list(model.to_arviz()["log_likelihood"]["row"].values) == list(range(50, 200))
+    model = bp.DebiasedRegressor(Ridge(), cv=TimeSeriesSplit(3)).fit(X, y)
+    assert list(model.to_arviz(4)["log_likelihood"]["row"].values) == list(range(50, 200))
     np.testing.assert_allclose(model.estimator_.coef_, Ridge().fit(X, y).coef_)
 
 
@@ -111,6 +116,38 @@ def test_grid_search_reaches_the_wrapped_learner(data):
     assert search.fit(data[0][:160], data[1][:160]).best_params_ == {"estimator__n_neighbors": 10}
 
 
+def test_a_torch_module_and_its_bare_predictions_are_corrected_alike(data):
+    import torch
+
+    X, y = torch.tensor(data[0][:200], dtype=torch.float32), data[1][:200]
+    module = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Softplus())
+    bare = torch.nn.functional.softplus(X)
+    wrapped = bp.DebiasedRegressor(module, cv="prefit", random_state=0).fit(X, y)
+    plain = bp.DebiasedRegressor(cv="prefit", random_state=0).fit(bare, y)
+    np.testing.assert_allclose(wrapped.predict(X), plain.predict(bare), atol=1e-4)
+    assert module.training
+
+
+def test_repeating_heavy_rows_keeps_the_weighted_fit_under_metadata_routing(data):
+    X, y, weights = data[0][:60], data[1][:60], np.random.default_rng(0).exponential(size=60) ** 2
+    learner = make_pipeline(StandardScaler(with_mean=False, with_std=False), LinearRegression())
+    expected = LinearRegression().fit(X, y, weights).predict(X)
+    for routing in (False, True):
+        with config_context(enable_metadata_routing=routing):
+            np.testing.assert_allclose(fit_copy(learner, X, y, weights).predict(X), expected, 1e-6)
+
+
+def test_a_learner_without_weights_gets_copies(data):
+    weights = np.r_[4.0, np.ones(59)]
+    assert fit_copy(KNeighborsRegressor(), data[0][:60], data[1][:60], weights).n_samples_fit_ == 63
+
+
+def test_leave_one_out_scores_of_noise_are_no_signal():
+    rng = np.random.default_rng(0)
+    model = bp.DebiasedRegressor(DummyRegressor(), cv=LeaveOneOut())
+    assert model.fit(rng.normal(size=(40, 1)), rng.normal(size=40)).correction_ == 0
+
+
 HARD = {
     "constant labels": lambda x: (x, np.full(len(x), 3.0)),
     "mostly zero labels": lambda x: (x, np.maximum(x - 1.3, 0)),
@@ -128,7 +165,8 @@ def test_hard_data_gives_answers_within_the_labels(case):
     frame = model.predict_dist(np.c_[x, x][:20]).to_frame()
     assert np.isfinite(frame.to_numpy(float)).all()
     assert np.all(np.abs(frame["median"] - y[:20]) <= np.ptp(y) + 1e-4)
-    far = model.predict_dist([[1e6, 1e6]]).to_frame()
+    with pytest.warns(bp.DataNotice, match="unlike all the training rows"):
+        far = model.predict_dist([[1e6, 1e6]]).to_frame()
     assert np.isfinite(far.to_numpy(float)).all()
     assert far["far"].item()
 
@@ -146,7 +184,7 @@ def test_bounds_and_log_scale(data):
     [
         ({"estimator": LogisticRegression()}, ValueError, "is a classifier"),
         ({"estimator": Ridge(), "cv": "prefit"}, NotFittedError, "needs a fitted Ridge"),
-        ({"cv": "prefit"}, ValueError, "pass it as estimator"),
+        ({"cv": [(np.arange(2, 60), np.arange(2))]}, ValueError, "tests 2 rows"),
         ({"target": "flat"}, ValueError, "target must be"),
         ({"bounds": (4, 6)}, ValueError, "bounds"),
     ],
@@ -156,6 +194,7 @@ def test_bad_arguments_are_refused(data, options, error, message):
         bp.DebiasedRegressor(**options).fit(*data)
 
 
+@pytest.mark.filterwarnings("ignore::bpd_prob.DataNotice")
 @parametrize_with_checks([bp.DebiasedRegressor(Ridge(), inference="map", cv=2)])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
