@@ -43,7 +43,7 @@ def estimate_shift(model: BayesianRegressor, X: Any) -> "Shift":
     edges, counts = mean_prediction(fit)
     n_examples = X.shape[0] if hasattr(X, "tocsr") else len(X)
     some = X if len(at := spread_rows(n_examples)) == n_examples else _take(X, at)
-    predicted = cell_probabilities(model.predict_dist(some, target="train"), edges)
+    predicted = cell_probabilities(fit.predict(*model.inputs(some), "train", model.device), edges)
     shares, covered = counts / counts.sum(), counts.sum()
     factors = prior_factors(
         train.standardised(fit.labels.shift, fit.labels.scale), fit.labels.standardise(edges)

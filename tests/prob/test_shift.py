@@ -35,17 +35,25 @@ def test_a_shift_is_recovered(model, shifted):
     assert "mean label 6." in repr(shift)
 
 
-def test_a_shift_into_the_training_tail_is_not_overfitted(model):
-    y = np.random.default_rng(6).normal(8.0, 1.0, 3000)
-    X = measure(y, 7)
-    shift = bp.estimate_shift(model, X)
-    ours, ideal = (
-        bp.metrics.nll(y, model.predict_dist(X, target))
-        for target in (shift, bp.priors.GaussianMixture([1.0], [8.0], [1.0]))
-    )
-    assert ours < ideal + 0.15
-    low, high = shift.mean_interval(0.99)
-    assert low < 8.0 < high
+@pytest.mark.filterwarnings("ignore:.*unlike all the training rows")
+def test_a_shift_into_the_training_tail_is_not_overfitted():
+    # Few training labels lie there, so the cost varies with them by about 0.07 and is averaged.
+    costs, truth = [], bp.priors.GaussianMixture([1.0], [8.0], [1.0])
+    for seed in range(0, 80, 10):
+        seen, y = np.random.default_rng(seed).normal(5, 1.5, 1200), truth.sample(500, seed + 6)
+        model, X = (
+            bp.DebiasedRegressor(LinearRegression(), inference="map", random_state=0),
+            measure(y, seed + 7),
+        )
+        model.fit(measure(seen, seed + 1), seen)
+        shift = bp.estimate_shift(model, X)
+        ours, ideal = (
+            bp.metrics.nll(y, model.predict_dist(X, target)) for target in (shift, truth)
+        )
+        costs.append(ours - ideal)
+        low, high = shift.mean_interval(0.99)
+        assert low < 8.0 < high
+    assert np.mean(costs) < 0.15
 
 
 def test_the_band_holds_the_true_density(shifted):
