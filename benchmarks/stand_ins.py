@@ -160,7 +160,7 @@ def predictions(X, y, parts, seed):
         if hasattr(loss, "noise"):
             loss.calibrate(output[validation], y[validation])
             yield f"{name}, in range", loss.predict_dist(output[test], bounds=bounds)
-    prior = bp.priors.GaussianMixture.fit(y_rows[fit])
+    prior = (bp.priors.Binned if y.shape[1] == 1 else bp.priors.GaussianMixture).fit(y_rows[fit])
     calibration = pred[validation], y_rows[validation]
     yield "MSE, then TTA", bp.adjust(pred[test], prior, calibration=calibration, bounds=bounds)
 

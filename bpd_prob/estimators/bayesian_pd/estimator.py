@@ -241,17 +241,43 @@ class BayesianPD(TableModel):
             )
         return self.fitted_.linear_layer()
 
+    def to_module(self, *, target: Any = None, level: float = 0.9) -> "torch.nn.Module":
+        """A plain module from raw features [B, p] to "mean", "median", "lower" and "upper".
+
+        It equals `predict_dist` after a calibration, and otherwise takes one normal evidence in
+        place of the posterior's draws. `target` is by default the model's own.
+        """
+        from bpd_prob.estimators.networks import head_module
+
+        check_is_fitted(self)
+        return head_module(self.fitted_, self.target if target is None else target, level)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
 
-def refit_head(features: Any, y: Any, **options: Any) -> BayesianPD:
+def refit_head(features: Any, y: Any, *, calibration: Any = None, **options: Any) -> BayesianPD:
     """The paper's recipe for deep models: refit the last layer on a frozen backbone's features.
 
     `features` [n, p] and `y` [n] or [n, D] are arrays, DataFrames or tensors on any device, and
-    `options` go to `BayesianPD`. The result's `to_torch()` gives the new layer.
+    `options` go to `BayesianPD`. If the backbone was trained on these rows, intervals are too
+    narrow without a `calibration`, which is (features, y) of held-out rows. The result's
+    `to_torch()` gives the new layer, and `to_module()` its predictions and intervals.
     """
     features, y = (to_numpy(part) if hasattr(part, "detach") else part for part in (features, y))
-    return BayesianPD(**options).fit(features, y)
+    if calibration is not None and not (
+        isinstance(calibration, tuple | list) and len(calibration) == 2
+    ):
+        raise ValueError("calibration must be a pair (features, y) of held-out rows")
+    model = BayesianPD(**options).fit(features, y)
+    if calibration is not None:
+        from bpd_prob.estimators.networks import head_calibration
+
+        X, labels = calibration
+        table = model.inputs(to_numpy(X) if hasattr(X, "detach") else X)[0]
+        line = head_calibration(model.fitted_, table, labels)
+        facts = model.fitted_.facts | {"calibration": f"on {len(table):,} held-out rows"}
+        model.fitted_ = replace(model.fitted_, calibration=line, facts=facts)
+    return model

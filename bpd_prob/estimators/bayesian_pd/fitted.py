@@ -129,13 +129,15 @@ class FeatureMap:
 class FittedBayesianPD(FittedModel):
     """`has_signal` says, for each label dimension, whether the `features` beat a constant.
 
-    `facts` are further lines for the summary.
+    `facts` are further lines for the summary. A `calibration` on held-out rows is an offset and a
+    slope for the location of the `pooled_evidence`, and a factor for its scale.
     """
 
     features: FeatureMap
     method: str
     has_signal: np.ndarray
     facts: dict[str, str] = field(default_factory=dict)
+    calibration: np.ndarray | None = None
 
     predictive_draws = 100
     locations = (*FittedModel.locations, "train_intercept")
@@ -177,14 +179,28 @@ class FittedBayesianPD(FittedModel):
 
     def _shifted(self, prior: LabelPrior | None, parameters: Parameters, data: Data) -> Shifted:
         loc, scale = evidence(parameters, data)
+        if self.calibration is not None:
+            (offset, slope, factor), (loc, scale) = (
+                self.calibration,
+                self.pooled_evidence(loc, scale),
+            )
+            loc, scale = (offset + slope * loc)[None], (factor * scale)[None]
         scale = np.where(self.has_signal, scale, _FLAT_EVIDENCE)
         return Shifted(NUMPY, loc * self.has_signal, scale, prior)
+
+    @staticmethod
+    def pooled_evidence(loc: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's normal evidence with the mean and variance of that of all the draws."""
+        return loc.mean(axis=0), np.sqrt(np.mean(scale**2, axis=0) + loc.var(axis=0))
 
     def linear_layer(self) -> "torch.nn.Linear":
         """The evidence's location at the posterior mean, from raw features to the label's units."""
         draws, labels = self.posterior.thinned(self.predictive_draws), self.labels
         weights = draws["weights"].mean(axis=0) * self.has_signal
         intercept = draws["intercept"].mean(axis=0) - self.constants["basis"].centre @ weights
+        if self.calibration is not None:
+            offset, slope, _ = self.calibration
+            weights, intercept = slope * weights, offset + slope * intercept
         middle = (labels.low + labels.high) / 2
         at_zero = np.where(self.has_signal, labels.shift + labels.scale * intercept, middle)
         return self.features.linear_layer(labels.scale * weights, at_zero)
