@@ -103,7 +103,7 @@ def _bayesian_pd(old: Record) -> Any:
     method = "smoothed bmc" if old.method == "bmc" and not summed else old.method
     own = {"features": old.features_, "method": method, "has_signal": old.has_signal_}
     target = _target(old, old.train_prior_, old.has_signal_)
-    return _fitted("fitted-bayesian-pd/1", old, target, facts={}, **own)
+    return _fitted("fitted-bayesian-pd/1", old, target, facts={}, calibration=None, **own)
 
 
 def _bag_regressor(old: Record) -> Any:
