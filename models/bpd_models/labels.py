@@ -57,9 +57,6 @@ class LabelSummary:
         values = self.shift[d], self.scale[d], self.low[d], self.high[d]
         return LabelSummary(*values, self.count, self.names[d : d + 1], self.levels[d : d + 1])
 
-    def clip(self, y: Array) -> Array:
-        return y
-
     def describe(self) -> dict[str, str]:
         lines = {"label": ", ".join(self.names)} if self.names else {}
         lines["label range"] = f"{show(self.low)} to {show(self.high)}"

@@ -58,6 +58,16 @@ def test_balanced_within_bounds_is_uniform_over_the_whole_numbers(kind, high):
         assert prior.quantile([0, 1]).tolist() == [0, high]
 
 
+@pytest.mark.parametrize("kind", [Binned, GaussianMixture])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_whole_numbers_that_the_user_standardised_keep_their_exact_steps(kind, dtype):
+    y = np.random.default_rng(0).binomial(40, 0.4, 3000).astype(dtype)
+    z = ((y - y.mean()) / y.std()).astype(float)
+    prior = Target.of(kind.fit(z), bounds=(z.min(), z.max())).balanced
+    np.testing.assert_allclose(prior.log_prob(z), -np.log(np.ptp(y) + 1), rtol=1e-5)
+    assert prior.quantile(0.5) in z
+
+
 def test_a_shared_zero_keeps_a_bins_worth_of_every_target():
     train = Binned.fit(np.random.default_rng(0).uniform(-10, 10, 2000).clip(0))
     for bounds in (None, (0, None), (0, 10)):

@@ -159,10 +159,11 @@ class Atoms(PlainPickle):
         xp = ops.xp
         eps = _EPS if ops is NUMPY else xp.finfo(y.dtype).eps
         size = xp.clip(xp.abs(y), max=1e30)
-        return _ULPS * (eps * size + _EPS * xp.abs(self.units[0] / self.units[1]))
+        offset = xp.abs(self.units[0] / self.units[1])
+        return _ULPS * (eps * size + _EPS * offset) + 1e-6 * self.spacing
 
     def _slack(self, y: Array, ops: Ops) -> Array:
-        return ops.xp.clip(self._tolerance(y, ops) / self.spacing, 1e-6, 0.1)
+        return ops.xp.clip(self._tolerance(y, ops) / self.spacing, max=0.1)
 
 
 class MixedPrior(PlainPickle, ABC):

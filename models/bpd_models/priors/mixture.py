@@ -100,7 +100,8 @@ class GaussianMixture(MixedPrior):
             components = vector_components(tally, n_components)
             return cls(*components, bounds, tally.extent, count=np.array(tally.total))
         support = Support.of(tally)
-        if support.n_points <= _FEW_POINTS:
+        # Steps that are not whole numbers are listed too, which keeps their exact values.
+        if support.n_points <= _FEW_POINTS or support.step not in (0, 1):
             atoms = Binned.fit(tally, bounds=bounds).atoms
             if atoms is not None and not atoms.rest:
                 components = scalar_components(support.unshared(), 1)
