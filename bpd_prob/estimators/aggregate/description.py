@@ -6,10 +6,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bpd_models.programs.aggregate import Family
+from bpd_models.programs.aggregate import OutcomeFamily
 from bpd_prob.embedding.pipeline import EncodedSample
 from bpd_prob.estimators.aggregate.design import PersonFeatures
-from bpd_prob.estimators.aggregate.initial import CONTEXT
 from bpd_prob.estimators.aggregate.outcomes import OutcomeModel
 from bpd_prob.summary import Section
 
@@ -26,8 +25,8 @@ _SCALES = {
 }
 _FALLACY = (
     "Totals cannot tell a group's own effect from that of the areas where it lives (the ecological "
-    "fallacy). The intervals allow for area effects that follow an area's composition, by about "
-    f"{CONTEXT:g} times as much as they vary otherwise. They can miss a stronger dependence."
+    "fallacy). The intervals allow for area effects that follow an area's composition moderately, "
+    "and can miss if they follow it closely."
 )
 
 
@@ -56,7 +55,7 @@ class Variation:
 
 def describe(model: OutcomeModel, reason: str, variation: Variation) -> dict[str, Section]:
     """The summary's sections on the columns, the model and the features' effects."""
-    family, design = model.family, model.design
+    family, design, encoder = model.family, model.design, model.design.people.encoder
     facts = {
         "family": f"{family.name}, {reason}",
         "label": f"the {'sum' if family.summed else 'mean'} of the outcomes of an area's people",
@@ -68,14 +67,15 @@ def describe(model: OutcomeModel, reason: str, variation: Variation) -> dict[str
         facts["higher level"] = f"{len(design.groups):,} groups, as a random effect"
     effects, kept = _effects(model)
     return {
-        "Columns": design.people.encoder.schema.describe(),
+        "Columns": encoder.schema.describe(),
+        "Outlying values": encoder.standardiser.describe(encoder.schema),
         "Model": facts,
         "Effects": effects,
         "What the totals can tell": [*_weaknesses(design.people, kept, variation), _FALLACY],
     }
 
 
-def _sampling(family: Family) -> str:
+def _sampling(family: OutcomeFamily) -> str:
     if family.counted:
         return "a complete count, since every label stands for a whole number of events"
     return "a sample, since the labels stand for no whole numbers of events among them"

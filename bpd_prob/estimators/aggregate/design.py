@@ -24,7 +24,8 @@ _MOST_CURVED, _LANDMARKS, _CURVES, _CURVE_ROWS = 32, 24, 16, 4000
 _MOST_SCALED_LEVELS, _MOST_SCALED_GROUPS = 8, 24
 _MOST_CONTEXTS, _MOST_GROUPS = 16, 500
 # People of at most this many kinds are merged exactly. Others are binned into a few cells.
-_MOST_KINDS, _CELLS = 48, 8
+# Very many areas get fewer kinds, to keep to this many cells in all.
+_MOST_KINDS, _CELLS, _MOST_CELLS = 48, 8, 2**18
 _BLOCK_ROWS = 2**16
 
 
@@ -129,20 +130,22 @@ class PersonFeatures:
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class PersonCells:
     """The people whose scores φ · `weights` lie nearest to one of the `centres` form a cell."""
 
     weights: np.ndarray
     centres: np.ndarray
 
     @classmethod
-    def fit(cls, people: PersonFeatures, x: np.ndarray, weights: np.ndarray, seed: int) -> Self:
+    def fit(
+        cls, people: PersonFeatures, x: np.ndarray, weights: np.ndarray, n_areas: int, seed: int
+    ) -> Self:
         """From a sample's linear features, and the initial weights [F, K]."""
         # The nudge tells apart kinds of people to whom the initial fit gives one score.
         weights = weights + 1e-3 * np.cos(1.0 + np.arange(len(weights)) ** 2)[:, None]
         scores = people.times(x, weights).round(10)
         kinds = np.unique(scores, axis=0)
-        if len(kinds) > _MOST_KINDS:
+        if len(kinds) > min(_MOST_KINDS, _MOST_CELLS // n_areas):
             kinds = place_landmarks(scores, _CELLS * min(weights.shape[1], 2), seed)
         return cls(weights, kinds)
 
@@ -155,7 +158,8 @@ class Cells:
 class AreaEffects:
     """z = `offset` + x · `matrix`: a constant, each group's indicator, and each numeric feature.
 
-    Effect q has the scale called `names[scales[q]]`.
+    Effect q has the scale called `names[scales[q]]`. Where that is −1, z marks a level that the fit
+    never saw, whose effect is as uncertain as a weight is under its prior.
     """
 
     offset: np.ndarray
@@ -184,7 +188,13 @@ class AreaEffects:
         size = np.where(np.arange(len(names)), count_columns(sources) ** -0.5, 1.0)
         scales, distinct = pd.factorize(names)
         matrix = np.eye(x.shape[1])[:, features] * slopes * size
-        return cls(offset * size, matrix, scales, tuple(map(str, distinct)))
+        offset = offset * size
+        for source in np.unique(sources[people.is_level]):
+            levels = (sources == source) & (np.ptp(x, axis=0) > 0)
+            if levels.any() and np.ptp(sums := x @ levels) < 1e-9:
+                offset, matrix = np.r_[offset, sums[0]], np.column_stack([matrix, -1.0 * levels])
+                scales = np.r_[scales, -1]
+        return cls(offset, matrix, scales, tuple(map(str, distinct)))
 
     def of(self, features: np.ndarray) -> np.ndarray:
         return self.offset + features[..., : len(self.matrix)] @ self.matrix
@@ -229,7 +239,7 @@ class AreaDesign:
     context: Context
     covariates: Covariates
     groups: tuple[str, ...] | None
-    cells: Cells | None = None
+    cells: PersonCells | None = None
 
     @property
     def area_blocks(self) -> list[tuple[str, list[str]]]:
@@ -244,7 +254,7 @@ class AreaDesign:
         return blocks
 
     def rows(self, bags: Bags, groups: Any = None) -> Rows:
-        shares, features = cell_means(self.people, self.cells, bags)
+        shares, features = cell_means(self.people, self.cells, bags, trim=False)
         return self.cell_rows(shares, features, self.area_rows(bags, shares, features, groups))
 
     def area_rows(self, bags: Bags, shares: np.ndarray, features: np.ndarray, groups: Any) -> Rows:
@@ -280,7 +290,7 @@ class AreaDesign:
 
 
 def cell_means(
-    people: PersonFeatures, cells: Cells | None, bags: Bags, trim: bool = True
+    people: PersonFeatures, cells: PersonCells | None, bags: Bags, trim: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's share of its bag [n, C], and its people's mean features [n, C, F].
 
@@ -314,7 +324,7 @@ def group_levels(groups: Any, ids: pd.Index) -> tuple[str, ...]:
     return tuple(sorted(largest.index[:_MOST_GROUPS]))
 
 
-def _cell_sums(people: PersonFeatures, cells: Cells | None, chunk: Chunk) -> np.ndarray:
+def _cell_sums(people: PersonFeatures, cells: PersonCells | None, chunk: Chunk) -> np.ndarray:
     count, sizes = 1 if cells is None else len(cells.centres), chunk.sizes
     first = np.repeat(np.arange(len(sizes)) * count, sizes)
     weights = np.ones(len(first)) if chunk.weights is None else chunk.weights

@@ -7,14 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from bpd_models.backend import NUMPY, Program
+from bpd_models.backend import NUMPY, Data, Parameters, Program
 from bpd_models.labels import LabelSummary
 from bpd_models.predictive import Predictive
-from bpd_models.programs.aggregate import AGGREGATE, Family
+from bpd_models.programs.aggregate import AGGREGATE, OutcomeFamily
 from bpd_models.targets import Target
 from bpd_prob.data import Bags
 from bpd_prob.estimators.aggregate.description import Variation, describe
-from bpd_prob.estimators.aggregate.design import AreaDesign, Cells, cell_means
+from bpd_prob.estimators.aggregate.design import AreaDesign, PersonCells, cell_means
 from bpd_prob.estimators.aggregate.families import (
     choose_family,
     count_rows,
@@ -25,7 +25,6 @@ from bpd_prob.estimators.aggregate.initial import (
     Start,
     coordinates,
     label_variances,
-    program_constants,
     start,
 )
 from bpd_prob.estimators.aggregate.outcomes import OutcomeModel
@@ -58,7 +57,7 @@ class FittedAggregate(FittedModel):
         return AGGREGATE
 
     @property
-    def family(self) -> Family:
+    def family(self) -> OutcomeFamily:
         return self.constants["family"]
 
     @property
@@ -76,7 +75,7 @@ class FittedAggregate(FittedModel):
                 "an aggregate label follows from its people's outcomes, so AggregateRegressor has "
                 f"no label prior to swap for target={target!r}: use BagRegressor for that"
             )
-        return partial(AGGREGATE.likelihood, NUMPY)  # type: ignore[return-value]
+        return _label_distribution
 
     def predictive(self, rows: Rows, index: pd.Index, target: Any) -> Predictive:
         dist = super().predictive(rows, index, target)
@@ -149,8 +148,9 @@ class AggregateRegressor(BagModel):
         """Each area's label. Without its `groups`, the higher level's effect counts as unknown."""
         if groups is None:
             return super().predict_dist(X, target)
-        (bags, index), model = self.inputs(X), self._model
-        dist = model.predictive(model.rows(bags, self.device, groups), index, target or "train")
+        model, bags = self._ask(X)
+        rows = model.rows(bags, self.device, groups)
+        dist = model.predictive(rows, bags.ids, self.target if target is None else target)
         return replace(dist, far=partial(model.training_range.far, bags))
 
     def predict_subgroups(self, X: Any, by: Any, y: Any = None, *, groups: Any = None) -> Subgroups:
@@ -159,38 +159,37 @@ class AggregateRegressor(BagModel):
         Given the areas' labels `y`, every draw adds up to them and stays within the bounds that
         they imply. Pass them whenever they are known.
         """
-        model = self._model
-        return model.outcomes.subgroups(self.inputs(X)[0], by, y, groups, model.training_range.far)
+        model, bags = self._ask(X)
+        return model.outcomes.subgroups(bags, by, y, groups, model.training_range.far)
 
     def predict_samples(self, X: Any, y: Any = None, *, groups: Any = None) -> Predictive:
         """The outcome of each row, indexed by its area and its position there.
 
         A row with a count gets the mean outcome of its people. Given `y`, every draw adds up to it.
         """
-        model = self._model
-        return model.outcomes.samples(self.inputs(X)[0], y, groups, model.training_range.far)
+        model, bags = self._ask(X)
+        return model.outcomes.samples(bags, y, groups, model.training_range.far)
 
-    @property
-    def _model(self) -> FittedAggregate:
+    def _ask(self, X: Any) -> tuple[FittedAggregate, Bags]:
+        """The fitted model and the areas, after notice of any that are unlike the training ones."""
         fitted(self)
-        return self.fitted_
+        bags = self.inputs(X)[0]
+        self.fitted_.training_range.give_notice(bags)
+        return self.fitted_, bags
 
     def _prepare(self, examples: Examples, labels: LabelSummary, seed: int) -> FittedAggregate:
         examples.require(2)
         bags, y = examples.X, examples.y
-        weights, groups, label_std = (
-            getattr(examples, name, None) for name in ("weights", "group_names", "label_std")
-        )
+        groups, label_std = examples.group_names, examples.label_std
         name, reason = choose_family(self.family, self.aggregate, y, bags)
         family = fit_family(name, self.aggregate == "sum", y, bags, labels)
         known, outcomes = count_rows(family, bags), mean_outcomes(family, y, bags)
-        if weights is not None:
-            known["weight"] = weights
+        known["weight"] = examples.weights
         if label_std is not None:
             known["label_variance"] = label_variances(family, label_std, outcomes, known["unit"])
         begun = start(family, bags, outcomes, known, groups, seed)
         init, centring, slopes = _initial_values(begun)
-        design, shares, features, within = _with_cells(family, begun, bags, slopes, seed)
+        design, shares, features, cells = _with_cells(family, begun, bags, slopes, seed)
         rows = design.cell_rows(shares, features, design.area_rows(bags, shares, features, groups))
         rows |= known | {"y": labels.standardise(_exact_labels(family, y, known["unit"]))}
         priors = replace(begun.priors, centring=centring)
@@ -200,7 +199,7 @@ class AggregateRegressor(BagModel):
             target=Target.of(None, labels),
             training_range=(training_range := BagRange.fit(bags)),
             seed=seed,
-            constants=program_constants(family, design, priors, within),
+            constants={"family": family, "priors": priors, **cells},
             init=init,
             coords=coordinates(design) | {"output": outputs[: len(family.centre)]},
             training=examples.training_data(rows, training_range.schema),
@@ -210,13 +209,17 @@ class AggregateRegressor(BagModel):
         )
 
 
+def _label_distribution(parameters: Parameters, data: Data) -> Any:
+    return AGGREGATE.likelihood(NUMPY, parameters, data)
+
+
 def _initial_values(begun: Start) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
     """The sites' starting values, the weights' centring, and the weights [F, K] of the people."""
     fits = [regression.optimum()[0] for regression in begun.regressions]
     centring = np.array([fit.centring for fit in fits])
     means, std = np.array([fit.mean for fit in fits]), np.array([fit.std[1:] for fit in fits])
     init = {
-        "intercept": begun.priors.intercept_mean + means[:, 0],
+        "intercept_raw": begun.priors.intercept_mean + means[:, 0],
         "scales_raw": np.array([fit.raw for fit in fits]),
         "weights_raw": means[:, 1:] / std ** (1 - centring),
     }
@@ -224,23 +227,30 @@ def _initial_values(begun: Start) -> tuple[dict[str, np.ndarray], np.ndarray, np
 
 
 def _with_cells(
-    family: Family, begun: Start, bags: Bags, weights: np.ndarray, seed: int
-) -> tuple[AreaDesign, np.ndarray, np.ndarray, np.ndarray | None]:
-    """The design, its cells' shares and features, and the covariance of features within a cell.
+    family: OutcomeFamily, begun: Start, bags: Bags, weights: np.ndarray, seed: int
+) -> tuple[AreaDesign, np.ndarray, np.ndarray, dict[str, Any]]:
+    """The design, its cells' shares and features, and the constants that describe the cells.
 
     Normal outcomes are linear in the features, so one cell holds all of an area.
     """
     if family.name == "normal":
-        return begun.design, np.ones((len(bags), 1)), begun.means[:, None], None
+        return (
+            begun.design,
+            np.ones((len(bags), 1)),
+            begun.means[:, None],
+            {"within": np.zeros((0, 0))},
+        )
     people, sample = begun.design.people, begun.sample
     x = people.rotated(sample.x)
-    cells = Cells.fit(people, x, weights, seed)
+    cells = PersonCells.fit(people, x, weights, len(bags), seed)
     shares, features = cell_means(people, cells, bags, trim=False)
     residuals = people.times(x, np.eye(len(people))) - features[sample.bag, cells.of(people, x)]
     within = (residuals.T * sample.weights) @ residuals / sample.weights.sum()
-    return replace(begun.design, cells=cells), shares, features, within
+    pooled = np.einsum("nc,ncf->cf", shares, features) / (shares.sum(axis=0)[:, None] + 1e-300)
+    constants = {"within": within, "population": (shares.mean(axis=0), pooled)}
+    return replace(begun.design, cells=cells), shares, features, constants
 
 
-def _exact_labels(family: Family, y: np.ndarray, unit: np.ndarray) -> np.ndarray:
+def _exact_labels(family: OutcomeFamily, y: np.ndarray, unit: np.ndarray) -> np.ndarray:
     """Shares that were rounded are made to sum to the whole."""
     return y * (unit / y.sum(axis=1))[:, None] if family.is_chain else y

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bpd_models.labels import LabelSummary
-from bpd_models.programs.aggregate import Family
+from bpd_models.programs.aggregate import OutcomeFamily
 from bpd_prob.data import Bags, counted, listing, notify
 
 FAMILIES = ("normal", "binomial", "poisson", "multinomial")
@@ -48,7 +48,9 @@ def choose_family(name: str, aggregate: str, y: np.ndarray, bags: Bags) -> tuple
     return "normal", f"chosen because the labels are not {kind}"
 
 
-def fit_family(name: str, summed: bool, y: np.ndarray, bags: Bags, labels: LabelSummary) -> Family:
+def fit_family(
+    name: str, summed: bool, y: np.ndarray, bags: Bags, labels: LabelSummary
+) -> OutcomeFamily:
     """The family with its units, or an error that names an area whose label cannot belong to it."""
     dim, people = np.size(labels.scale), bags.total_weights
     if name in ("binomial", "poisson") and dim > 1:
@@ -63,7 +65,9 @@ def fit_family(name: str, summed: bool, y: np.ndarray, bags: Bags, labels: Label
     ones = np.ones(dim - (name == "multinomial"))
     limits = {"normal": (-np.inf, np.inf), "poisson": (0.0, np.inf)}.get(name, (0.0, 1.0))
     units = np.asarray(labels.shift), np.asarray(labels.scale)
-    family = Family(name, summed, False, total, order, np.outer(limits, ones), ones, ones, *units)
+    family = OutcomeFamily(
+        name, summed, False, total, order, np.outer(limits, ones), ones, ones, *units
+    )
     outcomes = mean_outcomes(family, y, bags)
     if name == "normal":
         return _with_normal_units(family, outcomes)
@@ -76,7 +80,9 @@ def fit_family(name: str, summed: bool, y: np.ndarray, bags: Bags, labels: Label
     return replace(family, counted=whole, centre=pooled)
 
 
-def bounded_normal(y: np.ndarray, bags: Bags, bounds: np.ndarray | None, shares: bool) -> Family:
+def bounded_normal(
+    y: np.ndarray, bags: Bags, bounds: np.ndarray | None, shares: bool
+) -> OutcomeFamily:
     """The normal family for labels that are means within `bounds` [2, ...], or `shares`.
 
     Without bounds, a label that lies from 0 to 1 in every area is taken to be a rate.
@@ -92,11 +98,11 @@ def bounded_normal(y: np.ndarray, bags: Bags, bounds: np.ndarray | None, shares:
         is_rate = (columns.min(axis=0) >= 0) & (columns.max(axis=0) <= 1)
         limits = np.where(is_rate, limits, [[-np.inf], [np.inf]])
     units = np.zeros(y.shape[1:]), np.ones(y.shape[1:])
-    family = Family("normal", False, False, total, order, limits, ones, ones, *units)
+    family = OutcomeFamily("normal", False, False, total, order, limits, ones, ones, *units)
     return _with_normal_units(family, mean_outcomes(family, y, bags))
 
 
-def mean_outcomes(family: Family, y: np.ndarray, bags: Bags) -> np.ndarray:
+def mean_outcomes(family: OutcomeFamily, y: np.ndarray, bags: Bags) -> np.ndarray:
     """Checked labels as each area's mean outcome [n, K]. Shares lose their last class."""
     columns, unit = y.reshape(len(y), -1), label_units(family, bags)
     if columns.shape[1] != len(family.order):
@@ -119,7 +125,7 @@ def mean_outcomes(family: Family, y: np.ndarray, bags: Bags) -> np.ndarray:
     return columns / unit[:, None]
 
 
-def as_labels(family: Family, outcomes: np.ndarray) -> np.ndarray:
+def as_labels(family: OutcomeFamily, outcomes: np.ndarray) -> np.ndarray:
     """Mean outcomes [..., K] as those of each label, [...] or [..., D], in the label's units."""
     if family.is_chain:
         rest = (1 - outcomes.sum(axis=-1, keepdims=True)).round(14) + 0.0
@@ -132,12 +138,12 @@ def remainders(shares: np.ndarray) -> np.ndarray:
     return np.maximum(1 - np.cumsum(shares, axis=-1) + shares, 1e-9)
 
 
-def label_units(family: Family, bags: Bags) -> np.ndarray:
+def label_units(family: OutcomeFamily, bags: Bags) -> np.ndarray:
     """The factor [n] from an area's mean outcome to its label."""
     return bags.total_weights if family.summed else np.full(len(bags), family.total)
 
 
-def count_rows(family: Family, bags: Bags) -> dict[str, np.ndarray]:
+def count_rows(family: OutcomeFamily, bags: Bags) -> dict[str, np.ndarray]:
     """The program's rows that say how many people stand behind each label."""
     fine = np.full(len(bags), _FINE / (family.centre[0] if family.name == "poisson" else 1.0))
     people = bags.total_weights
@@ -182,7 +188,7 @@ def _faults(name: str, y: np.ndarray, unit: np.ndarray, summed: bool) -> dict[st
     return faults
 
 
-def _with_normal_units(family: Family, outcomes: np.ndarray) -> Family:
+def _with_normal_units(family: OutcomeFamily, outcomes: np.ndarray) -> OutcomeFamily:
     units = LabelSummary.fit(outcomes)
     return replace(family, centre=np.asarray(units.shift), spread=np.asarray(units.scale))
 

@@ -1,12 +1,13 @@
 """The priors and the closed-form normal fit with which every aggregate model begins."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from bpd_models.programs.aggregate import AggregatePriors, Family
-from bpd_models.programs.aggregate_normal import NormalRegression
+from bpd_models.programs.aggregate import AggregatePriors, OutcomeFamily
+from bpd_models.programs.aggregate_normal import NormalRegression, variance_loadings
 from bpd_prob.data import Bags
 from bpd_prob.embedding.pipeline import Covariates, EncodedSample
 from bpd_prob.estimators.aggregate.design import (
@@ -24,9 +25,9 @@ from bpd_prob.estimators.aggregate.families import (
 )
 
 # Medians of the scales, on the link's scale or in standard deviations of the areas' labels.
-_WEIGHTS, _CURVES, _COVARIATES, _AREA = 1.0, 0.25, 0.3, 0.35
-# Standard deviations of their logarithms. The area effects share one term, and each has its own.
-_WEIGHT_SPREAD, _AREA_SPREAD, _OWN_SPREAD, _NOISE_SPREAD = 1.0, 1.2, 0.6, 1.5
+_WEIGHTS, _CURVES, _BENDS, _COVARIATES, _AREA = 1.0, 0.25, 0.15, 0.3, 0.4
+# Standard deviations of their logarithms. The second is that of the sum of all the variances.
+_WEIGHT_SPREAD, _AREA_SPREAD, _OWN_SPREAD, _NOISE_SPREAD = 1.0, 1.2, 1.0, 1.5
 # The part of the area effect that follows the area's composition, over the part that does not, and
 # the same for the part of a group's own effect that follows the group's share.
 CONTEXT, OWN_CONTEXT = 0.5, 0.15
@@ -47,7 +48,7 @@ class Start(NamedTuple):
 
 
 def start(
-    family: Family, bags: Bags, outcomes: np.ndarray, known: Rows, groups: Any, seed: int
+    family: OutcomeFamily, bags: Bags, outcomes: np.ndarray, known: Rows, groups: Any, seed: int
 ) -> Start:
     """`known` holds the rows of `count_rows`, and the areas' "weight" if they have one."""
     sample = EncodedSample.draw(bags, seed)
@@ -60,22 +61,16 @@ def start(
     rows = design.cell_rows(shares, features, design.area_rows(bags, shares, features, groups))
     scores, noise = _on_link_scale(family, outcomes, known)
     priors = _priors(family, design, bags, features[:, 0], scores.mean(axis=0))
-    data = rows | known | noise | {"priors": priors}
+    data = rows | known | noise
+    shares = np.median(variance_loadings(data, priors), axis=0) * np.exp(2 * priors.log_medians)
+    shares = np.where(np.arange(len(shares)) < priors.n_blocks, 0.0, shares + 1e-12)
+    data["priors"] = priors = replace(priors, shares=shares / shares.sum())
     regressions = [NormalRegression.of(data, scores, k) for k in range(scores.shape[1])]
     return Start(design, priors, regressions, features[:, 0], sample)
 
 
-def program_constants(
-    family: Family, design: AreaDesign, priors: AggregatePriors, within: np.ndarray | None = None
-) -> dict[str, Any]:
-    """`within` [F, F] is the covariance of the people's own features inside a cell."""
-    width = len(design.people) + 2 * len(design.context.effects)
-    within = np.zeros((0, 0)) if within is None else within
-    return {"family": family, "priors": priors, "within": np.pad(within, (0, width - len(within)))}
-
-
 def label_variances(
-    family: Family, label_std: np.ndarray, outcomes: np.ndarray, unit: np.ndarray
+    family: OutcomeFamily, label_std: np.ndarray, outcomes: np.ndarray, unit: np.ndarray
 ) -> np.ndarray:
     """Known errors [n] or [n, D] of the labels, as variances [n, K] of the modelled outcomes."""
     std = np.reshape(label_std, (len(unit), -1)) * np.ones(len(family.order))
@@ -97,12 +92,14 @@ def coordinates(design: AreaDesign) -> dict[str, list[str]]:
     covariates = [name for _, names in blocks for name in names]
     return {
         "feature": [*people.names, *curves, *contexts, *covariates],
-        "block": ["features", "curves", *(name for name, _ in blocks)],
+        "block": ["features", "curves", "bends", *(name for name, _ in blocks)],
         "effect": list(design.effects.names),
     }
 
 
-def _on_link_scale(family: Family, outcomes: np.ndarray, known: Rows) -> tuple[np.ndarray, Rows]:
+def _on_link_scale(
+    family: OutcomeFamily, outcomes: np.ndarray, known: Rows
+) -> tuple[np.ndarray, Rows]:
     """The areas' labels as scores, and the rows that give the scores' noise."""
     if family.name == "normal":
         return (outcomes - family.centre) / family.spread, {}
@@ -121,40 +118,50 @@ def _on_link_scale(family: Family, outcomes: np.ndarray, known: Rows) -> tuple[n
 
 
 def _priors(
-    family: Family, design: AreaDesign, bags: Bags, means: np.ndarray, intercepts: np.ndarray
+    family: OutcomeFamily, design: AreaDesign, bags: Bags, means: np.ndarray, intercepts: np.ndarray
 ) -> AggregatePriors:
     people, effects, blocks = design.people, design.effects, design.area_blocks
-    n_linear, n_blocks, n_areas = len(people.names), 2 + len(blocks), len(effects.names)
+    n_linear, n_blocks, n_areas = len(people.names), 3 + len(blocks), len(effects.names)
     root = np.sqrt(count_columns(people.sources))
     size = _WEIGHTS
     if family.name == "normal":
-        # Weights of this size explain a quarter of the labels' variance.
+        # Weights of this size would explain the labels' variance.
         between = np.sqrt(means[:, :n_linear].var(axis=0).sum())
-        size = 0.5 * root / max(between, 0.5 * root / _MOST_WEIGHT)
+        size = root / max(between, root / _MOST_WEIGHT)
     unweighted = np.allclose(bags.effective_sizes, bags.total_weights)
-    medians = [size / root, _CURVES * size, *[_COVARIATES] * len(blocks), *[_AREA] * n_areas]
+    medians = [
+        size / root,
+        _CURVES * size,
+        _BENDS,
+        *[_COVARIATES] * len(blocks),
+        *[_AREA] * n_areas,
+    ]
     medians.append(_noise_median(family, bags))
     spreads = [*[_WEIGHT_SPREAD] * n_blocks, *[_OWN_SPREAD] * n_areas, _NOISE_SPREAD]
-    covariance = np.diag(np.square(spreads))
-    covariance[n_blocks:-1, n_blocks:-1] += _AREA_SPREAD**2
 
-    own = np.tile(n_blocks + effects.scales[design.context.effects], 2)
+    effect_scales = np.where(effects.scales < 0, 0, n_blocks + effects.scales)
+    own = np.tile(effect_scales[design.context.effects], 2)
+    contexts = len(design.context.effects)
     runs = [
         (np.zeros(n_linear), 1.0),
         (np.ones(len(people) - n_linear), 1.0),
         (own, OWN_CONTEXT),
-        (np.full(len(own), n_blocks), CONTEXT / np.sqrt(max(len(own) // 2, 1))),
-        *((np.full(len(names), 2 + at), 1.0) for at, (_, names) in enumerate(blocks)),
+        (np.full(contexts, n_blocks), CONTEXT / np.sqrt(max(contexts, 1))),
+        # Were bends tied to the area effect, their absence would shrink it and the lines.
+        (np.full(contexts, 2), 1 / np.sqrt(max(contexts, 1))),
+        *((np.full(len(names), 3 + at), 1.0) for at, (_, names) in enumerate(blocks)),
     ]
     multipliers = np.concatenate([np.full(len(scales), factor) for scales, factor in runs])
     return AggregatePriors(
         intercept_mean=intercepts,
         intercept_std=np.asarray(_INTERCEPT_STD),
         log_medians=np.log(medians),
-        spread=np.linalg.cholesky(covariance),
+        spreads=np.array(spreads),
+        total_spread=np.asarray(_AREA_SPREAD),
+        shares=np.zeros(len(spreads)),
         multipliers=multipliers,
         weight_scales=np.concatenate([scales for scales, _ in runs]).astype(np.int64),
-        effect_scales=np.r_[n_blocks + effects.scales, np.arange(2, n_blocks)],
+        effect_scales=np.r_[effect_scales, np.arange(3, n_blocks)],
         centring=np.ones((len(intercepts), len(multipliers))),
         n_blocks=n_blocks,
         # A complete count of yes/no outcomes has the binomial's noise and no other.
@@ -162,7 +169,7 @@ def _priors(
     )
 
 
-def _noise_median(family: Family, bags: Bags) -> float:
+def _noise_median(family: OutcomeFamily, bags: Bags) -> float:
     """Of the noise of one person, over the family's own standard deviation."""
     if family.name == "normal":
         return min(0.5 * np.sqrt(np.median(bags.effective_sizes)), 3.0)

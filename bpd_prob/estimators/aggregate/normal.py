@@ -8,7 +8,7 @@ import pandas as pd
 
 from bpd_prob.data import Bags
 from bpd_prob.estimators.aggregate.families import bounded_normal, count_rows, mean_outcomes
-from bpd_prob.estimators.aggregate.initial import label_variances, program_constants, start
+from bpd_prob.estimators.aggregate.initial import label_variances, start
 from bpd_prob.estimators.aggregate.outcomes import Far, OutcomeModel
 from bpd_prob.estimators.aggregate.subgroups import Subgroups
 
@@ -47,7 +47,7 @@ class NormalAggregate:
         begun = start(family, bags, outcomes, known, None, seed)
         each = [regression.draws(_DRAWS, rng) for regression in begun.regressions]
         draws = {name: np.stack([one[name] for one in each], axis=1) for name in each[0]}
-        constants = program_constants(family, begun.design, begun.priors)
+        constants = {"family": family, "priors": begun.priors, "within": np.zeros((0, 0))}
         return cls(OutcomeModel(begun.design, constants, draws, names, seed))
 
     def subgroups(self, bags: Bags, by: Any, y: Any = None, far: Far | None = None) -> Subgroups:

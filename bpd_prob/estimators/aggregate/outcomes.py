@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bpd_models.backend import NUMPY, Parameters
+from bpd_models.labels import show
 from bpd_models.likelihoods.allocation import Parts, draw_outcomes, draw_rates
 from bpd_models.predictive import Predictive
-from bpd_models.programs.aggregate import Family, outcome_moments
-from bpd_prob.data import Bags, align_labels
+from bpd_models.programs.aggregate import OutcomeFamily, outcome_moments
+from bpd_prob.data import Bags, align_labels, listing
 from bpd_prob.estimators.aggregate.design import AreaDesign, Rows, cell_means
 from bpd_prob.estimators.aggregate.families import (
     as_labels,
@@ -40,7 +41,7 @@ class OutcomeModel:
     seed: int
 
     @property
-    def family(self) -> Family:
+    def family(self) -> OutcomeFamily:
         return self.constants["family"]
 
     def subgroups(self, bags: Bags, by: Any, y: Any, groups: Any, far: Far | None) -> Subgroups:
@@ -108,7 +109,13 @@ class OutcomeModel:
         if y is None:
             return None
         labels = align_labels(in_fitted_order(y, self.names), bags)
-        return mean_outcomes(self.family, labels, bags)
+        totals, (low, high) = mean_outcomes(self.family, labels, bags), self.family.limits
+        if (wrong := np.any((totals < low - 1e-9) | (totals > high + 1e-9), axis=1)).any():
+            raise ValueError(
+                f"area {listing(bags.ids[wrong][:1])} has the label {labels[wrong][0].tolist()}, "
+                f"outside the range from {show(low)} to {show(high)} that the model was fitted for"
+            )
+        return totals
 
     def _limits(self) -> np.ndarray:
         """The least and the greatest mean outcome [2, ...] of each label."""

@@ -44,8 +44,8 @@ class _Counts:
         """The inverse of `counts`."""
         return (self._like_labels(counts * self.unit / self.trials) - self.shift) / self.scale
 
-    def mixed(self) -> "_Mixture":
-        return _Mixture(self)
+    def mixed(self) -> "_MixedTotal":
+        return _MixedTotal(self)
 
     def _like_labels(self, values: Array) -> Array:
         return values if self.scale.ndim else values[..., 0]
@@ -61,7 +61,7 @@ class _Counts:
 
 
 @dataclass(frozen=True)
-class _Mixture:
+class _MixedTotal:
     """A total's average over its leading axis of draws, whose quantiles are possible labels."""
 
     draws: Any

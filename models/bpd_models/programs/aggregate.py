@@ -7,16 +7,18 @@ The people of area i who have the features φ_c form a cell, which holds the sha
     label_i ∝ Σ_c s_ic r_ic + the noise of individual outcomes
 
 z holds a constant and the features themselves, so e holds an area effect and area-by-group effects.
-Their size follows a(μ) = V₀ (V(μ) / V₀)^λ, where V is the family's variance function and V₀ its
-value at the pooled rate. They are integrated out: the label is normal, beta-binomial or negative
-binomial, with the mean and variance that they imply.
+Their size follows a(μ) ∝ V(μ)^λ, where V is the family's variance function, and its mean over the
+training population is V at the pooled rate. They are integrated out: the label is normal, beta-
+binomial or negative binomial, with the mean and variance that they imply.
 
 Every parameter has an axis for K outputs. These are the labels of a normal vector or, for shares,
 the chance of each class but the last among the people who chose none of the classes before it.
 
 The rows are "shares" [n, C], the cells' "features" [n, C, F] and "effects" z [n, C, Q], the
-"area_features" [n, A], and the vectors "sizes", "trials", "unit" and "label_variance" [n, K]. The
-constants are a `Family`, the `AggregatePriors`, and "within", the covariance of φ inside a cell.
+"area_features" [n, A], the vectors "sizes", "trials" and "unit", and "label_variance" [n, K]. The
+constants are a `OutcomeFamily`, the `AggregatePriors`, the covariance "within" a cell of the
+people's own features, and the "population": the shares and the mean features of the cells of all
+areas together.
 """
 
 import math
@@ -31,10 +33,11 @@ from bpd_models.likelihoods.totals import BetaBinomialTotal, NegativeBinomialTot
 _POWER_MEAN, _POWER_SPREAD = 0.5, 1.0
 # Keeps rates off their limits, and the gamma functions' arguments within double precision.
 _TINY = 1e-9
+_INTERCEPT_STEPS = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
+class OutcomeFamily:
     """How outcomes are distributed, and how their mean becomes a standardised label.
 
     A label is `total` times the mean outcome, and times the area's total weight too if `summed`.
@@ -83,10 +86,14 @@ class Family:
 
 @dataclass(frozen=True, eq=False)
 class AggregatePriors:
-    """Normal priors on the intercepts [K], on the weights [K, P], and on the log scales [K, S].
+    """Normal priors on the intercepts [K] and the weights [K, P], and priors on the scales [K, S].
 
-    The log scales have the mean `log_medians` [S] and the Cholesky factor `spread` [S, S]. They are
-    the scales of `n_blocks` blocks of weights, then those of the area effects, and last the noise.
+    The scales are those of `n_blocks` blocks of weights, then those of the area effects, and last
+    the noise. Each has a lognormal term with `log_medians` and `spreads` [S]. Labels determine the
+    sum of the area effects' and the noise's variances far better than its parts, so these are
+    rescaled to a lognormal sum with `total_spread`. `shares` [S] are their parts of it at the
+    medians.
+
     Weight j has the standard deviation `multipliers[j]` times the scale `weight_scales[j]`, and
     effect q has the scale `effect_scales[q]`. `centring` [K, P] is 1 for a weight that is sampled
     directly, and 0 for one that is sampled as a multiple of its scale. It changes no distribution.
@@ -95,13 +102,22 @@ class AggregatePriors:
     intercept_mean: Array
     intercept_std: Array
     log_medians: Array
-    spread: Array
+    spreads: Array
+    total_spread: Array
+    shares: Array
     multipliers: Array
     weight_scales: Array
     effect_scales: Array
     centring: Array
     n_blocks: int
     has_noise: bool
+
+    def log_scales(self, ops: Ops, raw: Array) -> Array:
+        """From standard normals [..., S + 1], of which the last sets the sum of the variances."""
+        xp, own = ops.xp, raw[..., :-1] * self.spreads
+        total = xp.sum(self.shares * xp.exp(2 * own), axis=-1, keepdims=True)
+        common = self.total_spread * raw[..., -1:] - xp.log(total) / 2
+        return self.log_medians + own + xp.sign(self.shares) * common
 
 
 class Moments(NamedTuple):
@@ -124,17 +140,18 @@ def aggregate_prior(backend: Backend, data: Data) -> Parameters:
         return backend.sample(name, backend.dist.Normal(loc, scale).to_event(loc.ndim))
 
     zeros = xp.zeros_like(priors.intercept_mean)
-    parameters = {"intercept": normal("intercept", priors.intercept_mean, priors.intercept_std)}
-    raw = normal("scales_raw", zeros[:, None] * priors.log_medians, 1.0)
-    logs = priors.log_medians + raw @ priors.spread.T
+    level = normal("intercept_raw", priors.intercept_mean, priors.intercept_std)
+    sites = xp.concat([zeros[:, None] * priors.spreads, zeros[:, None]], axis=1)
+    logs = priors.log_scales(backend.ops, normal("scales_raw", sites, 1.0))
     log_std = logs[:, priors.weight_scales] + xp.log(priors.multipliers)
     raw = normal("weights_raw", xp.zeros_like(log_std), xp.exp(priors.centring * log_std))
     derived = {"weights": raw * xp.exp((1 - priors.centring) * log_std)}
+    derived["intercept"] = _intercept(backend.ops, level, derived["weights"], data)
     derived |= named_scales(xp.exp(logs), priors)
     if data["family"].name != "normal":
         power = normal("power_raw", zeros + _POWER_MEAN, _POWER_SPREAD)
         derived["power"] = backend.ops.sigmoid(power)
-    return parameters | {name: backend.deterministic(name, v) for name, v in derived.items()}
+    return {name: backend.deterministic(name, v) for name, v in derived.items()}
 
 
 def named_scales(scales: Array, priors: AggregatePriors) -> dict[str, Array]:
@@ -152,15 +169,17 @@ def outcome_moments(ops: Ops, parameters: Parameters, data: Data) -> Moments:
     of_cells, of_areas = parameters["weights"][..., :width], parameters["weights"][..., width:]
     level = parameters["intercept"][..., None] + _apply(ops, of_areas, data["area_features"])
     score = level[..., None] + _apply(ops, of_cells, data["features"])
-    within = xp.sum((of_cells @ data["within"]) * of_cells, axis=-1)
+    within = _within_cells(ops, of_cells, data)
     rates = family.mean(ops, score, within[..., None, None])
     shares = _shares_at_risk(ops, data["shares"], rates) if family.is_share else data["shares"]
     variance = family.variance(rates)
     if family.name == "normal":
         sizes = variance
     else:
-        pooled = family.variance(family.centre)[:, None, None]
-        sizes = pooled * xp.exp(parameters["power"][..., None, None] * xp.log(variance / pooled))
+        power, everyone = parameters["power"][..., None], _population(ops, parameters, data)
+        usual = xp.exp(power * xp.log(family.variance(everyone))) @ data["population"][0]
+        factor = (family.variance(family.centre) / usual)[..., None, None]
+        sizes = factor * xp.exp(power[..., None] * xp.log(variance))
     scales = xp.concat([parameters["weight_scale"], parameters["area_scale"]], axis=-1)
     loadings = xp.einsum("...nc,ncq->...nq", shares * sizes, data["effects"])
     mean = xp.sum(shares * rates, axis=-1)
@@ -193,6 +212,38 @@ def aggregate_likelihood(ops: Ops, parameters: Parameters, data: Data) -> Likeli
     return NegativeBinomialTotal(ops, mean, _TINY + variance / mean**2, *units)
 
 
+def _intercept(ops: Ops, level: Array, weights: Array, data: Data) -> Array:
+    """The intercept that gives the training population a mean outcome near link⁻¹(level).
+
+    Labels fix that mean even where they say little about the weights. Were the intercept sampled
+    itself, the posterior would lie along a curved ridge.
+    """
+    xp, family, intercept = ops.xp, data["family"], level
+    if family.name == "normal":
+        return level
+    for _ in range(_INTERCEPT_STEPS if family.is_share else 1):
+        mean = (
+            _population(ops, {"intercept": intercept, "weights": weights}, data)
+            @ data["population"][0]
+        )
+        intercept = intercept + level - xp.log(mean / (1 - mean) if family.is_share else mean)
+    return intercept
+
+
+def _population(ops: Ops, parameters: Parameters, data: Data) -> Array:
+    """The mean outcome [..., K, C] in each cell of the training population."""
+    weights, features = parameters["weights"], data["population"][1]
+    scores = _apply(ops, weights[..., : features.shape[-1]], features)
+    within = _within_cells(ops, weights, data)[..., None]
+    return data["family"].mean(ops, parameters["intercept"][..., None] + scores, within)
+
+
+def _within_cells(ops: Ops, weights: Array, data: Data) -> Array:
+    """The variance [..., K] of the score among the people of one cell."""
+    own = weights[..., : data["within"].shape[0]]
+    return ops.xp.sum((own @ data["within"]) * own, axis=-1)
+
+
 def _apply(ops: Ops, weights: Array, features: Array) -> Array:
     """Weights [..., K, F] times features [n, ..., F]."""
     return ops.xp.tensordot(weights, features, axes=((weights.ndim - 1,), (features.ndim - 1,)))
@@ -211,6 +262,7 @@ def _shares_at_risk(ops: Ops, shares: Array, rates: Array) -> Array:
 
 DIMS = {
     "intercept": ("output",),
+    "intercept_raw": ("output",),
     "weights": ("output", "feature"),
     "weights_raw": ("output", "feature"),
     "scales_raw": ("output", "scale"),

@@ -2,21 +2,23 @@
 
 Given the log scales θ the model is a linear regression, with prior standard deviations s_j(θ) and
 noise variances v_i(θ). Fisher scoring maximises the posterior of θ, and its information gives θ a
-normal approximation. This is the whole fit behind `BagRegressor.predict_subgroups`, and the initial
-fit of every family, for which the labels are first put on the link's scale.
+normal proposal, which importance sampling corrects. This is the whole fit behind
+`BagRegressor.predict_subgroups`, and the initial fit of every family, for which the labels are
+first put on the link's scale.
 """
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
-from bpd_models.backend import Data
+from bpd_models.backend import NUMPY, Data
 from bpd_models.programs.aggregate import AggregatePriors, named_scales
 
 _MOST_STEPS, _GAIN, _LONGEST_STEP = 40, 0.01, 1.5
-_SCALE_DRAWS = 32
+# The scales' proposals: as many as this many operations allow, and wider than the information says.
+_FEWEST_PROPOSALS, _MOST_PROPOSALS, _OPERATIONS, _WIDER = 32, 128, 3e8, 1.25
 
 
 class Conditional(NamedTuple):
@@ -60,15 +62,14 @@ class NormalRegression:
         """From the program's data with one cell in each area, and the mean outcomes [n, K]."""
         priors, n = data["priors"], len(outcomes)
         design = np.column_stack([np.ones(n), data["features"][:, 0], data["area_features"]])
-        loadings = data["effects"][:, 0] ** 2 @ np.eye(len(priors.spread))[priors.effect_scales]
-        loadings[:, -1] = priors.has_noise / data["sizes"]
+        loadings = variance_loadings(data, priors)
         offset, weights = priors.intercept_mean[k], data.get("weight", np.ones(n))
         known = data["label_variance"][:, k] + 1e-12
         return cls(design, loadings, known, outcomes[:, k] - offset, offset, weights, priors)
 
     def given(self, raw: np.ndarray) -> Conditional:
         priors = self.priors
-        scales = np.exp(priors.log_medians + priors.spread @ raw)
+        scales = np.exp(priors.log_scales(NUMPY, raw))
         std = np.r_[priors.intercept_std, priors.multipliers * scales[priors.weight_scales]]
         variances = self.known + self.loadings @ scales**2
         precision = self.weights / variances
@@ -85,13 +86,13 @@ class NormalRegression:
 
     def optimum(self) -> tuple[Conditional, np.ndarray]:
         """The fit at the most probable scales, and the information about their coordinates."""
-        fit = self.given(np.zeros(len(self.priors.spread)))
+        fit = self.given(np.zeros(len(self.priors.spreads) + 1))
         for _ in range(_MOST_STEPS):
             gradient, information = self._score(fit)
             step = -np.linalg.solve(information, gradient)
             if -gradient @ step / 2 < _GAIN:
                 break
-            step *= min(1.0, _LONGEST_STEP / np.abs(self.priors.spread @ step).max())
+            step *= min(1.0, _LONGEST_STEP / np.abs(self._jacobian(fit) @ step).max())
             trials = (self.given(fit.raw + step / 3**cuts) for cuts in range(4))
             if (better := next((each for each in trials if each.loss < fit.loss), None)) is None:
                 break
@@ -101,14 +102,18 @@ class NormalRegression:
     def draws(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """The program's parameters [n, ...] for this output. `n` must be even."""
         best, information = self.optimum()
-        noise = _antithetic(rng, _SCALE_DRAWS, len(information))
-        steps = linalg.solve_triangular(np.linalg.cholesky(information).T, noise.T).T
+        affordable = _OPERATIONS / (self.design.size * self.design.shape[1])
+        count = int(np.clip(affordable, _FEWEST_PROPOSALS, _MOST_PROPOSALS))
+        noise = _antithetic(rng, count, len(information))
+        steps = _WIDER * linalg.solve_triangular(np.linalg.cholesky(information).T, noise.T).T
         fits = [self.given(best.raw + step) for step in steps]
-        # A scale that the data only bound from above has a far shorter tail there than a normal.
-        excess = np.array([fit.loss for fit in fits]) - best.loss - np.sum(noise**2, axis=1) / 2
-        chances = np.exp(np.maximum(excess.min(), 0.0) - np.maximum(excess, 0.0))
+        ratios = special.softmax(np.sum(noise**2, axis=1) / 2 - [fit.loss for fit in fits])
+        # Truncated importance weights, so that no one proposal takes every draw.
+        chances = np.minimum(ratios, len(fits) ** -0.5)
         coefficients, scales = [], []
         for fit, pairs in zip(fits, rng.multinomial(n // 2, chances / chances.sum()), strict=True):
+            if not pairs:
+                continue
             noise = _antithetic(rng, 2 * pairs, len(fit.mean))
             coefficients.append(fit.mean + fit.std * linalg.solve_triangular(fit.root.T, noise.T).T)
             scales.append(np.tile(fit.scales, (2 * pairs, 1)))
@@ -129,8 +134,22 @@ class NormalRegression:
         gradient += (np.diag(learned) - (fit.mean / fit.std)[1:] ** 2) @ members
         free = self.weights * np.maximum(1 - self.weights * uncertain, 0.0)
         information = 2 * (shares.T @ (free[:, None] * shares) + members.T @ learned**2 @ members)
-        spread = self.priors.spread
-        return fit.raw + gradient @ spread, np.eye(len(spread)) + spread.T @ information @ spread
+        slopes = self._jacobian(fit)
+        return fit.raw + gradient @ slopes, np.eye(len(fit.raw)) + slopes.T @ information @ slopes
+
+    def _jacobian(self, fit: Conditional) -> np.ndarray:
+        """Of the log scales in their coordinates, [S, S + 1]."""
+        priors = self.priors
+        parts, in_sum = priors.shares * np.exp(2 * priors.spreads * fit.raw[:-1]), priors.shares > 0
+        own = (np.eye(len(parts)) - np.outer(in_sum, parts / parts.sum())) * priors.spreads
+        return np.column_stack([own, in_sum * priors.total_spread])
+
+
+def variance_loadings(data: Data, priors: AggregatePriors) -> np.ndarray:
+    """What each squared scale adds to the variance of each area's mean outcome, [n, S]."""
+    loadings = data["effects"][:, 0] ** 2 @ np.eye(len(priors.spreads))[priors.effect_scales]
+    loadings[:, -1] = priors.has_noise / data["sizes"]
+    return loadings
 
 
 def _antithetic(rng: np.random.Generator, n: int, size: int) -> np.ndarray:
