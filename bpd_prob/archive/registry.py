@@ -70,9 +70,9 @@ CLASSES = {
     "area-effects/1": "bpd_prob.estimators.aggregate.design:AreaEffects",
     "fitted-aggregate/1": "bpd_prob.estimators.aggregate.estimator:FittedAggregate",
     "normal-aggregate/1": "bpd_prob.estimators.aggregate.normal:NormalAggregate",
-    "outcome-family/1": "bpd_models.programs.aggregate:Family",
+    "outcome-family/1": "bpd_models.programs.aggregate:OutcomeFamily",
     "outcome-model/1": "bpd_prob.estimators.aggregate.outcomes:OutcomeModel",
-    "person-cells/1": "bpd_prob.estimators.aggregate.design:Cells",
+    "person-cells/1": "bpd_prob.estimators.aggregate.design:PersonCells",
     "person-features/1": "bpd_prob.estimators.aggregate.design:PersonFeatures",
     # Inference.
     "diagnostics/1": "bpd_inference:Diagnostics",
