@@ -17,13 +17,13 @@ test: .venv/dev
 # Each builds its own environment afresh, since what is newest changes from day to day.
 test-newest:
 	$(NEWEST_PYTHON) -m venv --clear .venv-newest
-	.venv-newest/bin/python -m pip install --quiet editables -e '.[dev]'
+	.venv-newest/bin/python -m pip install --quiet editables -e '.[test]'
 	OMP_NUM_THREADS=1 .venv-newest/bin/$(PYTEST)
 
 test-oldest:
 	$(OLDEST_PYTHON) -m venv --clear .venv-oldest
 	.venv-oldest/bin/python .ci/oldest-versions > .venv-oldest/oldest.txt
-	.venv-oldest/bin/python -m pip install --quiet -c .venv-oldest/oldest.txt editables -e '.[dev]'
+	.venv-oldest/bin/python -m pip install --quiet -c .venv-oldest/oldest.txt editables -e '.[test]'
 	OMP_NUM_THREADS=1 .venv-oldest/bin/$(PYTEST)
 
 lint: .venv/dev
