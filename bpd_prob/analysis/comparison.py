@@ -84,7 +84,9 @@ def compare(
     seed = as_seed(random_state)
     named = named_models(models, engines, seed)
     examples = next(iter(named.values())).examples(X, y, groups, sample_weight, label_std)
-    splits, compared, distances = Splits.of(examples, cv, seed), {}, {}
+    splits = Splits.of(examples, cv, seed)
+    compared: Compared = {}
+    distances: dict[Any, dict[str, float]] = {}
     for group in engine_groups(named):
         fitted = fit_group(group, examples, splits)
         compared |= fitted
@@ -105,7 +107,7 @@ def compare(
     notes = [
         *best.held_out.notes(level, "train"),
         "Each _se is that of the paired difference from the best row.",
-        *_loo_notes(table, len(examples.y), has_mass.any()),
+        *_loo_notes(table, len(examples.y), bool(has_mass.any())),
         *[_UNLIKE_SCALES] * (score == "crps"),
         verdict,
     ]
@@ -113,7 +115,8 @@ def compare(
 
 
 def _scores(ours: CrossValidatedModel, best: CrossValidatedModel, level: float) -> dict[str, Any]:
-    row, held = {}, ours.held_out
+    row: dict[str, Any] = {}
+    held = ours.held_out
     for name in _METRICS:
         paired = None if ours is best else held.estimate(name, level, baseline=best.held_out)
         row |= {name: held.value(name, level), f"{name}_se": paired.std_error if paired else 0.0}

@@ -25,16 +25,18 @@ def decompose(model: Any, X: Any) -> Findings:
         Var y  =  E Var[y | μ, θ]  +  Var E[y | θ]  +  E Var_μ E[y | μ, θ]
         total  =  label_noise      +  weights       +  bag_sampling
 
-    Bags are decomposed under the training prior. A table's rows have no `bag_sampling`, and are
-    decomposed under the model's own target. Vector labels get columns (part, label).
+    For a model with a first stage, `weights` also has the part of that stage's error which more
+    examples would remove. Bags are decomposed under the training prior. A table's rows have no
+    `bag_sampling`, and are decomposed under the model's own target.
+    Vector labels get columns (part, label).
 
     >>> import bpd_prob as bp
     >>> X, y = bp.datasets.make_gamma_bags(100, sizes=5, random_state=0)
     >>> decompose(bp.BLR(n_landmarks=5, random_state=0).fit(X, y), X).columns.tolist()
     ['label_noise', 'weights', 'bag_sampling', 'total']
     """
-    fit = fitted(model)
-    table = fit.variance_parts(*model.inputs(X), model.target, model.device)
+    fit, (X, index) = fitted(model), model.inputs(X)
+    table = fit.variance_parts(X, index, model.target, model.device)
     parts = {name: table[name] for name in table.columns.unique(level=0)}
     total: Any = sum(parts.values())
     # Each label's variance is in its own units, so shares are taken label by label.
@@ -46,38 +48,40 @@ def decompose(model: Any, X: Any) -> Findings:
 
 def _remedies(model: Any) -> tuple[dict[str, str], list[str]]:
     """What would shrink each part that the model can see, and notes on what it cannot."""
-    bags, linear = isinstance(model, BagModel), isinstance(model, EmbeddingModel)
+    fit, bags = fitted(model), isinstance(model, BagModel)
     remedies, notes = {}, []
-    if model.fitted_.n_draws > 1:
+    if fit.n_draws > 1:
         remedies["weights"] = "more bags" if bags else "more rows"
     else:
         notes.append("A point estimate cannot say what more data would do: use refit('laplace').")
-    if bags and not model.fitted_.models_bag_sampling:
+    if bags and fit.models_bag_sampling:
+        remedies["bag_sampling"] = "bigger bags"
+    elif isinstance(model, EmbeddingModel):
         notes.append(
             "This model takes embeddings as exact, so it counts bag sampling as label noise and "
             "cannot say what bigger bags would do: use BDR or BagRegressor."
         )
     elif bags:
-        remedies["bag_sampling"] = "bigger bags"
-    if linear and model.bounds is not None:
-        notes.append("The variances are those before the cut to bounds.")
-    if model.fitted_.has_first_stage:
-        notes.append("The first stage's errors count as label noise, but more data lessen them.")
+        notes.append("Chance in the outcomes of a bag's few samples counts as label noise.")
+    if fit.has_first_stage:
+        notes.append(
+            "The weights include a rough estimate of the first stage's own error. With a few "
+            "dozen examples it is too low, and more of them help more than is said."
+        )
     return remedies, notes
 
 
 def _advice(shares: dict[str, float], remedies: dict[str, str]) -> str:
-    split = ", ".join(f"{share:.0%} {name.replace('_', ' ')}" for name, share in shares.items())
+    parts = (f"{share:.0%} {name.replace('_', ' ')}" for name, share in shares.items() if share)
     effects = [
         f"{remedies[name]} would change little"
         if shares[name] < _WORTHWHILE
-        else f"{remedies[name]} could cut the predictive sd by up to "
+        else f"{remedies[name]} could cut the predictive sd by about "
         f"{1 - np.sqrt(max(1 - shares[name], 0)):.0%}"
         for name in sorted(remedies, key=shares.__getitem__, reverse=True)
     ]
-    return f"The variance is {split}." + f" By this model, {', and '.join(effects)}." * bool(
-        effects
-    )
+    advice = f" By this model, {', and '.join(effects)}." if effects else ""
+    return f"The variance is {', '.join(parts)}.{advice}"
 
 
 def sample_function(
@@ -87,7 +91,7 @@ def sample_function(
 
         effect_j(v) = mean over samples x of  f(x with feature j set to v),  less its mean over v
 
-    For a bag model, f is the function whose mean over a bag's samples gives its prediction. For a
+    For a bag model, f is the function whose mean over a bag's samples gives its label. For a
     table model it is the prediction itself. Effects are in the label's units. A numeric feature is
     set to `points` quantiles of `X`, from 1% to 99%, or to each of its values if it has no more
     than that. A category is set to its commonest levels.

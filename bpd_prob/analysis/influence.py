@@ -1,20 +1,18 @@
 """The samples that move a bag's prediction most, by leaving each one out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bpd_inference import Posterior
 from bpd_prob.data import Bags, Chunk, as_bags
 from bpd_prob.estimators.arviz import label_names
 from bpd_prob.estimators.base import BagModel, fitted
-from bpd_prob.estimators.fitted import FittedModel
 
-_BLOCK_SAMPLES, _SHORTLIST = 4096, 500
+_BLOCK_SAMPLES = 4096
 
 
 def influential_samples(model: Any, X: Any, position: int, *, top: int | None = 10) -> pd.DataFrame:
@@ -23,8 +21,7 @@ def influential_samples(model: Any, X: Any, position: int, *, top: int | None = 
     `influence` is the bag's predictive mean less what it would be without that sample, so it is
     positive for a sample that raises the prediction. It is followed by the sample's features, and
     the index is the sample's row within the bag. Where a row has a count, one of its
-    samples is left out. The values are exact, and take linear time: in a large bag, a pass at the
-    posterior mean first draws up a generous shortlist.
+    samples is left out. The values are exact, and take time linear in the bag's size.
     """
     fit = fitted(model)
     if not isinstance(model, BagModel):
@@ -38,35 +35,19 @@ def influential_samples(model: Any, X: Any, position: int, *, top: int | None = 
     whole = _WholeBag(bags.chunk(int(position)), bags.covariates.iloc[[position]])
     if whole.bag.sizes[0] < 2:
         raise ValueError("the bag has one sample, so leaving it out leaves nothing to predict from")
-    rows = np.arange(len(whole.chunk.frame))
-    if top is not None and len(rows) > (shortlist := max(_SHORTLIST, 5 * top)):
-        rows = _ranked(model, _at_posterior_mean(fit), whole, rows)[0][:shortlist]
-    rows, influence = _ranked(model, fit, whole, rows)
+
+    def mean(some: Bags) -> np.ndarray:
+        return fit.predictive(fit.rows(some, model.device), some.ids, model.target).mean()
+
+    count = len(whole.chunk.frame)
+    blocks = np.array_split(np.arange(count), -(-count // _BLOCK_SAMPLES))
+    without = np.concatenate([mean(_LeaveOneOutBags(whole, at)) for at in blocks])
+    influence = (mean(whole.bag) - without).reshape(count, -1)
+    rows = np.argsort(-np.linalg.norm(influence / fit.labels.scale, axis=1), kind="stable")[:top]
     names = label_names(fit)
     columns = ["influence"] if len(names) == 1 else [f"{name}_influence" for name in names]
-    parts = [pd.DataFrame(influence, rows, columns), whole.chunk.frame.iloc[rows]]
-    return pd.concat(parts, axis=1).iloc[:top].rename_axis("sample")
-
-
-def _ranked(
-    model: Any, fit: FittedModel, whole: "_WholeBag", rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and their influence [rows, D], the largest first."""
-
-    def mean(bags: Bags) -> np.ndarray:
-        return fit.predictive(fit.rows(bags, model.device), bags.ids, model.target).mean()
-
-    blocks = np.array_split(rows, -(-len(rows) // _BLOCK_SAMPLES))
-    without = np.concatenate([mean(_LeaveOneOutBags(whole, at)) for at in blocks])
-    influence = (mean(whole.bag) - without).reshape(len(rows), -1)
-    order = np.argsort(-np.linalg.norm(influence / fit.labels.scale, axis=1), kind="stable")
-    return rows[order], influence[order]
-
-
-def _at_posterior_mean(fit: FittedModel) -> FittedModel:
-    draws, diagnostics = fit.posterior.draws, fit.posterior.diagnostics
-    centre = {name: values.mean(axis=(0, 1), keepdims=True) for name, values in draws.items()}
-    return replace(fit, posterior=Posterior(centre, diagnostics))
+    parts = [pd.DataFrame(influence[rows], rows, columns), whole.chunk.frame.iloc[rows]]
+    return pd.concat(parts, axis=1).rename_axis("sample")
 
 
 @dataclass(frozen=True, eq=False)

@@ -95,7 +95,7 @@ def _statistics(sets: np.ndarray, shares: np.ndarray) -> dict[str, np.ndarray]:
     """Of each set of labels [sets, n], of which the first is the observed one."""
     values, codes = np.unique(sets[0], return_inverse=True)
     masses = np.bincount(codes, shares) * (np.bincount(codes) > 1)
-    common = values[[masses.argmax()]] if masses.max() >= _COMMON else []
+    common = values[masses >= max(masses.max(), _COMMON)][:1]
     statistics = {f"share of {v:.6g}": np.isclose(sets, v, 1e-9, 0) @ shares for v in common}
     mean, sd, z = _moments(sets, shares)
     names = "minimum", "10% quantile", "median", "90% quantile", "maximum"

@@ -20,6 +20,7 @@ SIGNIFICANCE = 0.01
 _NEGLIGIBLE = 0.02
 # With fewer independent examples, a coverage that is 10 points too low can go unnoticed.
 _FEW = 100
+_WRONG_SHAPE = "predicted distributions do not have quite the right shape"
 _BY_LABEL = (
     "Even a perfect model is not calibrated given the true label, because predictions shrink "
     "toward common labels: these bins show that bias. Judge calibration with by='prediction'."
@@ -32,8 +33,7 @@ def pit(y: ArrayLike, dist: Predictive, random_state: Any = 0) -> np.ndarray:
     It is F(y). Where a label has a probability of its own, as a count or a zero may, it is drawn
     uniformly from the jump of F at that label.
     """
-    # A stream of its own: simulated data are often made from the first numbers of the same seed.
-    return dist.pit(y, np.random.default_rng(random_state).spawn(1)[0])
+    return dist.pit(y, random_state)
 
 
 def calibration(
@@ -109,7 +109,7 @@ class PitSample:
     def calibration(
         self, y: ArrayLike, dist: Predictive, by: Any, bins: int, level: float
     ) -> Findings:
-        """The table of `analysis.calibration`. `attrs["faults"]` are the clauses of its verdict."""
+        """The table of `analysis.calibration`. `attrs["faults"]` has each fault and its place."""
         if not 0 < level < 1 or bins < 1:
             raise ValueError(f"level must be in (0, 1) and bins at least 1, not {level} and {bins}")
         name, values = _binned_by(by, y, dist)
@@ -126,11 +126,11 @@ class PitSample:
             table, [_BY_LABEL] * by_label + [verdict], verdict=verdict, faults=faults
         )
 
-    def verdict(self, faults: list[str], level: float) -> str:
-        """A sentence on the coverage, and on any faults that `calibration` found."""
+    def verdict(self, faults: dict[str, str], level: float) -> str:
+        """The coverage in a sentence, with any faults that `calibration` found."""
         covered = f"The {level:.0%} intervals cover {self.coverage(level):.1%} of the labels"
         if faults:
-            return f"{covered}: {', and '.join(faults)}."
+            return f"{covered}. The {', and the '.join(map(''.join, faults.items()))}."
         few = ", though so few examples would show only a large fault" * self.is_small
         return f"{covered}, with no sign of miscalibration{few}."
 
@@ -206,8 +206,8 @@ def _binned_by(by: Any, y: ArrayLike, dist: Predictive) -> tuple[str, np.ndarray
     return str(pd.Series(by).name or "by"), values
 
 
-def _faults(table: pd.DataFrame, level: float) -> list[str]:
-    """A clause for each kind of fault, which says where it lies unless that is everywhere."""
+def _faults(table: pd.DataFrame, level: float) -> dict[str, str]:
+    """Each kind of fault that is found, with where it lies unless that is everywhere."""
     doubtful = table["p_value"] < SIGNIFICANCE / len(table)
     miss, bias = table["coverage"] - level, table["pit_mean"] - 0.5
     # Two standard errors. A uniform PIT has variance 1/12, and a hit level · (1 − level).
@@ -215,18 +215,14 @@ def _faults(table: pd.DataFrame, level: float) -> list[str]:
     least_miss = np.maximum(errors, _NEGLIGIBLE)
     least_bias = np.maximum(errors / np.sqrt(12 * level * (1 - level)), _NEGLIGIBLE)
     kinds = {
-        "the intervals are too narrow": miss < -least_miss,
-        "the intervals are too wide": miss > least_miss,
-        "the predictions are too low": bias > least_bias,
-        "the predictions are too high": bias < -least_bias,
+        "intervals are too narrow": miss < -least_miss,
+        "intervals are too wide": miss > least_miss,
+        "predictions are too low": bias > least_bias,
+        "predictions are too high": bias < -least_bias,
     }
-    clauses = []
+    faults = {}
     for fault, found in kinds.items():
-        places = table[found & doubtful]
-        if "all" in places.index:
-            clauses.append(fault)
-        elif len(places):
-            clauses.append(f"{fault} where the {table.index.name} is {' or '.join(places.index)}")
-    if doubtful.any() and not clauses:
-        return ["the predicted distributions do not have quite the right shape"]
-    return clauses
+        if len(places := table.index[found & doubtful]):
+            where = f" where the {places.name} is {' or '.join(places)}"
+            faults[fault] = "" if "all" in places else where
+    return {_WRONG_SHAPE: ""} if doubtful.any() and not faults else faults

@@ -72,6 +72,11 @@ def simulation_calibration(
         truth = {name: values[i : i + 1] for name, values in truths.items()}
         y = (simulator or program.likelihood)(NUMPY, truth, data).sample(rng)[0]
         simulated = {**data, "y": y}
+        if simulator and np.isneginf(program.likelihood(NUMPY, truth, data).log_prob(y)).any():
+            raise ValueError(
+                "the simulator gave a label that the model holds impossible, so there is no "
+                "posterior to check: keep its labels within the model's bounds"
+            )
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             posterior = engine.fit(program, simulated, seed=int(rng.integers(2**31)), init=init)
         diverged += bool(posterior.diagnostics.divergences)

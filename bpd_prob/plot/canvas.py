@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+import pandas as pd
 from matplotlib.axes import Axes
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -56,7 +57,7 @@ def entry(name: object) -> str:
 
 
 def label_name(y: Any) -> str:
-    name = getattr(y, "name", None)
+    name = y.name if isinstance(y, pd.Series) else None
     return "label" if name is None else str(name)
 
 

@@ -30,7 +30,7 @@ from bpd_prob.plot.canvas import (
 )
 
 _LEVELS = np.linspace(0, 1, 101)
-_REPLICATES, _INTERVALS, _MOST_JITTERED = 50, 150, 30
+_REPLICATES, _INTERVALS, _MOST_JITTERED = 50, 60, 30
 
 
 def predicted_against_true(
@@ -43,7 +43,7 @@ def predicted_against_true(
 ) -> Axes:
     """Each predictive mean against its label, on equal axes, with its central `level` interval.
 
-    The means are coloured by the predictive standard deviation, and up to 150 of them, spread over
+    The means are coloured by the predictive standard deviation, and up to 60 of them, spread over
     the labels' range, show their interval. A yes/no label is drawn in bins of the predicted
     probability instead, each at its share of ones, with that share's confidence interval.
     `dimension` picks one of a vector label's.
@@ -63,7 +63,7 @@ def predicted_against_true(
     margin = 0.04 * (high - low) or 1.0
     ax.axline((low, low), slope=1, **GUIDE)
     ax.set(xlim=(low - margin, high + margin), ylim=(low - margin, high + margin), aspect="equal")
-    legend(ax, loc="upper left")
+    legend_above(ax)
     return ax
 
 

@@ -109,12 +109,12 @@ def shrinkage(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
     """
     bags, fit = as_bags(X), fitted(model)
     sd = fit.predict(bags, bags.ids, "train", model.device).std()
-    return variance_by_size(bags, (sd / fit.labels.scale) ** 2, ax=ax)
+    return variance_by_size(bags, sd / fit.labels.scale, ax=ax)
 
 
-def variance_by_size(bags: Bags, shares: np.ndarray, *, ax: Axes | None = None) -> Axes:
-    """The figure of `shrinkage`, from each bag's share [n] or [n, D] of the labels' variance."""
-    sizes = bags.effective_sizes
+def variance_by_size(bags: Bags, spread: np.ndarray, *, ax: Axes | None = None) -> Axes:
+    """The figure of `shrinkage`, from the bags' predictive sds [n] or [n, D] over the labels'."""
+    sizes, shares = bags.effective_sizes, spread**2
     points = pd.DataFrame({"size": sizes, "share": shares.reshape(len(bags), -1).mean(axis=1)})
     typical = points.groupby(pd.cut(np.log(sizes), _SIZE_BINS), observed=True).median()
 

@@ -103,9 +103,8 @@ def marginals(
     train = as_rows(y_train, "y_train")
     if train.size != len(train):
         raise ValueError("marginals are drawn for one label at a time: pass one column of each")
-    train, named = train.ravel(), predictions
-    if not isinstance(named, Mapping):
-        named = {"predictions": predictions}
+    train = train.ravel()
+    named = predictions if isinstance(predictions, Mapping) else {"predictions": predictions}
     values = {name: as_rows(np.ravel(each), "predictions") for name, each in named.items()}
     reach = [np.quantile(each, [0.01, 0.99]) for each in values.values()]
     edges = _edges(train, bins, np.ravel(reach))
@@ -131,7 +130,8 @@ def marginals(
 
 def _draw_band(ax: Axes, shift: Shift, width: float) -> None:
     """An atom's probability is drawn as the density that it adds to a bin of this `width`."""
-    band, shade = shift.to_frame(), {"color": GREEN, "alpha": 0.2}
+    band = shift.to_frame()
+    shade: Any = {"color": GREEN, "alpha": 0.2}
     lower, upper = band[["lower", "upper"]].mask(band["atom"], 0.0, axis=0).to_numpy().T
     ax.stairs(upper, shift.edges, baseline=lower, fill=True, label="its 90% band", **shade)
     atoms = band[band["atom"]]

@@ -46,7 +46,7 @@ def data(model: Any, summary: Summary, examples: Examples) -> list[Block]:
     ]
 
 
-def uncertainty(model: Any, X: Any) -> list[Block]:
+def uncertainty(model: Any, X: Any, held: analysis.HeldOut) -> list[Block]:
     parts, sizes = analysis.decompose(model, X), X.sizes if isinstance(X, Bags) else None
     blocks: list[Block] = [*reversed(parts.notes)]
     is_vector = parts.columns.nlevels > 1
@@ -58,8 +58,9 @@ def uncertainty(model: Any, X: Any) -> list[Block]:
         blocks.append(Picture.of(caption, plot.decomposition, table, sizes))
     if sizes is not None and np.ptp(X.effective_sizes) > 0:
         caption = "Near 1, a bag says little and its prediction is close to the typical label."
-        shares = parts["total"].to_numpy() / fitted(model).labels.scale ** 2
-        blocks.append(Picture.of(caption, variance_by_size, X, shares))
+        bags = held.examples.inputs(np.sort(np.concatenate(held.tests)))
+        spread = held.dist("train").std() / fitted(model).labels.scale
+        blocks.append(Picture.of(caption, variance_by_size, bags, spread))
     return blocks
 
 
@@ -87,7 +88,11 @@ def effects(model: Any, X: Any) -> list[Block]:
         f"credible band. The largest effects come first{among}. They describe the model, and need "
         "not be causes.",
         *(
-            Picture.of(f"The effect of {key[0]}.", plot.sample_function, curve)
+            Picture.of(
+                f"The effect of {'feature ' * (not isinstance(key[0], str))}{key[0]}.",
+                plot.sample_function,
+                curve,
+            )
             for key, curve in curves[:_MOST_FIGURES]
         ),
     ]
@@ -114,7 +119,7 @@ def diagnostics(summary: Summary) -> list[Block]:
 def convergence(model: Any, refits: list[Any]) -> str:
     """A verdict on the fit, and on any `refits` that cross-validation made."""
     found = model.posterior_.diagnostics
-    verdict = f"The {found.engine} fit {'converged' if found.converged else 'did NOT converge'}."
+    verdict = f"The fit ({found.engine}) {'converged' if found.converged else 'did NOT converge'}."
     failed = sum(
         not refit.posterior_.diagnostics.converged for refit in refits if refit is not model
     )

@@ -14,6 +14,9 @@ from bpd_prob.reporting import description, performance
 from bpd_prob.reporting.evaluation import Evaluation
 from bpd_prob.reporting.page import Block, Headline, render
 
+# The share of ordinary inputs that may be flagged as far.
+_FAR_BY_CHANCE = 0.02
+
 
 def report(
     model: Any,
@@ -59,7 +62,8 @@ def _parts(model: Any, evaluation: Evaluation) -> dict[str, list[Block]]:
         "Unusual inputs": _far_inputs(held),
         "Inference": description.convergence(model, list(held.models)),
     }
-    headline = f"The model {accuracy.clause}, and {calibration.clause}."
+    subject = "Without debiasing, the model" if debiasing else "The model"
+    headline = f"{subject} {accuracy.clause}, and {calibration.clause}."
     effects = _if_possible(lambda: description.effects(model, inputs))
     parts: dict[str, list[Block]] = {
         f"In short{caveat}": [
@@ -70,7 +74,7 @@ def _parts(model: Any, evaluation: Evaluation) -> dict[str, list[Block]]:
         f"Accuracy{caveat}": accuracy.blocks,
         f"Calibration{caveat}": calibration.blocks,
         f"Debiasing: does this help me?{caveat}": debiasing.blocks if debiasing else [],
-        "Where the uncertainty comes from": description.uncertainty(model, inputs),
+        "Where the uncertainty comes from": description.uncertainty(model, inputs, held),
         "What the model learned": [*effects, *description.findings(summary)],
         "What was held fixed": description.held_fixed(model, summary),
         "Diagnostics": description.diagnostics(summary),
@@ -81,7 +85,7 @@ def _parts(model: Any, evaluation: Evaluation) -> dict[str, list[Block]]:
 
 def _far_inputs(held: HeldOut) -> str:
     far = held.dist().far
-    if far is None or not (count := np.sum(far())):
+    if far is None or (count := np.sum(far())) <= max(1, _FAR_BY_CHANCE * len(held.y)):
         return ""
     return (
         f"{count:,} of the {len(held.y):,} {held.examples.noun}s lie far from those that the model "

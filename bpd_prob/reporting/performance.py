@@ -23,7 +23,7 @@ _METRICS = {
     "balanced_mae": "balanced MAE",
     "balanced_rmse": "balanced RMSE",
 }
-_MOST_LABELS, _LEVEL = 6, 0.9
+_MOST_LABELS, _DRAWN_LABELS, _LEVEL = 6, 5000, 0.9
 
 
 @dataclass(frozen=True)
@@ -98,15 +98,25 @@ def calibration(held: HeldOut) -> Assessment:
     ]
     for table in tables:
         blocks += [Titled(f"By {table.index.name}", _calibration_table(table)), *table.notes[:-1]]
-    faults = list(dict.fromkeys(fault for table in tables for fault in table.attrs["faults"]))
+    faults = _main_faults(tables[:-1])
     if faults:
-        clause = faults[0].replace("the", "its", 1)
+        fault, where = next(iter(faults.items()))
+        clause = f"its {fault}" + f" for some {held.examples.noun}s" * bool(where)
     elif sample.is_small:
         clause = "its intervals show no fault on these few examples"
     else:
         clause = "its intervals hold"
     verdict = sample.verdict(faults, _LEVEL)
     return Assessment(verdict, [verdict, *blocks], clause)
+
+
+def _main_faults(tables: list[Findings]) -> dict[str, str]:
+    """At most two, those of the intervals first. A bag size is the plainest place to name."""
+    faults: dict[str, str] = {}
+    for table in tables:
+        faults |= {k: where for k, where in table.attrs["faults"].items() if faults.get(k) != ""}
+    ranked = sorted(faults, key=lambda fault: ("narrow" not in fault, "intervals" not in fault))
+    return {fault: faults[fault] for fault in ranked[:2]}
 
 
 def debiasing(model: Any, held: HeldOut) -> Assessment | None:
@@ -159,9 +169,9 @@ def _training_labels(model: Any, held: HeldOut) -> np.ndarray:
     if fit.target.train is None:
         return held.y
     if fit.target.train.dim > 1:
-        return fit.target.train.sample(fit.labels.count, 0)
-    levels = (np.arange(fit.labels.count) + 0.5) / fit.labels.count
-    return fit.target.train.quantile(levels)
+        return fit.target.train.sample(_DRAWN_LABELS, 0)
+    levels = (np.arange(_DRAWN_LABELS) + 0.5) / _DRAWN_LABELS
+    return np.clip(fit.target.train.quantile(levels), fit.labels.low, fit.labels.high)
 
 
 def _drawn_target(model: Any) -> Any:

@@ -39,7 +39,7 @@ def test_predicted_against_true(gamma, ax):
     assert ax.get_aspect() == 1
     intervals = dict(zip(y, np.transpose(dist.interval(0.9)), strict=True))
     drawn = np.array(ax.collections[1].get_segments())
-    assert len(drawn) == 150
+    assert len(drawn) == 60
     np.testing.assert_allclose(drawn[:, :, 1], [intervals[true] for true in drawn[:, 0, 0]])
     with pytest.raises(ValueError, match="the labels have 1"):
         bp.plot.predicted_against_true(y, dist, dimension=1, ax=ax)

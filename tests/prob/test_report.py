@@ -94,19 +94,19 @@ def test_a_model_that_cannot_be_refitted_is_reported_with_a_warning(tmp_path):
 @pytest.mark.parametrize("kind", [bp.BLR, bp.BagRegressor])
 def test_vector_labels_get_a_figure_each(kind, tmp_path):
     X, y = bp.datasets.make_vote_shares(45, sizes=10, random_state=0)
-    y = y.iloc[:, :2]
+    y = y.iloc[:, :2] if kind is bp.BLR else y
     model = kind(n_landmarks=5, inference="map", random_state=0).fit(X[:30], y[:30])
     page = Page(bp.report(model, X[30:], y[30:], tmp_path / "r.html"))
     for name in y:
         assert f"against the true {name}" in page.text
-        assert f"predictive variance of {name}" in page.text
+    assert page.text.count("The sources of the predictive variance of") == 2
     assert "Debiasing" not in page.text
 
 
 def test_the_verdict_is_in_plain_words_and_each_input_is_read_once(tmp_path, monkeypatch):
-    X, y = bp.datasets.make_gamma_bags(
-        700, sizes=np.tile([2, 200], 350), n_features=1, random_state=0
-    )
+    rng = np.random.default_rng(0)
+    y, sizes = rng.normal(size=700), np.tile([1, 30], 350)
+    X = bp.Bags.from_rows(rng.normal(np.repeat(y, sizes))[:, None], sizes)
     model = bp.BLR(n_landmarks=8, target="balanced", random_state=0).fit(X[:100], y[:100])
     kind, sizes = type(model.fitted_), []
     rows = kind.rows
@@ -114,8 +114,9 @@ def test_the_verdict_is_in_plain_words_and_each_input_is_read_once(tmp_path, mon
     text = Page(bp.report(model, X[100:], y[100:], tmp_path / "r.html")).text
     assert sizes == [600, 500]
     in_short = text[text.rindex("In short") : text.index("Fitted on")]
-    assert "% less error than always predicting the mean label, and its intervals" in in_short
-    assert "too wide where the bag size is 200" in in_short
+    assert "mean label, and its intervals are too narrow for some bags." in in_short
+    assert "% less error than" in in_short
+    assert "size is 1, and the intervals are too wide where the bag size is 30." in in_short
     assert "PIT" not in in_short
 
 

@@ -54,7 +54,7 @@ def test_the_pit_of_the_true_poisson_model_is_uniform_and_seeded():
 def test_a_sound_model_is_found_calibrated(case):
     held = case[3]
     table = held.calibration()
-    assert table.attrs["faults"] == []
+    assert table.attrs["faults"] == {}
     assert held.value("coverage") == table.at["all", "coverage"] == pytest.approx(0.9, abs=0.04)
     ax = bp.plot.calibration(held.y, held.dist("train"), ax=Figure().subplots())
     np.testing.assert_allclose(*ax.lines[-1].get_data(), atol=0.07)
@@ -88,6 +88,16 @@ def test_the_marginals_lose_no_atom_at_their_ends(case):
     train, _, target = (p.get_data().values * np.diff(p.get_data().edges) for p in ax.patches)
     assert train.sum() == pytest.approx(1)
     np.testing.assert_allclose(target, train, atol=0.03)
+
+
+def test_an_estimated_shift_is_drawn_with_the_band_of_its_atoms(case):
+    model, X, y, _ = case
+    shift = bp.estimate_shift(model, X[X[:, 0] > 0])
+    ax = bp.plot.marginals(y, model.predict(X), shift, ax=Figure().subplots())
+    zero, bar = shift.to_frame().query("atom").iloc[0], ax.containers[0][0]
+    ends = np.cumsum([bar.get_y(), bar.get_height()]) * bar.get_width()
+    np.testing.assert_allclose(ends, zero[["lower", "upper"]].astype(float))
+    assert bar.get_x() < 0 < bar.get_x() + bar.get_width()
 
 
 def test_a_yes_no_label_is_drawn_as_shares_against_probabilities():

@@ -6,6 +6,7 @@ from sklearn.linear_model import Ridge
 
 import bpd_prob as bp
 from bpd_prob import analysis
+from bpd_prob.analysis.comparison import _likeness_to_nuts
 from bpd_prob.analysis.shared_fits import engine_groups, named_models
 
 
@@ -32,10 +33,12 @@ def test_engines_share_their_landmarks_and_are_measured_against_nuts(make_bags, 
     assert len(calls) == 3
     assert table.at["nuts", "r_hat"] < 1.01
     assert table.at["map", "sd_ratio"] == 0
-    assert table.at["map", "prediction_sd_ratio"] < table.at["laplace", "prediction_sd_ratio"]
+    assert table.at["map", "prediction_sd_ratio"] == pytest.approx(1, abs=0.08)
     assert table.at["laplace", "mean_shift"] < 0.5
     assert "Laplace is enough" in table.attrs["verdict"]
-    assert "MAP is not enough" in table.attrs["verdict"]
+    assert "MAP is enough for predictions here, but its parameters" in table.attrs["verdict"]
+    overconfident = table.loc["laplace"].to_dict() | {"prediction_sd_ratio": 0.8}
+    assert _likeness_to_nuts(overconfident) == "not enough"
 
 
 def test_table_models_with_groups(fitted):

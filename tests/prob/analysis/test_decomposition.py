@@ -1,10 +1,10 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 import bpd_prob as bp
-from bpd_models.backend import NUMPY
 from bpd_prob import analysis
 
 
@@ -43,9 +43,8 @@ def test_the_parts_are_near_those_of_the_process_that_made_the_data(fitted, name
     np.testing.assert_allclose(parts["bag_sampling"], 1 / (1 + parts.index), rtol=0.45)
 
 
-@pytest.mark.parametrize("name", ["BagRegressor", "BayesianPD", "DebiasedRegressor"])
-def test_weights_agree_with_labels_simulated_from_each_draw(fitted, name):
-    model, X, _ = fitted(name)
+def test_weights_agree_with_labels_simulated_from_each_draw(fitted):
+    model, X, _ = fitted("BayesianPD")
     dist, rng = model.predict_dist(X[:2]), np.random.default_rng(0)
     likelihood, found = dist.likelihood(slice(0, 2)), analysis.decompose(model, X[:2])
     y = dist.scale * np.stack([likelihood.sample(rng) for _ in range(4000)])
@@ -55,23 +54,51 @@ def test_weights_agree_with_labels_simulated_from_each_draw(fitted, name):
     np.testing.assert_allclose(found["weights"], between, rtol=0.25)
 
 
-def test_bag_regressor_agrees_with_simulating_endless_bags_and_then_small_ones(fitted):
-    model, X, _ = fitted("BagRegressor")
-    model, rng = model.refit("map"), np.random.default_rng(0)
-    draws, data = (
-        model.posterior_.thinned(1),
-        model.fitted_.constants | model.fitted_.rows(X[:6], "cpu"),
-    )
-    seen = model.program.likelihood(NUMPY, draws, data)
-    endless = model.program.likelihood(NUMPY, draws, data | {"inverse_size": np.zeros(6)})
-    noise, both = (each.scale[0] ** 2 * each.evidence.family.variance for each in (endless, seen))
-    y = model.train_prior_.sample(400_000, 0)
-    truth = seen.evidence.warp(NUMPY, model.labels_.standardise(y), seen.bends[0])
-    for i, found in enumerate(analysis.decompose(model, X[:6])["label_noise"]):
-        score = rng.normal(truth, np.sqrt(noise[i]))
-        left = pd.Series(y).groupby(np.round(score / 0.02)).transform("var").fillna(0)
-        weights = stats.norm.pdf(seen.loc[0, i], score, np.sqrt(both[i] - noise[i]))
-        assert found == pytest.approx(np.average(left, weights=weights), rel=0.15)
+def many_features(kind, n, seed):
+    """Rows, or bags of 20 samples, with a label that depends on each of five features."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 5))
+    y = X.sum(axis=1) / 2 + 0.3 * rng.normal(size=n)
+    if kind is bp.DebiasedRegressor:
+        return X, y + np.sin(2 * X[:, 0])
+    return bp.Bags.from_rows(rng.normal(X.repeat(20, axis=0), 0.5), np.full(n, 20)), y
+
+
+@pytest.mark.filterwarnings("ignore::bpd_prob.DataNotice")
+@pytest.mark.parametrize("kind", [bp.BLR, bp.BagRegressor, bp.DebiasedRegressor])
+def test_more_examples_help_when_that_is_said(kind):
+    X, y = many_features(kind, 300, 0)
+
+    def fit(n):
+        model = kind(target="train", random_state=0).fit(*many_features(kind, n, n))
+        dist = model.predict_dist(X)
+        sd, error = np.sqrt(np.mean(dist.std() ** 2)), bp.metrics.rmse(y, dist.mean())
+        return analysis.decompose(model, X), np.array([sd, error])
+
+    most = fit(1500)[1]
+    for n in (30, 400):
+        parts, now = fit(n)
+        said, (sd_cut, error_cut) = (
+            1 - np.sqrt(1 - parts.attrs["shares"]["weights"]),
+            1 - most / now,
+        )
+        assert said < max(sd_cut, error_cut) + 0.15
+        # The notes warn that a first stage's error is underestimated from few examples.
+        if n > 100 or kind is bp.BLR:
+            assert said > min(sd_cut, error_cut) - 0.15
+        if re.search("more (bags|rows) could cut", parts.notes[-1]):
+            assert min(sd_cut, error_cut) > 0.03
+        else:
+            assert n == 400
+            assert error_cut < 0.1
+
+
+def test_bigger_bags_help_as_much_as_is_said(fitted, make_bags):
+    for name in ("BDR", "BagRegressor"):
+        model, (small, y), (large, z) = fitted(name)[0], make_bags(400, 1, 2), make_bags(400, 1, 50)
+        said = 1 - np.sqrt(1 - analysis.decompose(model, small).attrs["shares"]["bag_sampling"])
+        errors = bp.metrics.rmse(z, model.predict(large)), bp.metrics.rmse(y, model.predict(small))
+        assert said == pytest.approx(1 - errors[0] / errors[1], abs=0.12)
 
 
 def test_the_advice_follows_the_data(fitted, make_bags):

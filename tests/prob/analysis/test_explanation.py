@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LinearRegression
 
 import bpd_prob as bp
 from bpd_prob import analysis
@@ -58,6 +59,23 @@ def test_a_row_with_a_count_loses_one_sample(fitted, name):
     np.testing.assert_allclose(counted["influence"].sort_index(), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("kind", ["bags", "rows"])
+def test_the_band_of_a_weakly_determined_effect_covers_it(kind):
+    rng, inside, size = np.random.default_rng(0), [], 20 if kind == "bags" else 1
+    for _ in range(30):
+        X = np.c_[rng.normal(size=40).repeat(size), rng.random(40 * size) < 0.3]
+        y = rng.normal(X @ [1.0, 0.5], 0.5).reshape(40, size).mean(axis=1)
+        truth = 0.5 * (1 - X[:, 1].mean())
+        if kind == "bags":
+            model, X = bp.BagRegressor(nonlinear=False), bp.Bags.from_rows(X, np.full(40, size))
+        else:
+            model = bp.DebiasedRegressor(LinearRegression(), target="train")
+        model.set_params(random_state=0).fit(X, y)
+        band = analysis.sample_function(model, X, features=[1]).iloc[-1]
+        inside.append(band["lower"] <= truth <= band["upper"])
+    assert np.mean(inside) > 0.9 - 2.5 * np.sqrt(0.09 / 30)
+
+
 def test_a_rare_yes_is_measured_from_the_average_sample():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"x": rng.normal(size=3000), "rare": rng.random(3000) < 0.006})
@@ -66,12 +84,6 @@ def test_a_rare_yes_is_measured_from_the_average_sample():
     table = analysis.sample_function(model, X, features="rare")
     assert table["value"].tolist() == [0, 1]
     np.testing.assert_allclose(table["mean"], 2 * (table["value"] - X["rare"].mean()), atol=0.01)
-
-
-def test_the_shortlist_of_a_large_bag_holds_its_most_influential_samples(fitted, make_bags):
-    model, X = fitted("BagRegressor")[0], make_bags(1, 1, 1500)[0]
-    some, every = (analysis.influential_samples(model, X, 0, top=top) for top in (10, None))
-    pd.testing.assert_frame_equal(some, every[:10])
 
 
 def test_influence_with_covariates_and_categories():

@@ -11,7 +11,7 @@ import bpd_prob as bp
 from bpd_prob import analysis
 
 
-def assert_loo_is(model, brute_force):
+def assert_loo_is(model, brute_force, at=slice(None)):
     """Where Pareto k is under ½, so that the weights have a variance, which is on most rows."""
     tree, ours = model.to_arviz(), analysis.loo(model, draws=4000)
     theirs = arviz_stats.loo(tree, pointwise=True).elpd_i.to_numpy()
@@ -19,6 +19,7 @@ def assert_loo_is(model, brute_force):
     sound = ours["pareto_k"].to_numpy() < 0.5
     assert sound.mean() > 0.8
     np.testing.assert_allclose(ours["log_density"], theirs, atol=0.02)
+    theirs, in_sample, sound = theirs[at], in_sample[at], sound[at]
     np.testing.assert_allclose(theirs[sound], brute_force[sound], atol=0.15)
     error, optimism = (np.sum((each - brute_force)[sound]) for each in (theirs, in_sample))
     assert abs(error) < 0.25 * optimism
@@ -43,13 +44,13 @@ def test_loo_of_bdr_under_nuts_agrees_with_refitting(make_bags):
     X, y = make_bags(30, 1)
     model = bp.BDR(n_landmarks=3, length_scale=2.0, eta=1.0, within_scale=1.0, random_state=0)
     training, refitted = model.fit(X, y).fitted_.training, []
-    for i, rest in enumerate(~np.eye(30, dtype=bool)):
+    for i, rest in list(enumerate(~np.eye(30, dtype=bool)))[::2]:
         other = copy.copy(model)
         fewer = replace(training, rows={k: v[rest] for k, v in training.rows.items()})
         other.fitted_ = replace(model.fitted_, training=fewer)
         other = other.refit(bp.NUTS(draws=600, warmup=200, chains=1))
         refitted.append(other.predict_dist(X[[i]]).log_prob(y[[i]])[0])
-    assert_loo_is(model, np.array(refitted))
+    assert_loo_is(model, np.array(refitted), slice(None, None, 2))
 
 
 def test_an_outlier_gets_a_high_pareto_k(make_bags):

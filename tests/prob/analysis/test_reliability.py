@@ -23,9 +23,9 @@ def test_a_perfect_model_is_calibrated_given_its_prediction_but_not_given_the_la
     assert by_prediction["rows"].tolist() == [400] * 5 + [2000]
     assert by_label["pit_mean"].iloc[0] < 0.25
     assert all("no sign" in table.notes[-1] for table in (by_prediction, by_label))
-    assert analysis.calibration(y + 0.3, dist, by="label").attrs["faults"] == [
-        "the predictions are too low"
-    ]
+    assert analysis.calibration(y + 0.3, dist, by="label").attrs["faults"] == {
+        "predictions are too low": ""
+    }
 
 
 @pytest.mark.parametrize(("sd", "fault"), [(0.75, "too narrow"), (1.4, "too wide")])
@@ -33,7 +33,7 @@ def test_the_verdict_names_the_fault_in_words(sd, fault):
     rng = np.random.default_rng(0)
     mean = rng.normal(size=400)
     verdict = analysis.calibration(rng.normal(mean), normal(mean, sd)).attrs["verdict"]
-    assert verdict.endswith(f"of the labels: the intervals are {fault}.")
+    assert verdict.endswith(f"of the labels. The intervals are {fault}.")
 
 
 def test_the_p_value_is_that_of_kolmogorov_and_smirnov():

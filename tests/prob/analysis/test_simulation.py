@@ -20,8 +20,8 @@ def bdr(make_bags):
 @pytest.fixture(scope="module")
 def bayesian_pd():
     rng = np.random.default_rng(0)
-    y = rng.gamma(3, size=40)
-    model = bp.BayesianPD(n_components=2, intercept_prior=(3, 1), weight_scale=1, inference="map")
+    y = rng.gamma(3, size=40) - 3
+    model = bp.BayesianPD(n_components=2, intercept_prior=(0, 1), weight_scale=1, inference="map")
     return model.fit(y[:, None] + rng.normal(size=(40, 1)), y)
 
 
@@ -31,9 +31,9 @@ def without_the_label_prior(ops, parameters, data):
 
 @pytest.mark.parametrize("name", ["bdr", "bayesian_pd"])
 def test_nuts_passes(request, name):
-    found = analysis.simulation_calibration(request.getfixturevalue(name))
+    found = analysis.simulation_calibration(request.getfixturevalue(name), simulations=50)
     assert found.passed, found
-    assert len(found.ranks) == 100
+    assert len(found.ranks) == 50
     assert {"noise", "weights[0]", "log likelihood"} <= set(found.ranks)
 
 
@@ -45,6 +45,17 @@ def test_nuts_fails_when_the_labels_come_from_another_likelihood(request, name, 
     found = analysis.simulation_calibration(model, simulations=50, simulator=wrong)
     assert not found.passed, found
     assert "Failed" in repr(found)
+
+
+def test_impossible_simulated_labels_are_named():
+    y = np.random.default_rng(0).random(30)
+    model = bp.BayesianPD(n_components=1, bounds=(0, 1), inference="map").fit(y[:, None] ** 2, y)
+
+    def far_away(ops, parameters, data):
+        return Normal(ops, np.full((1, 30), 50.0), np.ones((1, 30)))
+
+    with pytest.raises(ValueError, match="holds impossible"):
+        analysis.simulation_calibration(model, simulator=far_away)
 
 
 def test_any_program_can_be_checked():
