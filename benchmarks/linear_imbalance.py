@@ -1,13 +1,14 @@
 """The synthetic experiments of the Bayesian-PD paper: Table 1, the non-linear cases, ablations.
 
-    python benchmarks/linear_imbalance.py [--parts table table-2d nonlinear noise components batch]
-                                          [--seeds 20] [--first-seed 0]
+    python benchmarks/linear_imbalance.py [--parts table table-2d ...] [--seeds 20] [--first-seed 0]
 
 Every figure is the median over seeds of the squared error on a noiseless uniform test set. The
 paper's figures are single runs, with checkpoints picked on balanced validation data.
+`BayesianPD` has the paper's flat target, bounds=(-inf, inf), unless a row says otherwise.
 """
 
 import argparse
+import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -74,8 +75,8 @@ def boosting(X, y, test, case, seed, *, weighted):
     return model.fit(X, y, sample_weight=label_weights(y) if weighted else None).predict(test)
 
 
-def ours(X, y, test, case, seed, *, predict_for=None, **options):
-    model = bp.BayesianPD(random_state=seed, **options).fit(X, y)
+def ours(X, y, test, case, seed, *, predict_for=None, bounds=(-np.inf, np.inf), **options):
+    model = bp.BayesianPD(random_state=seed, bounds=bounds, **options).fit(X, y)
     return model.predict_dist(test, predict_for).mean()
 
 
@@ -122,17 +123,18 @@ def show(title: str, cases: dict, rows: dict) -> None:
         print(f"| {name} | {' | '.join(cells + [''] * (len(columns) - len(cells)))} |", flush=True)
 
 
-def table(seeds: range, cases: dict, published: slice) -> None:
+def table(seeds: range, cases: dict, published: slice, noise: float | None = None) -> None:
     methods = {"Least squares": least_squares, "Reweighting": reweighting}
     methods[REFERENCE] = inverse_regression
-    for suffix, noise in ((", true noise", 1.0), ("", None)):
-        for method in ("gai", "bmc", "bni"):
-            methods[method.upper() + suffix] = partial(ours, method=method, noise=noise)
-    if cases is VECTOR:
+    for method in ("gai", "bmc", "bni"):
+        methods[method.upper()] = partial(ours, method=method, noise=noise)
+    if cases is VECTOR and noise is None:
         methods["GAI, shared noise"] = partial(ours, shared_noise=True)
     rows = errors(methods, cases, seeds, bp.datasets.make_imbalanced_linear)
-    rows |= {name: values[published] for name, values in PUBLISHED.items()}
-    show(f"Table 1, {'two dimensions' if cases is VECTOR else 'one dimension'}", cases, rows)
+    alike = [name for name in PUBLISHED if ("true noise" in name) == (noise is not None)]
+    rows |= {name: PUBLISHED[name][published] for name in alike}
+    title = "Table 1, " + ("two dimensions" if cases is VECTOR else "one dimension")
+    show(title + (", learned noise" if noise is None else ", true noise"), cases, rows)
 
 
 def nonlinear(seeds: range) -> None:
@@ -178,6 +180,8 @@ def batch(seeds: range) -> None:
 PARTS = {
     "table": partial(table, cases=SCALAR, published=slice(6)),
     "table-2d": partial(table, cases=VECTOR, published=slice(6, 9)),
+    "true-noise": partial(table, cases=SCALAR, published=slice(6), noise=1.0),
+    "true-noise-2d": partial(table, cases=VECTOR, published=slice(6, 9), noise=1.0),
     "nonlinear": nonlinear,
     "noise": noise,
     "components": components,
@@ -191,6 +195,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
+    # The paper's test inputs lie far beyond the training data on purpose.
+    warnings.filterwarnings("ignore", "About .* are unlike")
     print(f"Median test MSE over {options.seeds} seeds, from seed {options.first_seed}.")
     for part in options.parts:
         PARTS[part](range(options.first_seed, options.first_seed + options.seeds))

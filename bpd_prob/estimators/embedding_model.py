@@ -147,8 +147,12 @@ class FittedEmbeddingModel(FittedModel):
             "effective bag sizes": f"{least:.4g} to {greatest:.4g}, median {median:.4g}",
             "bag size": _size_contribution(design, posterior, self.labels.scale),
         }
+        encoders = filter(None, (design.encoder, design.covariates.encoder))
         return {
             "Columns": design.encoder.schema.describe(),
+            "Cells read as blanks": [
+                line for each in encoders for line in each.standardiser.describe(each.schema)
+            ],
             "Model": model | self.facts,
             "Covariates": _covariate_effects(design, posterior),
             "Priors": describe_priors(self.constants["priors"], self.labels),

@@ -19,8 +19,16 @@ _UNDETECTABLE = 4.0
 
 def weighted_labels(examples: Examples, labels: LabelSummary) -> WeightedLabels:
     """The labels that a program is fitted to, standardised."""
+    weights, groups = examples.weights, examples.groups
+    if len(weights) > 2 and (count := weights.sum() ** 2 / np.sum(weights**2)) < 2:
+        raise ValueError(
+            f"sample_weight puts nearly all the weight on one {examples.noun}, which leaves the "
+            f"worth of {count:.2f} of them and no way to tell the noise: cap the largest weights"
+        )
+    # Nothing is left to fit if the only group is held out.
+    groups = None if groups is None or len(np.unique(groups)) < 2 else groups
     errors = None if examples.label_std is None else examples.label_std / labels.scale
-    return WeightedLabels(labels.standardise(examples.y), examples.weights, examples.groups, errors)
+    return WeightedLabels(labels.standardise(examples.y), weights, groups, errors)
 
 
 def prior_labels(examples: Examples, bounds: Any) -> tuple[np.ndarray, dict[str, Any]]:

@@ -1,6 +1,7 @@
 """The Gaussian models on examples as they really are: few, weighted, grouped, noisy or bounded."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 
@@ -66,6 +67,16 @@ def test_a_weak_effect_keeps_its_band():
     assert np.mean(inside) > 0.75
 
 
+def test_a_table_without_signal_keeps_its_bands():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(100, 1)), rng.normal(size=100)
+    model = clone(PD).fit(X, y)
+    assert not model.has_signal_
+    ends = model.fitted_.sample_function(model.inputs([[0.0], [1.0]])[0], "train", "cpu")
+    # Least squares gives the slope a standard error of 0.1.
+    assert np.std(ends[:, 1] - ends[:, 0]) == pytest.approx(0.1, rel=0.3)
+
+
 @each(RBF, BLR, SHRINKAGE, PD)
 def test_weights_choose_the_relation_that_is_learned(model):
     rng = np.random.default_rng(0)
@@ -75,6 +86,16 @@ def test_weights_choose_the_relation_that_is_learned(model):
     mean, std = model.predict(X[300:], return_std=True)
     assert np.sqrt(np.mean((mean - z[300:]) ** 2)) < 0.35
     assert np.median(std) < 0.45
+
+
+@each(RBF, PD)
+def test_weights_that_leave_one_example_are_refused_and_one_group_is_none(model):
+    rng = np.random.default_rng(0)
+    X, y = inputs(model, rng, np.arange(30) / 10), rng.normal(np.arange(30) / 10)
+    with pytest.raises(ValueError, match="nearly all the weight on one"):
+        clone(model).fit(X, y, sample_weight=np.r_[1e4, np.ones(29)])
+    found, expected = (clone(model).fit(X, y, groups=g).predict_dist(X) for g in (0 * y, None))
+    np.testing.assert_allclose(found.std(), expected.std())
 
 
 @each(RBF, BLR, SHRINKAGE, PD)
@@ -107,10 +128,12 @@ def test_groups_make_the_posterior_as_wide_as_its_error(model):
         z = rng.normal(size=20)[groups] + 0.3 * rng.normal(size=200)
         y = z + 0.5 * rng.normal(size=20)[groups] + 0.3 * rng.normal(size=200)
         fit = clone(model).fit(inputs(model, rng, z, 40), y, groups=groups)
-        centre = inputs(model, rng, np.zeros(1), 4000)
-        means = np.concatenate([b.moments()[0] for _, b in fit.predict_dist(centre).blocks()])
-        scores.append((fit.labels_.shift / fit.labels_.scale + means.mean()) / means.std())
-    # Taken as independent, these rows would give 2.7.
+        # The true label is zero on average over these samples, or for this row.
+        centre = rng.normal(size=(2000, 2)) if model is BLR else np.zeros((1, 2))
+        frame = pd.DataFrame(centre, columns=fit.schema_.columns)
+        means = fit.fitted_.sample_function(frame, "train", "cpu").mean(axis=1)
+        scores.append(means.mean() / means.std())
+    # Taken as independent, these rows would give 2.9.
     assert 0.6 < np.sqrt(np.mean(np.square(scores))) < 1.45
 
 
@@ -140,7 +163,9 @@ def test_one_missing_value_code_does_not_erase_its_feature(model):
     y = samples[:, :, 0].mean(axis=1) + 0.2 * rng.normal(size=260)
     samples[3, :, 0] = [-999, 0, 0, 0] if model is not PD else -999
     X = samples.mean(axis=1) if model is PD else bp.Bags(list(samples))
-    assert clone(model).fit(X[:160], y[:160]).score(X[160:], y[160:]) > 0.9
+    model = clone(model).fit(X[:160], y[:160])
+    assert model.score(X[160:], y[160:]) > 0.9
+    assert model.summary()["Cells read as blanks"][0].startswith("-999 in")
 
 
 @each(RBF, BLR, SHRINKAGE, PD)

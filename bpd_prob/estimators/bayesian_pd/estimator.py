@@ -169,14 +169,15 @@ class BayesianPD(TableModel):
 
     def _prepare(self, examples: Examples, labels: LabelSummary, seed: int) -> FittedBayesianPD:
         table, given = examples.X, weighted_labels(examples, labels)
-        y, options = prior_labels(examples, self.bounds)
-        train_prior = training_prior(self.method, y, self.n_components, **options)
         feature_map = FeatureMap.linear(table)
         if self.kernel is not None:
             kernel = self.kernel, self.n_landmarks, self.length_scale, seed
             feature_map = feature_map.with_kernel(table, given, *kernel)
         feature_map, features = feature_map.reduced(feature_map.transform(table))
         discounted, schema = given.discounted(features), feature_map.encoder.schema
+        # Taken as independent, each group's labels could pass for a mode of the prior.
+        y, options = prior_labels(replace(examples, weights=discounted.weights), self.bounds)
+        train_prior = training_prior(self.method, y, self.n_components, **options)
         priors, noise_units = self._parameter_priors(labels, features, discounted.weights.sum())
         start = RidgeStart.fit(features, discounted, priors.noise)
         if n_listed(train_prior) == 2:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from bpd_models.backend import NUMPY, Data, Parameters, Program
+from bpd_models.backend import NUMPY, Array, Data, Parameters, Program
 from bpd_models.basis import RowSpace
 from bpd_models.features.landmarks import Landmarks
 from bpd_models.initial_fit import InitialFit, WeightedLabels
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     import torch
 
 _SAMPLE_ROWS = 5000
+# A band is all parameter uncertainty, so it needs more draws than a prediction does.
+_BAND_DRAWS = 1000
 # The scale of evidence that says nothing, in standard deviations of the labels.
 _FLAT_EVIDENCE = 1e3
 
@@ -193,6 +195,14 @@ class FittedBayesianPD(FittedModel):
         """Each row's normal evidence with the mean and variance of that of all the draws."""
         return loc.mean(axis=0), np.sqrt(np.mean(scale**2, axis=0) + loc.var(axis=0))
 
+    def sample_function(self, frame: pd.DataFrame, target: Any, device: str) -> Array:
+        # Predictions ignore features that show no signal, but their effects are not known to be 0.
+        model = replace(self, has_signal=np.ones_like(self.has_signal))
+        draws, rows = self.posterior.thinned(_BAND_DRAWS), self.rows(frame, device)
+        dist = model.mixture(model.predictor(target), draws, rows, frame.index)
+        means = np.concatenate([block.moments()[0] for _, block in dist.blocks()], axis=1)
+        return dist.shift + dist.scale * means
+
     def linear_layer(self) -> "torch.nn.Linear":
         """The evidence's location at the posterior mean, from raw features to the label's units."""
         draws, labels = self.posterior.thinned(self.predictive_draws), self.labels
@@ -220,9 +230,11 @@ class FittedBayesianPD(FittedModel):
         lines = describe_priors(self.constants["priors"], self.labels)
         priors = {sites.get(name, name): line for name, line in lines.items()}
         priors["intercept, weights"] = "the train_ ones times 1 + noise² / variance of the labels"
+        encoder = self.features.encoder
         return {
             "Model": model,
-            "Columns": self.features.encoder.schema.describe(),
+            "Columns": encoder.schema.describe(),
+            "Cells read as blanks": encoder.standardiser.describe(encoder.schema),
             "Priors": priors,
         }
 

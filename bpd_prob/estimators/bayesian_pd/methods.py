@@ -22,7 +22,7 @@ METHODS = {
 _MOST_CANDIDATES, _FEWEST_CANDIDATES = 1024, 128
 # Vector labels get no table, so their candidates are limited to this many pairs with the rows.
 _MOST_PAIRS = 2**24
-_WIDE_POINTS, _FEWEST_NEIGHBOURS = 16, 10
+_FEWEST_NEIGHBOURS = 10
 _MOST_KNOTS = 2048
 
 
@@ -95,17 +95,10 @@ def _limit(shape: tuple[int, ...]) -> int:
 
 
 def _candidates(tally: Tally, bounds: np.ndarray | None) -> Empirical:
-    """The labels, and a few points that stand for the wide component of every learned prior."""
+    """The labels, or some that stand for them all."""
     limit = _limit((round(tally.total), *tally.values.shape[1:]))
     kept = tally if len(tally.counts) <= limit else _matched_sample(tally, limit)
-    steps = special.ndtri((np.arange(_WIDE_POINTS) + 0.5) / _WIDE_POINTS)
-    z = np.random.default_rng(0).permuted(np.tile(steps, (tally.dim, 1)), axis=1).T
-    low, high = tally.extent
-    wide = ((low + high) / 2 + z * (high - low) / 2).reshape(-1, *tally.values.shape[1:])
-    wide = wide if bounds is None else wide[(wide >= bounds[0]) & (wide <= bounds[1])]
-    weights = np.r_[kept.counts, np.full(len(wide), 1 / _WIDE_POINTS)]
-    smooth = Empirical.fit(tally, bounds=bounds).smooth
-    return Empirical(np.concatenate([kept.values, wide]), weights, smooth)
+    return Empirical(kept.values, kept.counts, Empirical.fit(tally, bounds=bounds).smooth)
 
 
 def _matched_sample(tally: Tally, size: int) -> Tally:
