@@ -10,6 +10,7 @@ RMSE of the subgroups' labels over areas and groups, weighted by people, given e
 """
 
 import argparse
+import importlib
 import subprocess
 import tempfile
 import time
@@ -25,6 +26,15 @@ import bpd_prob as bp
 
 TABLES = ("carolina_party", "registration_1968", "literacy_1910")
 FAMILIES = ("normal", "binomial", "poisson", "multinomial")
+# Areas, their typical people, the area effects' correlation with a group's share, and `context=`.
+SETTINGS = (
+    (30, 500, 0.0, 0.0),
+    (150, 20, 0.0, 0.0),
+    (150, 500, 0.0, 0.0),
+    (150, 500, 0.0, 0.5),
+    (150, 500, 0.5, 0.0),
+    (150, 500, 0.5, 0.5),
+)
 
 
 def as_areas(people, y):
@@ -70,6 +80,12 @@ def percent(shares):
     return ", ".join(f"{share:.0%}" for share in np.atleast_1d(shares))
 
 
+def import_libraries():
+    """What a first fit would import. torch imports SymPy for its first second derivative."""
+    for name in ("pyro", "sympy"):
+        importlib.import_module(name)
+
+
 def pyei(name, people, y, options):
     with tempfile.TemporaryDirectory() as folder:
         table, result = Path(folder) / "table.npz", Path(options.cache or folder) / f"{name}.npz"
@@ -83,7 +99,7 @@ def pyei(name, people, y, options):
 
 def tables(options):
     """Black against all others. Neither side's time includes importing its libraries."""
-    import pyro  # noqa: F401
+    import_libraries()
 
     header(
         *("Table", "Goodman", "PyEI", "its coverage", "its R̂", "ours", "our coverage", "over PyEI"),
@@ -180,14 +196,25 @@ def simulate(family, n, size, context, rng):
 
 def simulated(options):
     """Coverage of 90% intervals. Those of subgroups are randomised, since counts have ties."""
-    header("Family", "areas", "people", "context", "subgroups", "pooled groups", "labels")
+    header(
+        "Family",
+        "areas",
+        "people",
+        "correlation",
+        "context=",
+        "subgroups",
+        "pooled groups",
+        "labels",
+    )
     for family in options.families:
-        for n, size, context in ((30, 500, 0.0), (150, 20, 0.0), (150, 500, 0.0), (150, 500, 0.5)):
+        for n, size, context, allowed in SETTINGS:
             rng, found = np.random.default_rng(options.seed), []
             for _ in range(options.repeats):
                 people, truth, y = simulate(family, 2 * n, size, context, rng)
                 (X, _), fitted = as_areas(people, y), people[:n] > 0
-                model = bp.AggregateRegressor(family, random_state=0).fit(X[:n], y[:n])
+                model = bp.AggregateRegressor(family, context=allowed, random_state=0).fit(
+                    X[:n], y[:n]
+                )
                 groups = model.predict_subgroups(X[:n], by="group", y=y[:n])
                 weights = (people[:n] / people[:n].sum(axis=0)).T
                 pooled = np.einsum("gn,ng...->...g", weights, truth[:n]).ravel()
@@ -202,7 +229,7 @@ def simulated(options):
             cells = (
                 f"{m:.0%} ± {100 * s:.0f}" for m, s in zip(np.mean(found, 0), spread, strict=True)
             )
-            row(family, str(n), str(size), f"{context:g}", *cells)
+            row(family, str(n), str(size), f"{context:g}", f"{allowed:g}", *cells)
 
 
 def ranks(options):
@@ -221,7 +248,7 @@ def ranks(options):
 
 def scale(options):
     """Areas of 1,000 people with two numeric columns and a category, and a yes/no outcome."""
-    import pyro  # noqa: F401
+    import_libraries()
 
     header("Areas", "people", "fit: seconds (CPU)", "subgroups: seconds (CPU)")
     for n in options.areas:

@@ -11,6 +11,7 @@ import time
 
 import arviz
 import numpy as np
+import pymc.sampling.jax  # noqa: F401  (The fit would import it.)
 from pyei.two_by_two import TwoByTwoEI
 
 if __name__ == "__main__":

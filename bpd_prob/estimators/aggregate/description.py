@@ -25,8 +25,8 @@ _SCALES = {
 }
 _FALLACY = (
     "Totals cannot tell a group's own effect from that of the areas where it lives (the ecological "
-    "fallacy). The intervals allow for area effects that follow an area's composition moderately, "
-    "and can miss if they follow it closely."
+    "fallacy). The intervals allow for area effects that follow an area's composition as far as "
+    "context= says, by default moderately, and can miss if they follow it more closely."
 )
 
 

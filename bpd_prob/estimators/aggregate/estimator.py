@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,6 +23,7 @@ from bpd_prob.estimators.aggregate.families import (
     mean_outcomes,
 )
 from bpd_prob.estimators.aggregate.initial import (
+    CONTEXT,
     Start,
     coordinates,
     label_variances,
@@ -35,7 +37,7 @@ from bpd_prob.estimators.training_range import BagRange
 from bpd_prob.summary import Section
 
 _OUTCOME_DRAWS = 1000
-# A published rate may have been rounded to two decimals.
+# A published rate may have been rounded to two decimals, or to a whole number per 100 or more.
 _ROUNDING = 0.005
 
 
@@ -83,7 +85,7 @@ class FittedAggregate(FittedModel):
             return dist
         steps = (rows["unit"] / rows["trials"]).reshape(-1, *[1] * np.ndim(self.labels.scale))
         given = {field.name: getattr(dist, field.name) for field in fields(dist)}
-        return CountedLabels(**given, steps=steps, rounding=_ROUNDING * self.family.total)
+        return CountedLabels(**given, steps=steps, rounding=min(_ROUNDING * self.family.total, 0.5))
 
     def describe(self, target: Any) -> dict[str, Section]:
         return describe(self.outcomes, self.reason, self.variation)
@@ -105,6 +107,8 @@ class AggregateRegressor(BagModel):
     ----------
     family : "normal", "binomial", "poisson", "multinomial", or "auto" to choose from the labels.
     aggregate : "mean" if a label is a rate or an average, and "sum" if it is a count or a total.
+    context : how strongly area effects may follow an area's composition, relative to their other
+        variation. 0 is the classical assumption that they do not, and gives narrower intervals.
     point : "mean" or "median", for `predict`.
     inference : "laplace", "map", "svi", "nuts" or a configured engine.
 
@@ -127,6 +131,7 @@ class AggregateRegressor(BagModel):
         family: str = "auto",
         *,
         aggregate: str = "mean",
+        context: float = CONTEXT,
         point: str = "mean",
         inference: Any = "laplace",
         random_state: Any = None,
@@ -134,6 +139,7 @@ class AggregateRegressor(BagModel):
     ) -> None:
         self.family = family
         self.aggregate = aggregate
+        self.context = context
         self.point = point
         self.inference = inference
         self.random_state = random_state
@@ -179,6 +185,10 @@ class AggregateRegressor(BagModel):
 
     def _prepare(self, examples: Examples, labels: LabelSummary, seed: int) -> FittedAggregate:
         examples.require(2)
+        if not (isinstance(self.context, Real) and 0 <= self.context < np.inf):
+            raise ValueError(
+                f"context must be a number from 0 up, such as 0.5, not {self.context!r}"
+            )
         bags, y = examples.X, examples.y
         groups, label_std = examples.group_names, examples.label_std
         name, reason = choose_family(self.family, self.aggregate, y, bags)
@@ -187,7 +197,7 @@ class AggregateRegressor(BagModel):
         known["weight"] = examples.weights
         if label_std is not None:
             known["label_variance"] = label_variances(family, label_std, outcomes, known["unit"])
-        begun = start(family, bags, outcomes, known, groups, seed)
+        begun = start(family, bags, outcomes, known, groups, seed, self.context)
         init, centring, slopes = _initial_values(begun)
         design, shares, features, cells = _with_cells(family, begun, bags, slopes, seed)
         rows = design.cell_rows(shares, features, design.area_rows(bags, shares, features, groups))

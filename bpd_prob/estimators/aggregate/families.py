@@ -61,6 +61,7 @@ def fit_family(
     if name == "multinomial" and dim == 1:
         raise ValueError("the multinomial family needs a column of y for each class, not just one")
     total = share_total(y) if name == "multinomial" and not summed else 1.0
+    total = _rate_base(y, people) if name == "poisson" and not summed else total
     order = _smallest_first(y) if name == "multinomial" else tuple(range(dim))
     ones = np.ones(dim - (name == "multinomial"))
     limits = {"normal": (-np.inf, np.inf), "poisson": (0.0, np.inf)}.get(name, (0.0, 1.0))
@@ -75,7 +76,12 @@ def fit_family(
     if family.is_share:
         pooled = np.clip(pooled / remainders(pooled), 1e-6, 1 - 1e-6)
     events = y.reshape(len(y), -1) * (people / label_units(family, bags))[:, None]
-    slack = _last_digit(y) / 2 * people / label_units(family, bags)
+    slack = (
+        _last_digit(y, 0 if name == "poisson" and total > 1 else 2)
+        / 2
+        * people
+        / label_units(family, bags)
+    )
     whole = _is_whole(events, slack[:, None]) and (name == "poisson" or _is_whole(people))
     return replace(family, counted=whole, centre=pooled)
 
@@ -201,6 +207,17 @@ def _is_whole(values: np.ndarray, slack: np.ndarray | float = 0.0) -> bool:
     return bool(np.all(np.abs(values - np.rint(values)) <= slack + 1e-7 * np.abs(values) + 1e-9))
 
 
-def _last_digit(y: np.ndarray) -> float:
-    """The step to which labels may have been rounded, from 0.01 down."""
-    return next((10.0**-d for d in range(2, 7) if np.allclose(y, y.round(d), 0, 1e-12)), 1e-6)
+def _last_digit(y: np.ndarray, fewest: int) -> float:
+    """The step to which labels may have been rounded, if they have at least `fewest` decimals."""
+    exact = (d for d in range(fewest, 6) if np.allclose(y, y.round(d), rtol=0, atol=1e-12))
+    return 10.0 ** -next(exact, 6)
+
+
+def _rate_base(y: np.ndarray, exposure: np.ndarray) -> float:
+    """100,000 for rates per 100,000, and so on, if only that makes them whole numbers of events."""
+    for base in (1e6, 1e5, 1e4, 1e3, 1e2):
+        events, slack = y * exposure / base, _last_digit(y, 0) / 2 * exposure / base
+        chance = np.prod(np.minimum(2 * slack, 1.0)[events > 0.5])
+        if chance < 1e-6 and _is_whole(events, slack):
+            return base
+    return 1.0

@@ -28,9 +28,11 @@ from bpd_prob.estimators.aggregate.families import (
 _WEIGHTS, _CURVES, _BENDS, _COVARIATES, _AREA = 1.0, 0.25, 0.15, 0.3, 0.4
 # Standard deviations of their logarithms. The second is that of the sum of all the variances.
 _WEIGHT_SPREAD, _AREA_SPREAD, _OWN_SPREAD, _NOISE_SPREAD = 1.0, 1.2, 1.0, 1.5
-# The part of the area effect that follows the area's composition, over the part that does not, and
-# the same for the part of a group's own effect that follows the group's share.
-CONTEXT, OWN_CONTEXT = 0.5, 0.15
+# The part of the area effect that follows the area's composition, over the part that does not. A
+# group's own effect follows the group's share by this fraction of that.
+CONTEXT, _OWN_CONTEXT = 0.5, 0.3
+# Few weights say little about their scale, and a scale near zero would narrow every contrast.
+_FEATURE_SPREAD = 0.5
 _INTERCEPT_STD, _MOST_WEIGHT = 2.5, 20.0
 
 
@@ -48,9 +50,18 @@ class Start(NamedTuple):
 
 
 def start(
-    family: OutcomeFamily, bags: Bags, outcomes: np.ndarray, known: Rows, groups: Any, seed: int
+    family: OutcomeFamily,
+    bags: Bags,
+    outcomes: np.ndarray,
+    known: Rows,
+    groups: Any,
+    seed: int,
+    strength: float = CONTEXT,
 ) -> Start:
-    """`known` holds the rows of `count_rows`, and the areas' "weight" if they have one."""
+    """`known` holds the rows of `count_rows`, and the areas' "weight" if they have one.
+
+    `strength` is the `context=` of `AggregateRegressor`.
+    """
     sample = EncodedSample.draw(bags, seed)
     people = PersonFeatures.fit(sample, seed)
     effects = AreaEffects.fit(people, people.rotated(sample.x))
@@ -60,7 +71,7 @@ def start(
     design = AreaDesign(people, effects, context, Covariates.fit(bags, False), levels)
     rows = design.cell_rows(shares, features, design.area_rows(bags, shares, features, groups))
     scores, noise = _on_link_scale(family, outcomes, known)
-    priors = _priors(family, design, bags, features[:, 0], scores.mean(axis=0))
+    priors = _priors(family, design, bags, features[:, 0], scores.mean(axis=0), max(strength, 1e-4))
     data = rows | known | noise
     shares = np.median(variance_loadings(data, priors), axis=0) * np.exp(2 * priors.log_medians)
     shares = np.where(np.arange(len(shares)) < priors.n_blocks, 0.0, shares + 1e-12)
@@ -118,7 +129,12 @@ def _on_link_scale(
 
 
 def _priors(
-    family: OutcomeFamily, design: AreaDesign, bags: Bags, means: np.ndarray, intercepts: np.ndarray
+    family: OutcomeFamily,
+    design: AreaDesign,
+    bags: Bags,
+    means: np.ndarray,
+    intercepts: np.ndarray,
+    strength: float,
 ) -> AggregatePriors:
     people, effects, blocks = design.people, design.effects, design.area_blocks
     n_linear, n_blocks, n_areas = len(people.names), 3 + len(blocks), len(effects.names)
@@ -137,7 +153,12 @@ def _priors(
         *[_AREA] * n_areas,
     ]
     medians.append(_noise_median(family, bags))
-    spreads = [*[_WEIGHT_SPREAD] * n_blocks, *[_OWN_SPREAD] * n_areas, _NOISE_SPREAD]
+    spreads = [
+        _FEATURE_SPREAD,
+        *[_WEIGHT_SPREAD] * (n_blocks - 1),
+        *[_OWN_SPREAD] * n_areas,
+        _NOISE_SPREAD,
+    ]
 
     effect_scales = np.where(effects.scales < 0, 0, n_blocks + effects.scales)
     own = np.tile(effect_scales[design.context.effects], 2)
@@ -145,8 +166,8 @@ def _priors(
     runs = [
         (np.zeros(n_linear), 1.0),
         (np.ones(len(people) - n_linear), 1.0),
-        (own, OWN_CONTEXT),
-        (np.full(contexts, n_blocks), CONTEXT / np.sqrt(max(contexts, 1))),
+        (own, _OWN_CONTEXT * strength),
+        (np.full(contexts, n_blocks), strength / np.sqrt(max(contexts, 1))),
         # Were bends tied to the area effect, their absence would shrink it and the lines.
         (np.full(contexts, 2), 1 / np.sqrt(max(contexts, 1))),
         *((np.full(len(names), 3 + at), 1.0) for at, (_, names) in enumerate(blocks)),

@@ -9,7 +9,7 @@ import bpd_prob as bp
 from bpd_inference import sample_prior
 from bpd_models.backend import NUMPY
 from bpd_models.programs.aggregate_normal import NormalRegression
-from bpd_prob.estimators.aggregate import NormalAggregate, initial
+from bpd_prob.estimators.aggregate import NormalAggregate
 
 NAMES = ("intercept", "weights", "area_scale")
 
@@ -52,12 +52,10 @@ def test_the_closed_form_is_calibrated_for_the_program(simulate):
 
 @pytest.mark.parametrize("size", [15, 500])
 @pytest.mark.parametrize("family", ["normal", "binomial", "poisson", "multinomial"])
-def test_subgroups_and_labels_are_calibrated(simulate, monkeypatch, family, size):
+def test_subgroups_and_labels_are_calibrated(simulate, family, size):
     # These areas have no context effects, and allowing for them would hide short intervals.
-    monkeypatch.setattr(initial, "CONTEXT", 1e-3)
-    monkeypatch.setattr(initial, "OWN_CONTEXT", 1e-3)
     X, y, truth, _ = simulate(family, n=600, size=size)
-    model = bp.AggregateRegressor(family, random_state=0).fit(X[:300], y[:300])
+    model = bp.AggregateRegressor(family, context=0, random_state=0).fit(X[:300], y[:300])
     groups = model.predict_subgroups(X[300:450], by="group", y=y[300:450])
     # Over seeds, both coverages have a standard deviation of about 0.02.
     assert inside(groups.pit(truth[900:1350], 0)).mean() == pytest.approx(0.9, abs=0.06)
@@ -66,27 +64,30 @@ def test_subgroups_and_labels_are_calibrated(simulate, monkeypatch, family, size
     )
 
 
-def contrast_coverage(context):
-    """The area effect follows the second group's share, by a normal multiple with that spread."""
+def test_contrasts_cover():
     rng, covered, rows = np.random.default_rng(0), [], pd.DataFrame({"group": ["a", "b"] * 40})
-    for _ in range(20):
+    for _ in range(30):
         share = rng.beta(3, 3, 40)
         people = np.rint(1000 * np.column_stack([1 - share, share]))
-        area = rng.normal(0, context) * stats.zscore(share) + rng.normal(size=40)
-        means = np.array([5.0, 7.0]) + 0.4 * area[:, None] + 0.3 * rng.normal(size=(40, 2))
+        means = rng.normal([5.0, 7.0], 0.3, (40, 2)) + rng.normal(0, 0.4, (40, 1))
         X = bp.Bags.from_rows(rows, [2] * 40, counts=people.ravel())
         y = np.average(means, axis=1, weights=people)
         draws = NormalAggregate.fit(X, y, seed=0).subgroups(X, "group", y).pooled("group")
         gap = np.diff(np.average(means, axis=0, weights=people))[0]
         covered.append(inside(np.mean(draws["b"] - draws["a"] < gap)))
-    return np.mean(covered)
+    assert np.mean(covered) > 0.9 - 2 * 0.3 / np.sqrt(30)
 
 
-def test_contrasts_cover_without_context_and_are_helped_by_allowing_for_it(monkeypatch):
-    assert contrast_coverage(0.0) > 0.9 - 2 * 0.3 / np.sqrt(20)
-    allowed = contrast_coverage(0.5)
-    monkeypatch.setattr(initial, "CONTEXT", 1e-3)
-    assert allowed > contrast_coverage(0.5) + 0.1
+def test_allowing_for_context_covers_a_contrast_that_the_classical_assumption_misses(simulate):
+    people = simulate("binomial", n=200).people.reshape(-1, 3)
+    X, y, truth, people = simulate("binomial", n=200, shift=0.12 * stats.zscore(people[:, 0]))
+    rates = np.average(truth.reshape(-1, 3), axis=0, weights=people.reshape(-1, 3))
+    ranks = []
+    for model in (bp.AggregateRegressor(context=0), bp.AggregateRegressor()):
+        groups = model.set_params(random_state=0).fit(X, y).predict_subgroups(X, "group", y)
+        draws = groups.pooled("group")
+        ranks.append(np.mean(draws["a"] - draws["b"] < rates[0] - rates[1]))
+    assert inside(np.array(ranks)).tolist() == [False, True]
 
 
 def test_the_closed_form_agrees_with_the_estimator(simulate):

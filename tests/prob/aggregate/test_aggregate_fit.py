@@ -33,6 +33,14 @@ def test_auto_reads_the_family_from_the_labels(aggregate, y, family):
     assert choose_family("auto", aggregate, np.array(y, dtype=float), THREE)[0] == family
 
 
+def test_rates_per_100_000_are_read_as_counts_of_events(simulate):
+    X, y, _, people = simulate("poisson", n=30)
+    rates = np.round(1e5 * y, 1)
+    groups = fit(X, rates, "poisson").predict_subgroups(X, by="group", y=rates)
+    events = groups.median() * people / 1e5
+    np.testing.assert_allclose(events, events.round(), atol=0.001)
+
+
 def test_auto_names_the_lone_label_that_is_no_rate(binomial):
     X, y, *_ = binomial[0]
     with pytest.warns(bp.DataNotice, match="except in 'area 7'"):
