@@ -90,7 +90,7 @@ def _html(block: Block) -> str:
             f'<figure><img src="data:image/png;base64,{source}" alt="{caption}">'
             f"<figcaption>{caption}</figcaption></figure>"
         )
-    if isinstance(block, pd.DataFrame):
+    if isinstance(block, pd.DataFrame) and block.index.nlevels == block.columns.nlevels == 1:
         # The index's name would otherwise take a second row of headings.
         block = block.rename_axis(index=None, columns=block.index.name)
     return f'<div class="block">{section_html(block)}</div>\n'

@@ -91,6 +91,17 @@ def test_a_model_that_cannot_be_refitted_is_reported_with_a_warning(tmp_path):
     assert "Calibration (on training data)" in page.text
 
 
+def test_a_debiasing_model_of_vector_labels_is_reported_in_full(tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(120, 2))
+    y = pd.DataFrame(rng.normal(X), columns=["a", "b"])
+    model = bp.DebiasedRegressor(Ridge(), random_state=0).fit(X[:80], y[:80])
+    text = Page(bp.report(model, X[80:], y[80:], tmp_path / "r.html")).text
+    assert "Without debiasing, the model has" in text
+    assert "The balanced target changes" in text
+    assert "Not measured" not in text
+
+
 @pytest.mark.parametrize("kind", [bp.BLR, bp.BagRegressor])
 def test_vector_labels_get_a_figure_each(kind, tmp_path):
     X, y = bp.datasets.make_vote_shares(45, sizes=10, random_state=0)
