@@ -19,6 +19,13 @@ import bpd_prob as bp
 
 ROWS = 6
 LEVELS = [0.05, 0.5, 0.95]
+FORMAT_1 = Path(__file__).parents[1] / "tests/prob/archive/saved/format-1-options"
+# Models that are opened from format 1 and saved again, with the names of their data.
+FROM_FORMAT_1 = {
+    "bag-forest": "vector survey bags",
+    "blr-survey": "survey bags",
+    "debiased-default": "long mixed table",
+}
 
 
 def write_data(folder):
@@ -75,6 +82,10 @@ def read(folder, data):
     if "dated" in data:
         hours = pd.date_range("2020-03-28", periods=len(X), freq="h", tz="dateutil/Europe/Paris")
         X, y = X.set_axis(hours), y.set_axis(hours)
+    if "counts" in data:
+        y = np.floor(y / 2)
+    if "wide" in data:
+        X, y = np.sin(X[:20].to_numpy() @ np.cos(np.arange(1800).reshape(3, 600) ** 2) / 5), y[:20]
     if "noise" in data:
         X = X[::-1].set_axis(X.index)
     return (X.to_numpy(), y.to_numpy()) if "array" in data else (X, y)
@@ -97,94 +108,49 @@ def answers(model, X, y, question):
     }
 
 
-def cases(folder):
-    """Each file's name, with its unfitted model and the name of its data."""
+def fitted_models(folder):
+    """Each file's name, model and data. Between them they hold every class in the registry."""
     from gpytorch import kernels
-    from sklearn.ensemble import RandomForestRegressor
-    from sklearn.frozen import FrozenEstimator
     from sklearn.linear_model import Ridge
-    from sklearn.model_selection import KFold
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
 
     priors, quick = bp.priors, {"inference": bp.Laplace(draws=32)}
     few, svi = {"n_landmarks": 4}, bp.SVI(draws=32)
-    X, y = read(folder, "long table")
     bags, labels = read(folder, "bags")
     shift = bp.estimate_shift(bp.BLR(**few, random_state=0).fit(bags, labels), bags[labels > 4])
-    frozen = FrozenEstimator(Ridge().fit(X[200:], y[200:]))
-    pipeline = make_pipeline(StandardScaler(), Ridge())
-    forest = RandomForestRegressor(3, max_depth=3)
-    mixture = priors.GaussianMixture([0.5, 0.5], [3.0, 7.0], [2.0, 1.0])
     box = priors.Independent([priors.Uniform(-1, 15), priors.GaussianMixture([1.0], [1.0], [4.0])])
     scaled = kernels.ScaleKernel(kernels.MaternKernel(nu=1.5))
-    nuts = bp.NUTS(draws=300, warmup=300, chains=2)
+    nuts = bp.NUTS(draws=500, warmup=300, chains=2)
     logged = {"bounds": (0, None), "label_scale": "log", "target": "balanced"}
-
-    def debiased(*learner, **options):
-        return bp.DebiasedRegressor(*learner, **quick | options)
-
-    def linear_bags(**options):
-        return bp.BagRegressor(nonlinear=False, **few | quick | options)
-
-    return {
-        "rbf-exact": (bp.RBFNetwork(n_landmarks=None), "bags"),
-        "rbf-vector": (bp.RBFNetwork(**few, penalty=0.1), "vector bags"),
-        "rbf-laplace": (bp.RBFNetwork(**few, **quick, target=priors.Uniform(1, 10)), "bags"),
-        "blr-survey": (bp.BLR(**few, use_bag_size=True, bounds=(0, 15)), "survey bags"),
-        "blr-arrays": (bp.BLR(**few, kernel="matern", inference="map"), "array bags"),
-        "blr-svi": (bp.BLR(**few, inference=svi, target=mixture), "bags"),
-        "blr-shift": (bp.BLR(**few, **quick, target=shift), "bags"),
+    cases = {
+        "rbf-exact": (bp.RBFNetwork(n_landmarks=None, target=shift), "bags"),
         "blr-kernel": (bp.BLR(**few, **quick, kernel=scaled, **logged), "bags"),
-        "shrinkage-learned": (bp.Shrinkage(**few, learn=True, representers=3), "bags"),
-        "shrinkage-vector": (bp.Shrinkage(**few, prior_covariance="rbf"), "vector survey bags"),
-        "bdr-binned": (bp.BDR(**few, **quick, target=priors.Binned.fit(y)), "survey bags"),
-        "bdr-empirical": (bp.BDR(**few, inference=svi, target=priors.Empirical.fit(y)), "bags"),
-        "bag-forest": (bp.BagRegressor(**few, **quick), "vector survey bags"),
-        "bag-survey": (bp.BagRegressor(**few, inference=svi, bounds=(0, 15)), "survey bags"),
-        "bag-shares": (linear_bags(embedding="additive"), "shares bags"),
-        "bag-independent": (linear_bags(embedding="joint", target=box), "vector bags"),
-        "bag-arrays": (linear_bags(inference="map", point="median", **logged), "array bags"),
-        "bag-nuts": (linear_bags(embedding="additive", inference=nuts, target=shift), "bags"),
-        "pd-mixed": (bp.BayesianPD(**quick, bounds=(0, 25)), "mixed table"),
-        "pd-bmc": (bp.BayesianPD("bmc", inference="map"), "array table"),
-        "pd-bni": (bp.BayesianPD("bni", inference=svi, **logged), "long table"),
-        "pd-kernel": (bp.BayesianPD(**few, **quick, kernel="rbf", target=mixture), "table"),
-        "pd-vector": (bp.BayesianPD(**quick, target=box), "vector table"),
-        "pd-vector-bmc": (bp.BayesianPD("bmc", **quick, shared_noise=True), "vector table"),
-        "pd-vector-bni": (bp.BayesianPD("bni", inference="map"), "vector table"),
-        "pd-no-signal": (bp.BayesianPD(**quick), "noise table"),
-        "debiased-default": (debiased(), "long mixed table"),
-        "debiased-arrays": (debiased(cv=2, inference="map", **logged), "array table"),
-        "debiased-pipeline": (debiased(pipeline, cv=KFold(3), bounds=(0, 25)), "long table"),
-        "debiased-forest": (debiased(forest, inference=svi, point="median"), "array table"),
-        "debiased-frozen": (debiased(frozen, target=mixture), "table"),
-        "debiased-splitter": (debiased(cv=KFold(2), inference="map"), "dated table"),
-        "debiased-wrapped": (debiased(bp.BayesianPD(inference="map"), cv=2), "table"),
-        "debiased-no-signal": (debiased(Ridge()), "noise table"),
+        "shrinkage-vector": (bp.Shrinkage(**few, inference=bp.MAP()), "vector survey bags"),
+        "bdr-nuts": (bp.BDR(**few, inference=nuts), "array bags"),
+        "bag-survey": (bp.BagRegressor(**few, **quick), "survey bags"),
+        "bag-shares": (
+            bp.BagRegressor(**quick, embedding="additive", nonlinear=False),
+            "shares bags",
+        ),
+        "aggregate": (bp.AggregateRegressor(**quick), "survey bags"),
+        "aggregate-shares": (bp.AggregateRegressor("multinomial", **quick), "shares bags"),
+        "pd-bmc": (bp.BayesianPD("bmc", **few, kernel="rbf", inference=svi), "mixed table"),
+        "pd-vector-bni": (bp.BayesianPD("bni", inference="map", target=box), "vector table"),
+        "pd-wide": (bp.BayesianPD(inference="map"), "wide table"),
+        "debiased-counts": (bp.DebiasedRegressor(cv=2, **quick), "counts mixed table"),
+        "debiased-ridge": (bp.DebiasedRegressor(Ridge(), cv=2, **quick), "dated table"),
     }
-
-
-COMMANDS = {
-    "cli-bags": (
-        "bags.csv --bag bag --label y --features x,z,kind --weight w --covariates region,area "
-        "--n-landmarks 4 --draws 32",
-        "survey bags",
-    ),
-    "cli-table": (
-        "table.csv --label y --drop y2 --model bayesian-pd --draws 32",
-        "long mixed table",
-    ),
-}
+    for name, (model, data) in cases.items():
+        yield name, model.set_params(random_state=0).fit(*read(folder, data)), data
+    for name, data in FROM_FORMAT_1.items():
+        yield f"{name}-from-format-1", bp.load(FORMAT_1 / f"{name}.bpd"), data
 
 
 def record(folder, model, data):
     """The answers of a model to every question that suits its labels."""
     X, y = read(folder, data)
-    questions = ["own", "train", "balanced", "uniform", "mixture"]
-    if np.ndim(y) == 2:
-        swaps = isinstance(model, bp.BagRegressor | bp.BayesianPD)
-        questions = questions[: 3 if swaps else 1] + ["independent"] * (swaps and "vector" in data)
+    questions = ["own", "train", "balanced", "uniform"]
+    if isinstance(model, bp.AggregateRegressor) or np.ndim(y) == 2:
+        questions = questions[: 3 if isinstance(model, bp.BagRegressor | bp.BayesianPD) else 1]
     found = {question: answers(model, X, y, question) for question in questions}
     return {"estimator": type(model).__name__, "data": data, "answers": found}
 
@@ -193,14 +159,13 @@ def main(folder):
     folder.mkdir(parents=True)
     write_data(folder)
     records = {}
-    for name, (model, data) in cases(folder).items():
-        model.set_params(random_state=0).fit(*read(folder, data))
+    for name, model, data in fitted_models(folder):
         model.save(folder / f"{name}.bpd", training_data=True)
         records[name] = record(folder, model, data)
-    for name, (arguments, data) in COMMANDS.items():
-        command = [sys.executable, "-m", "bpd_prob.cli", "fit", *arguments.split()]
-        subprocess.run([*command, "-o", f"{name}.bpd"], cwd=folder, check=True)
-        records[name] = record(folder, bp.load(folder / f"{name}.bpd"), data)
+    # This one is also the file without training data.
+    command = "fit table.csv --label y --drop y2 --model bayesian-pd --draws 32 -o cli-table.bpd"
+    subprocess.run([sys.executable, "-m", "bpd_prob.cli", *command.split()], cwd=folder, check=True)
+    records["cli-table"] = record(folder, bp.load(folder / "cli-table.bpd"), "long mixed table")
     digits = np.vectorize(lambda value: float(f"{value:.9g}"))
     lines = [
         f'"{name}": {json.dumps(each, default=lambda array: digits(array).tolist())}'

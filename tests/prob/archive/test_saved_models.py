@@ -88,9 +88,12 @@ def test_it_summarises_converts_and_saves_again(path, tmp_path):
     model = load(path)
     X, y = read(path.parent, RECORDS[path]["data"])
     assert "Parameters" in model.summary()
-    log_likelihood = model.to_arviz(draws=4)["log_likelihood"]["y"]
-    assert log_likelihood.shape[-1] == len(y)
-    assert np.isfinite(log_likelihood).all()
+    tree = model.to_arviz(draws=4)
+    if name_of(path) == "format-2/cli-table":
+        assert list(tree.children) == ["posterior"]
+    else:
+        assert tree["log_likelihood"]["y"].shape[-1] == len(y)
+        assert np.isfinite(tree["log_likelihood"]["y"]).all()
     model.save(tmp_path / "again.bpd")
     again = bp.load(tmp_path / "again.bpd")
     np.testing.assert_array_equal(again.predict(X[:3], True), model.predict(X[:3], True))
