@@ -5,7 +5,9 @@
 Each line changes one thing. Cells are the change in held-out NLL under the training prior, ± its
 standard error over the test examples, so a positive number says that the default is better. For
 tables the change in balanced MAE is given too. "Label kinds" are the calibration benchmark's, with
-30 and 1,000 examples, and labels with two modes. Each data set has one split, two thirds to train.
+30 and 1,000 examples, and labels with two modes. NLL cannot see the power-law tail, without which
+nearly exact labels get standard deviations thousands of times too large: a test holds that.
+Each data set has one split, two thirds to train.
 """
 
 import argparse
@@ -69,10 +71,10 @@ SECOND_STAGE = {
     "Priors half as wide": wider_priors(0.5),
     "Priors twice as wide": wider_priors(2.0),
     "Statistics that never level off": constant(score, "_REACH", 1e4),
-    "No power-law tail": constant(score, "_TAIL_POWER", 0.0),
     "Flat evidence beyond the labels": constant(
         score.ScoreDesign, "_continuation", lambda _, z: 0 * z
     ),
+    "Full trust beyond the labels": constant(score, "_HALF_TRUST", 0),
     "No cells around the score": constant(score, "_OWN_CUTS", np.empty(0)),
     "6 common cells, not 24": constant(score, "_COMMON_CELLS", 6),
     "3 label knots, not 6": constant(score, "_LABEL_KNOTS", 3),

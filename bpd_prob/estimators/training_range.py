@@ -332,4 +332,5 @@ def _power_sums(schema: Schema, chunk: Chunk) -> np.ndarray:
         x, weight = np.where(blank, 0.0, x), chunk.sum(~blank)
     else:
         weight = np.repeat(chunk.sum(np.ones((len(x), 1))), x.shape[1], axis=1)
+    x = np.clip(x, -1e100, 1e100)  # Squares must stay finite.
     return np.hstack([weight, chunk.sum(x), chunk.sum(x * x)])

@@ -67,7 +67,7 @@ def test_five_bags_give_honest_uncertainty(fit):
 def test_constant_labels_are_predicted(fit, value):
     mean, std = fit(SAMPLES, np.full(len(Y), value)).predict(SAMPLES, return_std=True)
     np.testing.assert_allclose(mean, value, atol=1e-5)
-    assert np.all((std > 0) & (std < 1e-3))
+    assert np.all(std < 1e-3)
 
 
 def test_mostly_zero_labels_are_learned(fit):

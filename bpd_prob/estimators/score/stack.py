@@ -13,8 +13,8 @@ from bpd_prob.estimators.fitted import Rows
 _EQUAL_WEIGHTS, _EQUAL_ERRORS = 3.0, 10.0
 _FOLDS = 10
 _SHARES = 1 - np.geomspace(1.0, 1e-3, 25)
-# Pure noise gives scores with more signal than this in under one fit in a hundred.
-_SIGNAL = 7.0
+# Pure noise gives scores with more signal than this in one or two fits in a hundred.
+_SIGNAL = 4.0
 
 
 class Estimates(NamedTuple):

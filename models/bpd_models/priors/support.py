@@ -116,7 +116,7 @@ def _lattice(tally: Tally) -> np.ndarray | None:
         enough = repeats.sum() >= (4 if whole or len(values) == 2 else 2) * len(values)
         if even and enough and (len(values) > 2 or repeats.min() > 1):
             return np.array([values[0], np.ptp(values) / steps[-1].round()])
-    return np.array([0.0, 1.0]) if whole else None
+    return np.array([0.0, 1.0]) if whole and len(values) > 1 else None
 
 
 def _shared(tally: Tally, lattice: np.ndarray | None) -> np.ndarray:

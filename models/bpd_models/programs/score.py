@@ -36,13 +36,11 @@ class Term(NamedTuple):
 
 
 TERMS = {
-    "absolute error": Term(("1", "error", "size"), 0.6, 0.5),
-    "log error": Term(("1", "error", "size"), 0.6, 0.7),
-    "squared error": Term(("1", "size", "score"), 0.0, 0.3),
-    "bias": Term(("score", "size", "size × score"), 0.0, 0.3),
+    "residual": Term(("1", "error", "size", "score"), 0.5, 0.15),
+    "bias": Term(("score", "size", "size × score"), 0.0, 0.15),
     "near the score": Term(("1",), 0.0, 0.5),
-    "learner's error": Term(("1", "size"), 0.0, 0.3),
-    "label": Term(("1", "size"), 0.0, 1.5),
+    "learner's residual": Term(("1", "size"), 0.0, 0.2),
+    "label": Term(("1", "size"), 0.0, 1.0),
     "shared value": Term(("score",), 0.0, 1.0),
 }
 
@@ -51,7 +49,8 @@ _SCORE_KNOTS, _LABEL_KNOTS = 4, 6
 _COMMON_CELLS = 24
 _OWN_CUTS = np.r_[-1e3, -50, -16, 1.6 * np.sinh(np.linspace(-2.2, 2.2, 28)), 16, 50, 1e3]
 _OUTER_CUTS = np.array([0.0, 0.1, 0.3, 1.0])
-_MOST_FREEDOM = 8
+# Beyond the labels the evidence is Student's, and counts half with this many examples.
+_FREEDOM, _HALF_TRUST = 8, 100
 # The statistics level off at residuals of about this size, and a fixed power law takes over. So no
 # label can dominate the fit, and no draw of θ can make the evidence rise far from the score.
 _REACH, _TAIL_POWER = 10.0, 4.0
@@ -66,8 +65,8 @@ class ScoreDesign:
     learner's `estimates` [n, L], and the standardised covariates `error` and `size` [n].
 
     `terms` names the statistics in use with their covariates,
-    and is empty if the score has no signal. `spread` is the scores' variance, and `freedom` the
-    degrees of freedom of the evidence beyond the `label_knots`.
+    and is empty if the score has no signal. `spread` is the scores' variance, and `trust` the
+    power to which the evidence beyond the `label_knots` is raised.
     """
 
     prior: Binned
@@ -77,7 +76,7 @@ class ScoreDesign:
     learners: tuple[str, ...]
     terms: dict[str, tuple[str, ...]]
     spread: float
-    freedom: float
+    trust: float
 
     @classmethod
     def fit(
@@ -87,7 +86,7 @@ class ScoreDesign:
         score, weight, (low, high) = rows["score"], rows["weight"], np.quantile(y, [0, 1])
         edges, atoms = prior.cell_edges(_COMMON_CELLS), prior.atoms
         is_mixed = atoms is not None and bool(atoms.rest) and len(atoms.values) > 0
-        unused = {"shared value": not is_mixed, "learner's error": len(learners) < 2}
+        unused = {"shared value": not is_mixed, "learner's residual": len(learners) < 2}
         constant = [name for name in ("error", "size") if not np.ptp(rows[name])]
         terms = {
             name: tuple(c for c in term.covariates if c.split()[0] not in constant)
@@ -106,14 +105,14 @@ class ScoreDesign:
             learners,
             terms,
             float(np.cov(score, aweights=weight, bias=True)),
-            float(np.clip(weight.sum() - 2, 2, _MOST_FREEDOM)),
+            float(weight.sum() / (weight.sum() + _HALF_TRUST)),
         )
 
     @property
     def coefficients(self) -> list[tuple[str, int, float, float]]:
         """Each coefficient's name, the position of its statistic, and its prior's mean and sd."""
         copies = {
-            "learner's error": [f"error of {name}" for name in self.learners],
+            "learner's residual": [f"residual of {name}" for name in self.learners],
             "label": [f"label {k}" for k in range(_LABEL_KNOTS)],
         }
         statistics = [(name, s) for name in self.terms for s in copies.get(name, [name])]
@@ -179,17 +178,13 @@ class ScoreDesign:
         square, found = r * r * damping, []
         for name in self.terms:
             match name:
-                case "absolute error":
-                    found.append(-np.sqrt(square + 0.5))
-                case "log error":
-                    found.append(-np.log1p(square / 4))
-                case "squared error":
+                case "residual":
                     found.append(-4 * np.sqrt(square + 16))
                 case "bias":
                     found.append(r * np.sqrt(damping))
                 case "near the score":
                     found.append(1 / (1 + square) ** 2)
-                case "learner's error":
+                case "learner's residual":
                     for own in rows["estimates"].T[: len(self.learners), :, None]:
                         theirs = self._residuals(y, own, scale) ** 2
                         found.append(-np.sqrt(theirs / (1 + theirs / _REACH**2) + 0.5))
@@ -207,7 +202,7 @@ class ScoreDesign:
         n, near = len(rows["score"]), hats(rows["score"], self.score_knots)
         known = {"1": [np.ones(n)], "error": [rows["error"]], "size": [rows["size"]], "score": near}
         known["size × score"] = [rows["size"] * hat for hat in near]
-        copies = {"learner's error": len(self.learners), "label": _LABEL_KNOTS}
+        copies = {"learner's residual": len(self.learners), "label": _LABEL_KNOTS}
         columns = [
             column
             for name, covariates in self.terms.items()
@@ -223,7 +218,7 @@ class ScoreDesign:
         return mean + (rows["score"][:, None] - mean) / kept, np.sqrt(variance / kept)
 
     def _continuation(self, z: np.ndarray) -> np.ndarray:
-        return -(self.freedom + 1) / 2 * np.log1p(z**2 / self.freedom)
+        return -self.trust * (_FREEDOM + 1) / 2 * np.log1p(z**2 / _FREEDOM)
 
 
 def hats(x: np.ndarray, knots: np.ndarray) -> list[np.ndarray]:

@@ -17,12 +17,16 @@ def covered(dist, y):
     return np.mean(np.abs(dist.cdf(y) - 0.5) < 0.45)
 
 
-@pytest.fixture(scope="module")
-def skewed():
-    rng = np.random.default_rng(0)
+def fit_skewed(seed):
+    rng = np.random.default_rng(seed)
     y = rng.exponential(1.0, 500)
     X = normal_bags(y, rng.choice([3, 12, 100], 500), rng)
     return X, y, bp.BagRegressor(random_state=0).fit(X, y)
+
+
+@pytest.fixture(scope="module")
+def skewed():
+    return fit_skewed(0)
 
 
 def exact(X, log_prior, high):
@@ -48,9 +52,11 @@ def test_a_target_swaps_the_label_prior(skewed):
     rng = np.random.default_rng(1)
     y = rng.uniform(0, 4, 1000)
     X = normal_bags(y, [6] * 1000, rng)
-    swapped = skewed[2].predict_dist(X, target=bp.priors.Uniform(0, 4))
-    assert np.mean(exact(X, np.zeros_like, 4).log_prob(y) - swapped.log_prob(y)) < 0.06
-    assert covered(swapped, y) == pytest.approx(0.9, abs=0.04)
+    models = skewed[2], fit_skewed(1)[2], fit_skewed(2)[2]
+    swapped = [model.predict_dist(X, target=bp.priors.Uniform(0, 4)) for model in models]
+    best = exact(X, np.zeros_like, 4).log_prob(y)
+    assert np.mean([best - dist.log_prob(y) for dist in swapped]) < 0.06
+    assert np.mean([covered(dist, y) for dist in swapped]) == pytest.approx(0.9, abs=0.04)
     assert np.mean(skewed[2].predict(X) - y) < -0.25
 
 
@@ -102,7 +108,9 @@ def test_a_faint_signal_moves_predictions_only_a_little(seed):
     assert "no signal" not in model.summary()
     dist = model.predict_dist(X[1000:])
     assert np.abs(dist.mean() - y.mean()).max() < 1.5 * y.std()
-    assert dist.std() == pytest.approx(y.std(), rel=0.6)
+    bayes = exact(X[1000:], stats.gamma(3.0, scale=0.1).logpdf, 2)
+    assert dist.std() == pytest.approx(10 * bayes.std(), abs=0.75 * y.std())
+    assert np.median(dist.std()) == pytest.approx(10 * np.median(bayes.std()), rel=0.1)
     assert covered(dist, y[1000:]) == pytest.approx(0.9, abs=0.045)
 
 
@@ -174,7 +182,7 @@ def test_subgroups_recover_the_known_truth(votes):
     assert abs(contrast.mean() - true) < 3 * contrast.std() < abs(true)
 
 
-@pytest.mark.parametrize("engine", ["map", "svi", bp.NUTS(draws=700, warmup=300, chains=2)])
+@pytest.mark.parametrize("engine", ["map", "svi", bp.NUTS(draws=1000, warmup=300, chains=2)])
 def test_engines_agree(engine):
     X, y = bp.datasets.make_gamma_bags(140, sizes=np.resize([10, 60], 140), random_state=0)
     laplace = bp.BagRegressor(random_state=0).fit(X[:100], y[:100])

@@ -117,6 +117,17 @@ def test_a_label_that_is_the_mean_of_its_bag():
     assert np.median(dist.std()) < 0.02
 
 
+@pytest.mark.parametrize("noise", [1e-3, 1e-5])
+def test_a_nearly_exact_learner_keeps_its_precision(noise):
+    rng = np.random.default_rng(6)
+    X = rng.normal(size=(800, 2))
+    y = X[:, 0] + noise * rng.normal(size=800)
+    model = bp.DebiasedRegressor(LinearRegression(), target="train", random_state=0)
+    dist = model.fit(X[:300], y[:300]).predict_dist(X[300:])
+    assert np.median(dist.std()) == pytest.approx(noise, rel=0.25)
+    assert np.median(np.abs(dist.mean() - y[300:])) < noise
+
+
 def test_bags_that_are_smaller_than_any_in_training_are_covered_and_flagged():
     rng = np.random.default_rng(4)
     y = rng.normal(size=600)
