@@ -101,6 +101,9 @@ class ModelFlags:
         str | None, _detail(help="auto, normal, binomial, poisson or multinomial.")
     ] = None
     aggregate: Annotated[str | None, _detail(help="A bag's label is a mean or a sum.")] = None
+    context: Annotated[
+        float | None, _detail(help="How strongly area effects may follow an area's composition.")
+    ] = None
     n_landmarks: Annotated[
         str | None, _detail(metavar="N", help="Kernel landmarks; none for the exact double sum.")
     ] = None

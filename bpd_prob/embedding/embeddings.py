@@ -1,6 +1,6 @@
 """The embeddings of the same bags that `BagRegressor` chooses among, computed in one pass."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
@@ -37,9 +37,6 @@ class Embeddings:
 
     def __getitem__(self, rows: np.ndarray) -> "Embeddings":
         return map_arrays(lambda values: values[rows], self)
-
-    def resized(self, size: float) -> "Embeddings":
-        return replace(self, sizes=np.full(len(self.sizes), size))
 
     def canonical_order(self, y: np.ndarray) -> np.ndarray:
         """By label, then by content: the same bags in the same order, however they were given."""

@@ -57,10 +57,10 @@ def require_counts(engine: object, **minimums: int) -> None:
 
 
 @dataclass(frozen=True)
-class Layout:
+class SiteLayout:
     """Where each site sits in the one unconstrained vector that engines work on.
 
-    >>> Layout({"weights": (2,), "noise": ()}).split(np.arange(3))
+    >>> SiteLayout({"weights": (2,), "noise": ()}).split(np.arange(3))
     {'weights': array([0, 1]), 'noise': array(2)}
     """
 
@@ -106,8 +106,8 @@ class Gaussian:
         return self.quadratic.mode
 
     @property
-    def layout(self) -> Layout:
-        return Layout({name: np.shape(value) for name, value in self.mode.items()})
+    def layout(self) -> SiteLayout:
+        return SiteLayout({name: np.shape(value) for name, value in self.mode.items()})
 
     @property
     def half_log_det(self) -> float:

@@ -113,18 +113,6 @@ class Ridge:
         scaled, growth = (np.transpose(part).reshape(y.shape) for part in zip(*found, strict=True))
         return scaled / np.sqrt(weighted), 1.0 + (growth - 1.0) / _by_row(row_weights, y)
 
-    def leave_one_out(
-        self, features: np.ndarray, y: np.ndarray, precision: np.ndarray | float = 1.0
-    ) -> np.ndarray:
-        """Each training row's score from weights fitted without it. Pass what `fit` got.
-
-        The labels' mean is held at its full-data value. Refitting it would leak the label with
-        its sign reversed, which on pure noise is all that the scores would hold.
-        """
-        residuals, _ = self.held_out_residuals(features, y, precision)
-        own = _by_row(precision, y)
-        return y - residuals + (y - self.intercept) * own / (self.total_precision - own)
-
     def sample(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Posterior draws of the intercept [n, ...] and the weights [n, d, ...]."""
         spread = self.noise / np.sqrt(self.total_precision)

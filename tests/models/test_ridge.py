@@ -63,12 +63,6 @@ def test_held_out_residuals_equal_refitting(problem):
         )
 
 
-def test_scores_of_useless_features_do_not_leak_the_label():
-    y = np.random.default_rng(0).normal(size=30)
-    x = np.ones((30, 2))
-    np.testing.assert_allclose(Ridge.fit(x, y).leave_one_out(x, y), y.mean())
-
-
 def test_label_columns_are_separate_regressions(problem):
     x, y, precision = problem
     labels = np.column_stack([y, np.sin(y)])
@@ -76,8 +70,8 @@ def test_label_columns_are_separate_regressions(problem):
     for column, label in enumerate(labels.T):
         alone = Ridge.fit(x, label, precision)
         np.testing.assert_allclose(
-            both.leave_one_out(x, labels, precision)[:, column],
-            alone.leave_one_out(x, label, precision),
+            both.held_out_residuals(x, labels, precision)[0][:, column],
+            alone.held_out_residuals(x, label, precision)[0],
             atol=1e-5,
         )
 

@@ -1,11 +1,14 @@
 """Properties that hold for all seven estimators, on seeded random problems."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import bpd_prob as bp
 
@@ -50,6 +53,22 @@ def test_density_cdf_quantiles_and_moments_agree(case, target):
 def test_the_same_seed_gives_the_same_result(case):
     model, X, y = case
     assert np.array_equal(clone(model).fit(X, y).predict(X), model.predict(X))
+
+
+def test_threads_that_predict_at_once_agree_and_leave_blas_alone(case):
+    model, X, _ = case
+    with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
+        before, alone = threadpool_info(), model.predict(X)
+        assert all(np.array_equal(found, alone) for found in pool.map(model.predict, [X] * 8))
+        assert threadpool_info() == before
+
+
+@pytest.mark.parametrize("model", [*BAG_MODELS, bp.BayesianPD(kernel="rbf")], ids=repr)
+def test_too_many_landmarks_are_refused_with_the_limit(model):
+    X = np.random.default_rng(0).normal(size=(30, 4, 2))
+    X, y = list(X) if model in BAG_MODELS else X[:, 0], X.mean(axis=(1, 2))
+    with pytest.raises(ValueError, match="limit of 10,000"):
+        clone(model).set_params(n_landmarks=10**5).fit(X, y)
 
 
 @pytest.mark.gpu

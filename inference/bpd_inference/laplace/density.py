@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.distributions import biject_to
 
-from bpd_inference.engine import Init, Layout, data_size, require_sites
+from bpd_inference.engine import Init, SiteLayout, data_size, require_sites
 from bpd_inference.sites import Sites, to_numpy, to_tensors
 from bpd_models.backend import (
     Data,
@@ -97,7 +97,7 @@ class Density:
         self._observed = Observed.of(torch_ops(), self._data)
         start = self._unconstrain(init or {}, device)
         order = sorted(start, key=lambda name: name in program.scales)
-        self.layout = Layout({name: tuple(start[name].shape) for name in order})
+        self.layout = SiteLayout({name: tuple(start[name].shape) for name in order})
         self.start = torch.cat([start[name].reshape(-1) for name in order])
         self.n_weights = self.layout.size(name for name in order if name not in program.scales)
         self.shared = self._find_shared()

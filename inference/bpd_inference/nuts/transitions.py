@@ -16,7 +16,7 @@ from numpyro.infer.hmc_util import dual_averaging
 from numpyro.infer.util import potential_energy
 from scipy import special
 
-from bpd_inference.engine import Layout, require_sites
+from bpd_inference.engine import SiteLayout, require_sites
 from bpd_models.backend import Array, Data, Program, numpyro_backend
 
 CAPACITY = 50
@@ -113,7 +113,7 @@ def run_transitions(
 ) -> Run:
     """Up to `wanted` transitions of one chain."""
     free = unconstrain(program, data, init)
-    layout = Layout({name: value.shape for name, value in free.items()})
+    layout = SiteLayout({name: value.shape for name, value in free.items()})
     start = jnp.concatenate([value.ravel() for value in free.values()])
 
     def sites(x: Array) -> tuple[dict[str, Array], Array]:

@@ -127,6 +127,7 @@ class DoubleSum:
         return bag_sums(inner_sums, self.offsets, self.shares, _POINTS_AT_ONCE).T
 
 
+MOST_LANDMARKS = 10_000
 _KMEANS_STEPS = 15
 _POINTS_PER_LANDMARK = 40
 _DISTANCE_POINTS = 500
@@ -141,6 +142,11 @@ def place_landmarks(
     array([[0.],
            [1.]])
     """
+    if n_landmarks > MOST_LANDMARKS:
+        raise ValueError(
+            f"{n_landmarks:,} landmarks are past the limit of {MOST_LANDMARKS:,}, since time grows "
+            "with the cube of their number: a few hundred are usually enough"
+        )
     from sklearn.cluster import KMeans
 
     used = slice(max(_POINTS_PER_LANDMARK * n_landmarks, 2000))
