@@ -257,7 +257,8 @@ def _with_cells(
     residuals = people.times(x, np.eye(len(people))) - features[sample.bag, cells.of(people, x)]
     within = (residuals.T * sample.weights) @ residuals / sample.weights.sum()
     pooled = np.einsum("nc,ncf->cf", shares, features) / (shares.sum(axis=0)[:, None] + 1e-300)
-    constants = {"within": within, "population": (shares.mean(axis=0), pooled)}
+    effects = np.pad(begun.design.effects.of(pooled), ((0, 0), (0, len(begun.design.area_blocks))))
+    constants = {"within": within, "population": (shares.mean(axis=0), pooled, effects)}
     return replace(begun.design, cells=cells), shares, features, constants
 
 

@@ -20,19 +20,17 @@ from bpd_prob.estimators.aggregate.design import (
     count_columns,
     group_levels,
 )
-from bpd_prob.estimators.aggregate.families import (
-    remainders,
-)
+from bpd_prob.estimators.aggregate.families import remainders
 
-# Medians of the scales, on the link's scale or in standard deviations of the areas' labels.
-_WEIGHTS, _CURVES, _BENDS, _COVARIATES, _AREA = 1.0, 0.25, 0.15, 0.3, 0.4
-# Standard deviations of their logarithms. The second is that of the sum of all the variances.
-_WEIGHT_SPREAD, _AREA_SPREAD, _OWN_SPREAD, _NOISE_SPREAD = 1.0, 1.2, 1.0, 1.5
+# Each scale's median, on the link's scale or in standard deviations of the areas' labels, and the
+# standard deviation of its logarithm. That of the features' weights is narrow, because few weights
+# say little about their scale, and a scale near zero would narrow every contrast.
+_FEATURES, _CURVES, _BENDS = (1.0, 0.5), (0.25, 1.0), (0.15, 1.0)
+_COVARIATE, _AREA_EFFECT = (0.3, 1.0), (0.4, 1.0)
+_NOISE_SPREAD, _TOTAL_SPREAD = 1.5, 1.2
 # The part of the area effect that follows the area's composition, over the part that does not. A
 # group's own effect follows the group's share by this fraction of that.
 CONTEXT, _OWN_CONTEXT = 0.5, 0.3
-# Few weights say little about their scale, and a scale near zero would narrow every contrast.
-_FEATURE_SPREAD = 0.5
 _INTERCEPT_STD, _MOST_WEIGHT = 2.5, 20.0
 
 
@@ -114,6 +112,7 @@ def _on_link_scale(
     """The areas' labels as scores, and the rows that give the scores' noise."""
     if family.name == "normal":
         return (outcomes - family.centre) / family.spread, {}
+    # Half an event keeps a rate off the link's limits, if the trials are not too many.
     trials = known["trials"][:, None] / (1 if family.counted else 1000)
     if family.is_share:
         left = remainders(outcomes)
@@ -139,26 +138,15 @@ def _priors(
     people, effects, blocks = design.people, design.effects, design.area_blocks
     n_linear, n_blocks, n_areas = len(people.names), 3 + len(blocks), len(effects.names)
     root = np.sqrt(count_columns(people.sources))
-    size = _WEIGHTS
+    size = 1.0
     if family.name == "normal":
         # Weights of this size would explain the labels' variance.
         between = np.sqrt(means[:, :n_linear].var(axis=0).sum())
         size = root / max(between, root / _MOST_WEIGHT)
     unweighted = np.allclose(bags.effective_sizes, bags.total_weights)
-    medians = [
-        size / root,
-        _CURVES * size,
-        _BENDS,
-        *[_COVARIATES] * len(blocks),
-        *[_AREA] * n_areas,
-    ]
-    medians.append(_noise_median(family, bags))
-    spreads = [
-        _FEATURE_SPREAD,
-        *[_WEIGHT_SPREAD] * (n_blocks - 1),
-        *[_OWN_SPREAD] * n_areas,
-        _NOISE_SPREAD,
-    ]
+    scales = [_FEATURES, _CURVES, _BENDS, *[_COVARIATE] * len(blocks), *[_AREA_EFFECT] * n_areas]
+    medians, spreads = np.transpose([*scales, (_noise_median(family, bags), _NOISE_SPREAD)])
+    medians[:2] *= size / root, size
 
     effect_scales = np.where(effects.scales < 0, 0, n_blocks + effects.scales)
     own = np.tile(effect_scales[design.context.effects], 2)
@@ -177,8 +165,8 @@ def _priors(
         intercept_mean=intercepts,
         intercept_std=np.asarray(_INTERCEPT_STD),
         log_medians=np.log(medians),
-        spreads=np.array(spreads),
-        total_spread=np.asarray(_AREA_SPREAD),
+        spreads=spreads.copy(),
+        total_spread=np.asarray(_TOTAL_SPREAD),
         shares=np.zeros(len(spreads)),
         multipliers=multipliers,
         weight_scales=np.concatenate([scales for scales, _ in runs]).astype(np.int64),

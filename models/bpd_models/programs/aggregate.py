@@ -7,18 +7,18 @@ The people of area i who have the features φ_c form a cell, which holds the sha
     label_i ∝ Σ_c s_ic r_ic + the noise of individual outcomes
 
 z holds a constant and the features themselves, so e holds an area effect and area-by-group effects.
-Their size follows a(μ) ∝ V(μ)^λ, where V is the family's variance function, and its mean over the
-training population is V at the pooled rate. They are integrated out: the label is normal, beta-
-binomial or negative binomial, with the mean and variance that they imply.
+Their size follows a(μ) ∝ V(μ)^λ, where V is the family's variance function. They are integrated
+out: the label is normal, beta-binomial or negative binomial, with the mean and variance that they
+imply.
 
 Every parameter has an axis for K outputs. These are the labels of a normal vector or, for shares,
 the chance of each class but the last among the people who chose none of the classes before it.
 
 The rows are "shares" [n, C], the cells' "features" [n, C, F] and "effects" z [n, C, Q], the
 "area_features" [n, A], the vectors "sizes", "trials" and "unit", and "label_variance" [n, K]. The
-constants are a `OutcomeFamily`, the `AggregatePriors`, the covariance "within" a cell of the
-people's own features, and the "population": the shares and the mean features of the cells of all
-areas together.
+constants are an `OutcomeFamily`, the `AggregatePriors`, the covariance "within" a cell of the
+people's own features, and the "population": the shares, mean features and mean effects of the cells
+of all areas together.
 """
 
 import math
@@ -172,21 +172,17 @@ def outcome_moments(ops: Ops, parameters: Parameters, data: Data) -> Moments:
     within = _within_cells(ops, of_cells, data)
     rates = family.mean(ops, score, within[..., None, None])
     shares = _shares_at_risk(ops, data["shares"], rates) if family.is_share else data["shares"]
-    variance = family.variance(rates)
-    if family.name == "normal":
-        sizes = variance
-    else:
-        power, everyone = parameters["power"][..., None], _population(ops, parameters, data)
-        usual = xp.exp(power * xp.log(family.variance(everyone))) @ data["population"][0]
-        factor = (family.variance(family.centre) / usual)[..., None, None]
-        sizes = factor * xp.exp(power[..., None] * xp.log(variance))
     scales = xp.concat([parameters["weight_scale"], parameters["area_scale"]], axis=-1)
+    scales, sizes = scales[..., data["priors"].effect_scales], family.variance(rates)
+    if family.name != "normal":
+        sizes = xp.exp(parameters["power"][..., None, None] * xp.log(sizes))
+        scales = scales * _effect_factor(ops, parameters, scales, data)
     loadings = xp.einsum("...nc,ncq->...nq", shares * sizes, data["effects"])
     mean = xp.sum(shares * rates, axis=-1)
     noise = parameters["noise"][..., None] ** 2 if "noise" in parameters else 0.0
     return Moments(
         mean,
-        loadings * scales[..., None, data["priors"].effect_scales],
+        loadings * scales[..., None, :],
         noise * family.variance(mean) / data["sizes"],
     )
 
@@ -228,6 +224,22 @@ def _intercept(ops: Ops, level: Array, weights: Array, data: Data) -> Array:
         )
         intercept = intercept + level - xp.log(mean / (1 - mean) if family.is_share else mean)
     return intercept
+
+
+def _effect_factor(ops: Ops, parameters: Parameters, scales: Array, data: Data) -> Array:
+    """The constant [..., K, 1] in a(μ), given the effects' scales [..., K, Q].
+
+    An area like the training population gets the variance that it would have if everyone had the
+    pooled rate and a(μ) = V(μ). The labels' spread then informs the scales, and not the weights.
+    """
+    xp, family, (shares, _, effects) = ops.xp, data["family"], data["population"]
+    variances = family.variance(_population(ops, parameters, data))
+    sizes = xp.exp(parameters["power"][..., None] * xp.log(variances))
+    plain, actual = (
+        xp.sum((scales * (weights @ effects)) ** 2, axis=-1, keepdims=True)
+        for weights in (shares, shares * sizes)
+    )
+    return family.variance(family.centre)[:, None] * xp.sqrt(plain / actual)
 
 
 def _population(ops: Ops, parameters: Parameters, data: Data) -> Array:
