@@ -74,6 +74,6 @@ def test_is_listed_and_its_links_resolve(path):
     assert [target for target in targets if not (FOLDER / target).exists()] == []
 
 
-def test_all_six_stay_small():
-    assert len(NOTEBOOKS) == 6
+def test_all_seven_stay_small():
+    assert len(NOTEBOOKS) == 7
     assert sum(path.stat().st_size for path in NOTEBOOKS) < 2_000_000
