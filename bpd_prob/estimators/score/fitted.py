@@ -226,16 +226,17 @@ def second_stage(
     heads, parts, count = [], [], weights.sum()
     for d, (scorer, held_out) in first_stages.items():
         y, prior = z.reshape(len(z), -1)[:, d], trained if z.ndim == 1 else trained.marginals[d]
-        own = learner_weights(examples)[at, d]
-        stack, rows = Stack.fit(held_out, y, own, groups)
-        design = ScoreDesign.fit(
-            prior, rows | {"weight": weights}, y, scorer.names, stack.has_signal
-        )
+        # Rows of one group tell less than as many independent ones.
+        effect = design_effect(y - held_out.values.mean(axis=1), groups)
+        share = min(len(y) / effect / weights.sum(), 1.0)
+        stack, rows = Stack.fit(held_out, y, learner_weights(examples)[at, d] * share, groups)
+        weighted = rows | {"weight": weights * share}
+        design = ScoreDesign.fit(prior, weighted, y, scorer.names, stack.has_signal)
         heads.append(Head(d, scorer, stack, design))
         parts.append(
             rows if errors is None else rows | {"label_std": errors.reshape(len(z), -1)[:, d]}
         )
-        count = min(count, len(y) / design_effect(y - rows["score"], groups))
+        count = min(count, weights.sum() * share)
 
     named = [
         (

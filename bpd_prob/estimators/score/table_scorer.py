@@ -51,6 +51,12 @@ class CrossFitting:
         """The rows that get an out-of-sample estimate, fold by fold."""
         return np.concatenate([test for _, test in self.folds])
 
+    def first_half(self) -> np.ndarray:
+        """Marks about half of the `scored` rows, so that groups and periods stay together."""
+        units = self.scored if self.groups is None else self.groups[self.scored]
+        _, first, unit = np.unique(units, return_index=True, return_inverse=True)
+        return (first[unit] < np.median(first)) if len(first) > 1 else np.arange(len(unit)) % 2 == 0
+
 
 @dataclass(frozen=True, eq=False)
 class TableScorer:
@@ -118,12 +124,11 @@ class TableScorer:
         if len(at) >= _ERROR_ROWS[0]:
             roots = np.zeros(len(y))
             roots[at] = np.sqrt(np.abs(_residuals(values.mean(axis=1), z[at]))).astype(np.float32)
-            # The halves follow the folds, so that groups and periods stay together.
-            halves, step = np.array_split(at, 2), -(-len(at) // _ERROR_ROWS[1])
-            subsets = [half[::step] for half in halves[::-1]]
+            first, step = plan.first_half(), -(-len(at) // _ERROR_ROWS[1])
+            subsets = [at[half][::step] for half in (~first, first)]
             errors = tuple(each(partial(grow, "errors", roots, weights), subsets))
-            pairs = zip(errors, halves, strict=True)
-            error = np.concatenate([_log_error((m,), take(inputs, half)) for m, half in pairs])
+            for model, half in zip(errors, (first, ~first), strict=True):
+                error[half] = _log_error((model,), take(inputs, at[half]))
         scorer = cls(labels, schema, learners, kernel, replicates, errors)
         return scorer, Estimates(values, error, np.ones(len(at)))
 
@@ -234,7 +239,7 @@ def _kernel_ridge(
     x, own = columns(encoded), None if independent else folds
     if own is not None and not all(len(train) for train, _ in own):
         # One fold of a large table has no others among the scored rows, and is halved instead.
-        first = (plan.groups[rows] if plan.groups is not None else place[rows]) % 2 == 0
+        first = plan.first_half()
         own = [(np.flatnonzero(first), np.flatnonzero(~first))]
         own.append(own[0][::-1])
     layer = Layer.fit(x[np.argsort(z[rows], kind="stable")], None)
