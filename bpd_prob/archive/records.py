@@ -42,7 +42,7 @@ def class_of(tag: str) -> Any:
 
 def take_apart(value: Any) -> tuple[str, dict[str, Any]]:
     """The tag and the fields, from which `build` makes an equal object."""
-    kind = type(value)
+    kind: Any = type(value)
     tag = tag_of(kind)
     if isinstance(value, tuple):
         return tag, dict(zip(_field_names(kind), value, strict=True))

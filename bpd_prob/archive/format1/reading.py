@@ -30,7 +30,7 @@ def read(
     foreign = []
     if nodes.FOREIGN in archive.namelist():
         foreign = _read_foreign(archive.read(nodes.FOREIGN), _default_trees(listed), trust)
-    special = {
+    special: nodes.Builders = {
         "instance": lambda module, name, fields: migrate(f"{module}.{name}", fields),
         "foreign": foreign.__getitem__,
         "timestamp": lambda instant, zone: CODECS["timestamp"].build(instant, zone and _zone(zone)),
