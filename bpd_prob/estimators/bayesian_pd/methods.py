@@ -24,6 +24,8 @@ _MOST_CANDIDATES, _FEWEST_CANDIDATES = 1024, 128
 _MOST_PAIRS = 2**24
 _FEWEST_NEIGHBOURS = 10
 _MOST_KNOTS = 2048
+# A greater difference comes from a few far labels, and is no reason to move all the others.
+_MOST_STRETCH = 0.02
 
 
 def training_prior(
@@ -59,6 +61,8 @@ def normaliser_data(
         return data | {"label_prior": with_density(prior)}
     if method == "bni" and y.ndim == 2:
         data["label_prior"] = _histogram(y, labels.weights)
+    if method != "bmc" and y.ndim == 1:
+        prior = data["label_prior"] = _with_moments_of(labels, prior)
     if method == "bmc" and (_is_too_sparse(prior, noise) or n_listed(prior.smooth)):
         return normaliser_data("gai" if y.ndim == 2 else "bni", prior.smooth, labels, noise)
     if method == "bmc" and min(len(y), len(prior.weights)) > (limit := _limit(y.shape)):
@@ -79,6 +83,19 @@ def n_listed(prior: LabelPrior) -> int:
     """How many values a scalar label can take if they are a short list, and otherwise 0."""
     atoms = prior.atoms
     return len(atoms.values) if isinstance(atoms, Atoms) and not atoms.rest else 0
+
+
+def _with_moments_of(labels: WeightedLabels, prior: LabelPrior) -> LabelPrior:
+    """A scalar prior that is free to move, stretched to the labels' exact mean and variance.
+
+    Its tails are there for new labels. In the fit, any variance that they add would flatten the
+    balanced slope by that share over R².
+    """
+    mean = labels.mean(labels.y)
+    std = np.sqrt(labels.mean((labels.y - mean) ** 2))
+    if prior.atoms or prior.bounds is not None or not abs(prior.std - std) < _MOST_STRETCH * std:
+        return prior
+    return prior.standardised(prior.mean - mean * prior.std / std, prior.std / std)
 
 
 def _is_too_sparse(prior: Empirical, noise: np.ndarray) -> bool:
