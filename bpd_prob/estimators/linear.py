@@ -73,7 +73,7 @@ class FittedBLR(FittedEmbeddingModel):
         return LINEAR
 
     @property
-    def predictive_draws(self) -> int:  # type: ignore[override]
+    def predictive_draws(self) -> int:
         exact = self.posterior.diagnostics.engine == "closed form"
         return self.independent_draws if exact else super().predictive_draws
 

@@ -37,7 +37,9 @@ def test_each_method_recovers_the_line_and_the_noise(method):
 
 def test_the_optimum_is_that_of_the_papers_loss():
     model = bp.BayesianPD(noise=1.0, bounds=OPEN, inference="map").fit(X, Y)
-    prior, x = model.train_prior_, X["x"].to_numpy()
+    shift, scale, x = model.labels_.shift, model.labels_.scale, X["x"].to_numpy()
+    prior = model.problem_.data["label_prior"].standardised(-shift / scale, 1 / scale)
+    assert (prior.mean, prior.std) == pytest.approx((Y.mean(), Y.std(ddof=0)))
 
     def loss(line):
         pred = line[0] + line[1] * x

@@ -214,6 +214,7 @@ class BayesianPD(TableModel):
             method="smoothed bmc" if smoothed else self.method,
             has_signal=start.has_signal,
             facts=describe_groups(given, discounted),
+            draws_needed=_draws_needed(discounted.weights.sum(), features.shape[1]),
         )
 
     def _parameter_priors(
@@ -257,6 +258,11 @@ class BayesianPD(TableModel):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+def _draws_needed(count: float, n_weights: int) -> int:
+    """Antithetic draws for a prediction: few, if the weights are a small part of its variance."""
+    return 2 * int(np.clip(2500 * max(n_weights, 40) / count, 8, 50))
 
 
 def refit_head(features: Any, y: Any, *, calibration: Any = None, **options: Any) -> BayesianPD:

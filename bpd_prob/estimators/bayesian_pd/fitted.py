@@ -140,14 +140,18 @@ class FittedBayesianPD(FittedModel):
     has_signal: np.ndarray
     facts: dict[str, str] = field(default_factory=dict)
     calibration: np.ndarray | None = None
+    draws_needed: int = 100
 
-    predictive_draws = 100
     locations = (*FittedModel.locations, "train_intercept")
     spreads = (*FittedModel.spreads, "train_weights")
 
     @property
     def program(self) -> Program:
         return SHIFTED
+
+    @property
+    def predictive_draws(self) -> int:
+        return self.draws_needed
 
     def infer(self, inference: Any, device: str) -> Self:
         model, knots = super().infer(inference, device), self.constants["knots"]
