@@ -102,8 +102,9 @@ def _bayesian_pd(old: Record) -> Any:
     summed = isinstance(old.problem_.constants["label_prior"], Empirical)
     method = "smoothed bmc" if old.method == "bmc" and not summed else old.method
     own = {"features": old.features_, "method": method, "has_signal": old.has_signal_}
+    own |= {"facts": {}, "calibration": None, "draws_needed": 100}
     target = _target(old, old.train_prior_, old.has_signal_)
-    return _fitted("fitted-bayesian-pd/1", old, target, facts={}, calibration=None, **own)
+    return _fitted("fitted-bayesian-pd/1", old, target, **own)
 
 
 def _bag_regressor(old: Record) -> Any:
