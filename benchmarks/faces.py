@@ -129,12 +129,6 @@ def methods(data, seed, overfit):
                 before = summary(loss.predict_dist(net(X_test)))
         loss.calibrate(net(X_val), y_val)
         yield name, summary(loss.predict_dist(net(X_test))), before
-        if name == "GAI":
-            yield (
-                "GAI, bounds=(1, 90)",
-                summary(loss.predict_dist(net(X_test), bounds=(1, 90))),
-                None,
-            )
 
     features, held_out = plain[0](X_test).numpy(), (plain[0](X_val), y_val)
     heads = [bp.refit_head(plain[0](X), y, calibration=c) for c in (held_out, None)]

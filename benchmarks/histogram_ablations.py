@@ -23,6 +23,7 @@ from torch import nn
 from torch.nn.functional import normalize
 
 import bpd_prob as bp
+from bpd_models.likelihoods.soft_bins import SMOOTHING
 from bpd_prob.losses import HistogramLoss
 from bpd_prob.losses.state import Constants
 
@@ -94,11 +95,11 @@ def without_coupling(prior):
 
 
 def with_even_smoothing(prior):
-    """Soft targets of one width in the label's units, a fiftieth of its range."""
+    """Soft targets of one width in the label's units, as the same share of its range."""
     loss = HistogramLoss(prior)
     (bins,) = loss.prior.constants.host
     edges = np.r_[prior.extent[0] - 1e-6, bins.cuts, prior.extent[1] + 1e-6]
-    z = (edges - (edges[1:] + edges[:-1])[:, None] / 2) / (np.ptp(edges) / 50)
+    z = (edges - (edges[1:] + edges[:-1])[:, None] / 2) / (np.ptp(edges) * SMOOTHING)
     soft = torch.special.ndtr(torch.tensor(z)).diff().numpy()
     soft /= soft.sum(axis=1, keepdims=True)
     masses = np.diff(np.r_[0, prior.cdf(bins.cuts), 1])

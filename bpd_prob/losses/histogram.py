@@ -112,7 +112,12 @@ class HistogramLoss(RegressionLoss):
         return losses.sum() / total.where(total > 0, 1.0)
 
     def predict_dist(
-        self, pred: Any, *, target: Any = "balanced", bounds: Any = None
+        self,
+        pred: Any,
+        *,
+        target: Any = "balanced",
+        bounds: Any = None,
+        label_scale: str = "linear",
     ) -> Predictive:
         """The distribution of the labels under a `target` prior, from outputs [n, n_outputs].
 
@@ -129,7 +134,7 @@ class HistogramLoss(RegressionLoss):
             raise ValueError("pred must be finite: check that training converged")
         parts = [
             Predictive.from_cells(prior, cuts, outputs[:, span] @ matrix)
-            for prior, cuts, span, matrix in self._heads(target, bounds)
+            for prior, cuts, span, matrix in self._heads(target, bounds, label_scale)
         ]
         dist = parts[0]
         if self.dim > 1:
@@ -138,7 +143,12 @@ class HistogramLoss(RegressionLoss):
         return dist if self.calibrated else self._with_warning(dist)
 
     def to_module(
-        self, *, target: Any = "balanced", bounds: Any = None, level: float = 0.9
+        self,
+        *,
+        target: Any = "balanced",
+        bounds: Any = None,
+        label_scale: str = "linear",
+        level: float = 0.9,
     ) -> nn.Module:
         """A plain module from the outputs to "mean", "median", "lower" and "upper".
 
@@ -146,7 +156,7 @@ class HistogramLoss(RegressionLoss):
         """
         if not self.calibrated:
             self._warn()
-        return HistogramSummary(self._heads(target, bounds), level)
+        return HistogramSummary(self._heads(target, bounds, label_scale), level)
 
     @property
     def _bins(self) -> tuple[SoftBins, ...]:
@@ -159,9 +169,12 @@ class HistogramLoss(RegressionLoss):
     def _training_prior(self) -> LabelPrior:
         return self.prior.priors[0] if self.dim == 1 else Independent(self.prior.priors)
 
-    def _heads(self, target: Any, bounds: Any) -> list[tuple[Any, np.ndarray, slice, np.ndarray]]:
+    def _heads(
+        self, target: Any, bounds: Any, label_scale: str
+    ) -> list[tuple[Any, np.ndarray, slice, np.ndarray]]:
         """Each dimension's target prior, cuts, outputs, and the matrix from those to evidence."""
-        priors = marginals(Target.of(self._training_prior(), bounds=bounds).resolve(target))
+        targets = Target.of(self._training_prior(), bounds=bounds, label_scale=label_scale)
+        priors = marginals(targets.resolve(target))
         fitted = self._calibration()
         temperatures = np.ones(self.dim) if fitted is None else fitted
         columns = zip(priors, self._bins, self._spans(), temperatures, strict=True)

@@ -158,7 +158,13 @@ class LocationLoss(RegressionLoss):
     _scale_per_sd: float
 
     def predict_dist(
-        self, pred: Any, *, target: Any = "balanced", bounds: Any = None, noise: Any = None
+        self,
+        pred: Any,
+        *,
+        target: Any = "balanced",
+        bounds: Any = None,
+        label_scale: str = "linear",
+        noise: Any = None,
     ) -> Predictive:
         """The distribution of the labels under a `target` prior (Eq. 2.5): evidence × target.
 
@@ -177,7 +183,7 @@ class LocationLoss(RegressionLoss):
             raise ValueError(
                 "pred must be finite and noise positive: check that training converged"
             )
-        prior = self._target_prior(target, bounds, loc, float(np.median(scale)))
+        prior = self._target_prior(target, bounds, label_scale, loc, float(np.median(scale)))
         dist = shifted_predictive(loc, scale, self.family, prior)
         return dist if is_calibrated else self._with_warning(dist)
 
@@ -186,6 +192,7 @@ class LocationLoss(RegressionLoss):
         *,
         target: Any = "balanced",
         bounds: Any = None,
+        label_scale: str = "linear",
         level: float = 0.9,
         predicted_noise: bool = False,
     ) -> nn.Module:
@@ -200,7 +207,9 @@ class LocationLoss(RegressionLoss):
         line, is_calibrated = self._line(dim, predicted_noise)
         if not is_calibrated:
             self._warn()
-        prior = self._target_prior(target, bounds, np.zeros((1, dim)), float(np.median(line[2])))
+        prior = self._target_prior(
+            target, bounds, label_scale, np.zeros((1, dim)), float(np.median(line[2]))
+        )
         return evidence_module(prior, train, self.family, line, level, predicted_noise)
 
     def _training_prior(self) -> LabelPrior | None:
@@ -219,7 +228,9 @@ class LocationLoss(RegressionLoss):
         sd = np.ones(1) if predicted_noise else self._training_sd()
         return np.array([0 * sd, np.ones_like(sd), self._scale_per_sd * sd]), False
 
-    def _target_prior(self, target: Any, bounds: Any, loc: np.ndarray, unit: float) -> LabelPrior:
+    def _target_prior(
+        self, target: Any, bounds: Any, label_scale: str, loc: np.ndarray, unit: float
+    ) -> LabelPrior:
         train, labels = self._training_prior(), None
         if self.family != GAUSSIAN and loc.shape[1] > 1:
             raise ValueError(
@@ -234,7 +245,9 @@ class LocationLoss(RegressionLoss):
                 )
             around = np.concatenate([loc - unit, loc + unit])
             labels = LabelSummary.fit(around[:, 0] if loc.shape[1] == 1 else around)
-        targets = Target.of(train, labels, bounds=bounds, extrapolates=True)
+        targets = Target.of(
+            train, labels, bounds=bounds, label_scale=label_scale, extrapolates=True
+        )
         return targets.resolve(target) or targets.flat
 
     def _add_held_out(  # type: ignore[override]

@@ -20,7 +20,7 @@ from bpd_models.priors import Binned, LabelPrior
 from bpd_models.priors.interface import require_scalar
 from bpd_models.targets import Target
 
-SMOOTHING, POWER, CRPS_WEIGHT = 0.02, 0.5, 40.0
+SMOOTHING, POWER, CRPS_WEIGHT = 0.035, 0.5, 40.0
 """The defaults, whose ablations are in the documentation."""
 
 _CELLS, _MOST_ATOMS, _THRESHOLDS = 64, 128, 32
@@ -79,7 +79,8 @@ class SoftBins:
         coupling = None
         if _stated_edges(prior) is None:
             coupling = _blurred(places, _COUPLING)
-            coupling /= np.linalg.norm(coupling, axis=1, keepdims=True)
+            # Rows that sum to one learn too slowly, and rows of unit length overfit.
+            coupling /= np.sqrt(np.linalg.norm(coupling, axis=1, keepdims=True))
         log_prior = np.log((train * weights) @ soft_targets)
         return cls(cuts, soft_targets, weights, log_prior, below, coupling)
 
