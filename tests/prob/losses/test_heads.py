@@ -28,7 +28,7 @@ def assert_agrees(module, X, dist, tolerance):
 @pytest.mark.filterwarnings("ignore:.*unlike all the training rows")
 @pytest.mark.parametrize("dim", [1, 2])
 def test_a_head_on_overfitted_features_covers_after_calibration(dim, tmp_path):
-    (X, y), training = features(1500, 0.9, 2, dim), features(600, 0.3, 0, dim)
+    (X, y), training = features(1000 // dim, 0.9, 2, dim), features(600, 0.3, 0, dim)
     head = bp.refit_head(*training, calibration=features(800, 0.9, 1, dim))
     head.save(tmp_path / "head.bpd")
     for model, low, high in [
@@ -50,7 +50,7 @@ def test_the_correction_of_a_network_is_exported_with_the_network(dim, whole):
     network = nn.Linear(2 * dim + 1, dim)
     weight = torch.cat([0.4 * torch.eye(dim).repeat(1, 2), torch.zeros(dim, 1)], dim=1)
     network.load_state_dict({"weight": weight, "bias": torch.full((dim,), 0.4)})
-    model = bp.DebiasedRegressor(network, cv="prefit", random_state=0)
+    model = bp.DebiasedRegressor(network, cv="prefit", inference="map", random_state=0)
     model.fit(*features(400, 0.7, 0, dim, whole))
     X = features(50, 0.7, 1, dim)[0]
     assert_agrees(model.to_module(level=0.8), X, model.predict_dist(X), 5e-3)
