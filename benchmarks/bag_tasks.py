@@ -1,25 +1,15 @@
-"""The poster's other tasks: entropy of a projection, vote shares, and a stand-in for its faces.
+"""The poster's other tasks: the entropy of a projection, and vote shares.
 
-    python benchmarks/bag_tasks.py entropy votes
-    python benchmarks/bag_tasks.py faces --data DIR      # needs `transformers`
-
-The IMDb faces are not available. The stand-in has their shape: a sample is the 769 features that a
-frozen network gives a pair of sentences of STS-B, and its own label is their similarity. Bags are
-made up of pairs of roughly equal similarity, as one actor's photographs are of roughly equal age,
-and 22% hold a single pair. A bag's label is its pairs' mean. The peer is what the poster compares
-with: a per-sample model, trained on the samples' own labels, with its predictions averaged.
+python benchmarks/bag_tasks.py entropy votes
 """
 
 import argparse
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from real_bags import PEERS, summaries
 from scipy import stats
-from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import cross_val_predict
-from sklearn.preprocessing import StandardScaler
 
 import bpd_prob as bp
 
@@ -56,7 +46,7 @@ def table_of(X):
     return summaries(pd.concat(parts).fillna(0.0))
 
 
-def entropy(options):
+def entropy():
     rows = []
     for seed in range(3):
         X, y = bp.datasets.make_entropy_bags(1000, random_state=seed)
@@ -69,7 +59,7 @@ def entropy(options):
     show("Entropy", rows)
 
 
-def votes(options):
+def votes():
     bags, subgroups = [], []
     for seed in range(3):
         X, y, truth = bp.datasets.make_vote_shares(600, truth_by="sex", random_state=seed)
@@ -95,35 +85,10 @@ def votes(options):
     show("Vote shares by sex", subgroups)
 
 
-def faces(options):
-    from stand_ins import stsb_dir
-
-    task = stsb_dir(pd.read_csv(options.data / "tables/stsb_dir.csv.gz"))
-    rng = np.random.default_rng(0)
-    sizes = np.where(rng.random(2000) < 0.22, 1, 2 + np.floor(rng.lognormal(1.2, 1.0, 2000)))
-    ends = np.cumsum(sizes).astype(int)
-    order = np.argsort(task.y + rng.normal(0, 0.4, len(task.y)))
-    members = np.split(order, ends[ends < len(order)])
-    X, y = bp.Bags([task.X[m] for m in members]), np.array([task.y[m].mean() for m in members])
-    print(f"\n{X}; {np.mean(X.sizes == 1):.0%} of the bags have one sample")
-    rows = []
-    for seed in range(10):
-        test, train = np.split(np.random.default_rng(seed).permutation(len(y)), [len(y) // 4])
-        seen = np.concatenate([members[i] for i in train])
-        scaled = StandardScaler().fit(task.X[seen]).transform(task.X)
-        ridge = RidgeCV(np.geomspace(1, 1e5, 11), gcv_mode="svd").fit(scaled[seen], task.y[seen])
-        mean = np.array([ridge.predict(scaled[m]).mean() for m in members])
-        log_prob = stats.norm.logpdf(y[test], mean[test], np.std((y - mean)[train]))
-        rows.append(scored("averaged per-sample ridge", y[test], mean[test], log_prob))
-        rows += bag_models(X, y, train, test, seed)
-    show("Stand-in for faces", rows)
-
-
 if __name__ == "__main__":
-    TASKS = {task.__name__: task for task in (entropy, votes, faces)}
+    TASKS = {task.__name__: task for task in (entropy, votes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="+", choices=TASKS)
-    parser.add_argument("--data", type=Path)
     arguments = parser.parse_args()
     for chosen in arguments.tasks:
-        TASKS[chosen](arguments)
+        TASKS[chosen]()

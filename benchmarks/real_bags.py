@@ -4,6 +4,7 @@
 
 Shuffled 5-fold cross-validation over bags. A peer's predictive is normal, with its cross-validated
 residual variance. NLL is that of the label's cell among 20 equal bins of the training range.
+A set with yes/no labels gets its Brier score, and is left out of the means.
 """
 
 import argparse
@@ -75,10 +76,15 @@ def main():
         peers = [score_peer(lambda m=m: m(seed), frame, y, folds) for m in PEERS.values()]
         ours = [score_ours(model(random_state=seed), X, y, folds) for model in OURS.values()]
         best_mse, best_nll = np.min(peers, axis=0)
-        ratios.append(ours[-1][0] / best_mse)
+        ratio = ours[-1][0] / best_mse
+        if set(y) == {0, 1}:
+            brier = f"Brier score {ours[-1][0]:.3f}, and the better peer's {best_mse:.3f}"
+            print(f"| {path.name.split('.')[0]} | | | | {brier} | {ratio:.3f} |", flush=True)
+            continue
+        ratios.append(ratio)
         gains.append(best_nll - ours[-1][1])
         cells = " | ".join(f"{1 - mse / y.var():.3f} / {nll:.3f}" for mse, nll in peers + ours)
-        print(f"| {path.name.split('.')[0]} | {cells} | {ratios[-1]:.3f} |", flush=True)
+        print(f"| {path.name.split('.')[0]} | {cells} | {ratio:.3f} |", flush=True)
     print(
         f"\nBagRegressor against the better peer: MSE ratio {stats.gmean(ratios):.3f} in geometric"
         f" mean and {max(ratios):.3f} at worst; NLL lower by {np.mean(gains):.3f} on average."

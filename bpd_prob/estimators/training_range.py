@@ -125,7 +125,7 @@ class TableRange:
         """Which rows hold a new level, or a blank in a column that had none."""
         if self.values is None:
             return np.zeros(len(_as_table(X)), dtype=bool)
-        return self.schema.unseen(_as_table(X)).any(axis=1)
+        return np.asarray(self.schema.unseen(_as_table(X)).any(axis=1))
 
     def imputations(self, X: Any) -> Iterator[Any]:
         """Versions of the rows, with each of the `values` in turn in their unseen cells."""
@@ -277,7 +277,7 @@ def _with_intercept(moments: np.ndarray) -> np.ndarray:
 
 
 def _unseen_weight(schema: Schema, chunk: Chunk) -> np.ndarray:
-    return chunk.sum(schema.unseen(chunk.frame).any(axis=1, keepdims=True) * 1.0)
+    return chunk.sum(np.asarray(schema.unseen(chunk.frame).any(axis=1), dtype=float)[:, None])
 
 
 def _some(n: int) -> np.ndarray | slice:

@@ -194,7 +194,7 @@ class BagRegressor(BagModel):
             first_stages[d] = BagScorer.fit(embedded, *label, names, rng)
 
         fields, rows = second_stage(examples, labels, target, first_stages, order, simplex)
-        known = {"names": labels.names, "bounds": bounds, "shares": simplex is not None}
+        known: dict[str, Any] = {"names": labels.names, "bounds": bounds, "shares": bool(simplex)}
         known |= {"weights": examples.weights, "label_std": examples.label_std}
         return FittedBagRegressor(
             **fields,

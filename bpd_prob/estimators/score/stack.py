@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import optimize, stats
 
-from bpd_models.programs.score import hats
+from bpd_models.programs.score import hats, score_knots
 from bpd_prob.estimators.fitted import Rows
 
 # How many examples' worth of belief there is in equal weights, and in one error size for all rows.
@@ -111,7 +111,7 @@ class Stack:
 
         raw = np.column_stack([error, np.log(size_noise(sizes))])
         units = np.array([raw.mean(axis=0), raw.std(axis=0) + np.array([1e-9, 0.3])])
-        knots = np.linspace(*np.quantile(score, [0.005, 0.995]) + np.array([0, 1e-9]), 3)
+        knots = score_knots(score, 3)
         covariates = _standardised(raw, units)
         design = _error_design(covariates, score, knots)
         error_model = _error_model(design, y - score, weights)
@@ -230,6 +230,6 @@ def _has_signal(score: np.ndarray, y: np.ndarray, weights: np.ndarray) -> bool:
     if np.ptp(y) == 0 or np.ptp(score) < 1e-9:
         return False
     pairs = (score, y), (stats.rankdata(score), stats.rankdata(y))
-    covariances = (np.cov(*pair, aweights=weights) for pair in pairs)
+    covariances = (np.cov(a, b, aweights=weights) for a, b in pairs)
     correlation = max(0.0, *(c[0, 1] / np.sqrt(c[0, 0] * c[1, 1]) for c in covariances))
     return bool(-weights.sum() * np.log1p(1e-12 - correlation**2) > _SIGNAL)

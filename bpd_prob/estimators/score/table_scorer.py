@@ -120,7 +120,8 @@ class TableScorer:
         if schema:
             kernel, held_out[KERNEL] = _kernel_ridge(schema, X, z, weights, plan)
         values = np.column_stack(list(held_out.values()))
-        errors, error = (), np.zeros(len(at))
+        errors: tuple[Any, ...] = ()
+        error = np.zeros(len(at))
         if len(at) >= _ERROR_ROWS[0]:
             roots = np.zeros(len(y))
             roots[at] = np.sqrt(np.abs(_residuals(values.mean(axis=1), z[at]))).astype(np.float32)

@@ -63,14 +63,14 @@ class BoostedTrees:
             firsts[t, left[t, node]] = firsts[t, node]
             firsts[t, right[t, node]] = firsts[t, node] + counts[t, left[t, node]]
 
-        t, node = np.nonzero(columns >= 0)
-        masks = ~((2 ** counts[t, left[t, node]] - 1) << firsts[t, node])
+        t, split = np.nonzero(columns >= 0)
+        masks = ~((2 ** counts[t, left[t, split]] - 1) << firsts[t, split])
         stored = table("leaf_value", np.nan)
         tree, leaf = np.nonzero(~np.isnan(stored))
         values = np.zeros((len(stored), leaf.max() + 1), np.float32)
         values[tree, firsts[tree, MOST_LEAVES + leaf]] = stored[tree, leaf]
-        cuts = table("threshold", 0)[t, node]
-        return cls(t.astype(np.int32), columns[t, node], cuts, masks.astype(np.uint32), values)
+        cuts = table("threshold", 0)[t, split]
+        return cls(t.astype(np.int32), columns[t, split], cuts, masks.astype(np.uint32), values)
 
     @cached_property
     def _tables(self) -> list[tuple[int, np.ndarray, np.ndarray]]:

@@ -100,7 +100,7 @@ class ScoreDesign:
         return cls(
             prior,
             np.r_[edges[0] - beyond[::-1], edges[1:-1], edges[-1] + beyond],
-            np.linspace(*np.quantile(score, [0.005, 0.995]) + np.array([0, 1e-9]), _SCORE_KNOTS),
+            score_knots(score, _SCORE_KNOTS),
             (quantiles + low + (high - low) * steps) / 2,
             learners,
             terms,
@@ -219,6 +219,12 @@ class ScoreDesign:
 
     def _continuation(self, z: np.ndarray) -> np.ndarray:
         return -self.trust * (_FREEDOM + 1) / 2 * np.log1p(z**2 / _FREEDOM)
+
+
+def score_knots(score: np.ndarray, count: int) -> np.ndarray:
+    """Evenly spaced over all but the outermost scores."""
+    low, high = np.quantile(score, [0.005, 0.995])
+    return np.linspace(low, high + 1e-9, count)
 
 
 def hats(x: np.ndarray, knots: np.ndarray) -> list[np.ndarray]:
