@@ -125,7 +125,11 @@ class Predictive:
         levels = np.asarray(q, dtype=float)
         if not np.all((levels > 0) & (levels < 1)):
             raise ValueError(f"q must lie strictly between 0 and 1, not {levels}")
-        values = self.restore(self._summaries(levels.ravel(), tolerance)[2:])
+        found = self._map(lambda _, block: self._quantiles(block, levels.ravel(), tolerance))
+        moments, quantiles = np.split(np.concatenate(found, axis=1), [2])
+        # The search needs the moments, which then need no pass of their own.
+        vars(self)["_moments"] = moments
+        values = self.restore(quantiles)
         return values.reshape(levels.shape + values.shape[1:])
 
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:
@@ -196,10 +200,8 @@ class Predictive:
         `at_bound` marks predictions that pile up at a bound that was a default, and `far` inputs
         that lie far from the training features. Trust neither kind.
         """
-        rims, is_end = self._rims()
-        found = self._summaries(np.array([*_ends(level), 0.5]), TOLERANCE, rims)
-        mean, lower, upper, median = self.restore(found[[0, 2, 3, 4]])
-        parts = {"mean": mean, "std": self.scale * np.sqrt(found[1]), "median": median}
+        lower, upper, median = self.quantile([*_ends(level), 0.5])
+        parts = {"mean": self.mean(), "std": self.std(), "median": median}
         parts |= {"lower": lower, "upper": upper}
         if median.ndim == 2:
             names = self.names or [f"y{d}" for d in range(median.shape[1])]
@@ -208,33 +210,19 @@ class Predictive:
                 for d, name in enumerate(names)
                 for part, values in parts.items()
             }
-        at_bound = False
-        if rims:
-            piled = np.maximum(found[5] * is_end[0], (1 - found[6]) * is_end[1]) > _PILE
-            at_bound = piled.reshape(len(self), -1).any(axis=1)
         far = False if self.far is None else self.far()
-        return pd.DataFrame({**parts, "at_bound": at_bound, "far": far}, index=self.index)
+        return pd.DataFrame({**parts, "at_bound": self._at_bound(), "far": far}, index=self.index)
 
-    def _rims(self) -> tuple[tuple[Array, ...], Array]:
-        """Standardised labels just inside any default bounds, and which of those are finite."""
+    def _at_bound(self) -> Array:
         if self.default_bounds is None:
-            return (), None
+            return False
         ends = np.array(self.default_bounds, dtype=float)
         is_end = np.isfinite(ends)
         low, high = np.where(is_end, ends, self.shift)
         rim = _RIM * np.where(is_end.all(axis=0), high - low, 6 * self.scale)
-        return (self.standardise(low + rim), self.standardise(high - rim)), is_end
-
-    def _summaries(self, levels: Array, tolerance: float, points: tuple[Array, ...] = ()) -> Array:
-        """The standardised mean, variance and quantiles, and the cdf at `points`, in one pass."""
-
-        def of_block(rows: slice, block: Distribution) -> Array:
-            mixed = _mixed(block)
-            moments = _mix(mixed)
-            quantiles = self._quantiles(mixed, mixed is not block, moments, levels, tolerance)
-            return np.stack([*moments, *quantiles, *(_mean_cdf(mixed, z[rows]) for z in points)])
-
-        return np.concatenate(self._map(of_block), axis=1)
+        below, up_to = self.cdf_table([low + rim, high - rim])
+        piled = np.maximum(below * is_end[0], (1 - up_to) * is_end[1]) > _PILE
+        return piled.reshape(len(self), -1).any(axis=1)
 
     def _cdfs(self, z: Array) -> Array:
         def of_block(rows: slice, block: Distribution) -> Array:
@@ -243,14 +231,18 @@ class Predictive:
 
         return np.concatenate(self._map(of_block), axis=1)
 
-    def _quantiles(
-        self, mixed: Any, is_exact: bool, moments: Array, levels: Array, tolerance: float
-    ) -> Array:
-        cdf, shape = partial(_mean_cdf, mixed), moments.shape[1:]
-        if is_exact:
-            return np.stack(
-                [mixed.quantile(np.full((1, *shape), q)).reshape(shape) for q in levels]
-            )
+    def _quantiles(self, block: Any, levels: Array, tolerance: float) -> Array:
+        """The mean, the variance, and then the quantiles."""
+        mixed = _mixed(block)
+        moments = _mix(mixed)
+        if mixed is block:
+            return np.concatenate([moments, self._search(block, moments, levels, tolerance)])
+        shape = moments.shape[1:]
+        exact = (mixed.quantile(np.full((1, *shape), q)).reshape(shape) for q in levels)
+        return np.stack([*moments, *exact])
+
+    def _search(self, block: Any, moments: Array, levels: Array, tolerance: float) -> Array:
+        cdf, shape = partial(_mean_cdf, block), moments.shape[1:]
         if len(shape) == 1:
             return invert_with_atoms(cdf, levels, moments, self._atoms[0], tolerance)
         if not any(self._atoms):
