@@ -32,7 +32,8 @@ def covered(dist, y):
 @each(RBF, BLR, SHRINKAGE, PD)
 def test_intervals_cover_after_eight_examples(model):
     shares = []
-    for seed in range(40 if model in (RBF, BLR) else 16):
+    # Coverage varies much from fit to fit, and is skewed, so its mean needs many fits.
+    for seed in range(32 if model is PD else 64):
         rng = np.random.default_rng(seed)
         z = rng.uniform(-2, 2, 68)
         X, y = inputs(model, rng, z), np.sin(z) + 0.4 * rng.normal(size=68)
