@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
 PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-newest test-oldest lint notebooks performance gpu
+.PHONY: demo test test-newest test-oldest lint docs notebooks performance gpu
 
 demo: .venv/package
 	$(BIN)/bpd demo
@@ -31,6 +31,12 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The site opens at site/index.html. Any warning, such as a broken link, fails the build.
+docs: .venv/dev
+	rm -rf site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . site
+	cp site/README.html site/index.html
 
 notebooks: .venv/dev
 	$(BIN)/python notebooks/build.py
