@@ -69,7 +69,7 @@ def make_imbalanced_nonlinear(
     """The labels of `make_imbalanced_linear`, with y = f(x) + ε.
 
     The paper shows four non-linear cases without naming them, so these are our choice: "tan" is
-    5 + 2 tan x, "square" is x |x|, "log" is 4 log x and "exp" is eˣ − 5.
+    5 + 2 tan x, "square" is `x |x|`, "log" is 4 log x and "exp" is eˣ − 5.
 
     >>> X, y = make_imbalanced_nonlinear(function="log", test=True, random_state=0)
     >>> np.allclose(4 * np.log(X["x"]), y)

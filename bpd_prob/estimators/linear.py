@@ -108,7 +108,7 @@ class LinearModel(EmbeddingModel):
 
 
 class RBFNetwork(LinearModel):
-    """The standard approach: minimise Σ_i (y_i − b − β·μ̂_i(u))² + `penalty` · |β|².
+    """The standard approach: minimise Σ_i (y_i − b − β·μ̂_i(u))² + `penalty` · ‖β‖².
 
     `n_landmarks=None` is kernel ridge regression on the exact double sum ⟨μ̂_i, μ̂_j⟩, whose cost is
     quadratic in the samples; it is refused beyond 100,000 samples or 3,000 bags. The marginal

@@ -12,7 +12,7 @@ from bpd_prob.data import coded_labels
 
 
 def absolute_errors(y: ArrayLike, pred: ArrayLike) -> np.ndarray:
-    """|pred − y| for each row, [n]."""
+    """`|pred − y|` for each row, [n]."""
     y, pred = paired(y, pred)
     return per_row(np.abs(pred - y))
 
