@@ -32,11 +32,11 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The site opens at site/index.html. Any warning, such as a broken link, fails the build.
+# The site opens at site/html/index.html. Any warning, such as a broken link, fails the build.
 docs: .venv/dev
 	rm -rf site
-	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . site
-	cp site/README.html site/index.html
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . site/html
+	cp site/html/README.html site/html/index.html
 
 notebooks: .venv/dev
 	$(BIN)/python notebooks/build.py
