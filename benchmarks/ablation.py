@@ -74,6 +74,7 @@ SECOND_STAGE = {
     "Flat evidence beyond the labels": constant(
         score.ScoreDesign, "_continuation", lambda _, z: 0 * z
     ),
+    "Label terms centred on zero": constant(score, "_MOST_UNDONE", 0.0),
     "Full trust beyond the labels": constant(score, "_HALF_TRUST", 0),
     "No cells around the score": constant(score, "_OWN_CUTS", np.empty(0)),
     "6 common cells, not 24": constant(score, "_COMMON_CELLS", 6),

@@ -44,7 +44,7 @@ TERMS = {
     "shared value": Term(("score",), 0.0, 1.0),
 }
 
-_SCORE_KNOTS, _LABEL_KNOTS = 4, 6
+_SCORE_KNOTS, _LABEL_KNOTS, _MOST_UNDONE = 4, 6, 2.5**2
 # Every row has cuts that follow the labels, and its own around its score, in units of its scale.
 _COMMON_CELLS = 24
 _OWN_CUTS = np.r_[-1e3, -50, -16, 1.6 * np.sinh(np.linspace(-2.2, 2.2, 28)), 16, 50, 1e3]
@@ -116,6 +116,9 @@ class ScoreDesign:
             "label": [f"label {k}" for k in range(_LABEL_KNOTS)],
         }
         statistics = [(name, s) for name in self.terms for s in copies.get(name, [name])]
+        # A score already holds the training prior. These means take a normal one out again.
+        undone = np.minimum(self.label_knots**2, _MOST_UNDONE) / 2
+        means = dict(zip(copies["label"], undone - undone.mean(), strict=True))
         found = []
         for m, (name, statistic) in enumerate(statistics):
             columns = [
@@ -123,7 +126,7 @@ class ScoreDesign:
                 for c in self.terms[name]
                 for k in range(_SCORE_KNOTS if "score" in c else 1)
             ]
-            mean, sd = TERMS[name].mean, TERMS[name].sd
+            mean, sd = means.get(statistic, TERMS[name].mean), TERMS[name].sd
             found += [(f"{statistic} × {c}", m, mean * (c == "1"), sd) for c in columns]
         return [(name.removesuffix(" × 1"), *rest) for name, *rest in found]  # type: ignore[misc]
 
