@@ -122,8 +122,8 @@ def test_the_manifest_gives_the_versions_that_were_imported(path, tmp_path, monk
     assert json.loads(members(path)["manifest.json"])["libraries"]["numpy"] == np.__version__
 
 
-def test_loading_imports_no_heavy_library(path, table):
-    bp.DebiasedRegressor(inference="map", random_state=0).fit(*table).save(path)
+def test_loading_imports_no_heavy_library():
+    path = FORMAT_1.with_name("format-2") / "debiased-counts.bpd"
     old = [FORMAT_1 / f"{name}.bpd" for name in ("BDR", "BagRegressor", "DebiasedRegressor")]
     program = (
         "import sys, bpd_prob as bp; bp.load(sys.argv[1]);"

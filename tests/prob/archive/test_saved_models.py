@@ -4,6 +4,7 @@ import json
 import pickle
 import runpy
 import warnings
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ import pytest
 from sklearn.exceptions import InconsistentVersionWarning
 
 import bpd_prob as bp
+from bpd_prob.archive import registry
+from bpd_prob.archive.records import class_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*point estimate:bpd_prob.DataNotice")
 
@@ -30,7 +33,13 @@ TOLERANCE = 0.02
 # A mixture as the target is laid on cells. Against quadrature, those of version 0.1 put the saved
 # log densities out by up to 0.08, so finer cells cannot reproduce them more closely.
 MIXTURE_NATS = 0.1
-OWN_LEARNERS = {"debiased-forest", "debiased-frozen", "debiased-no-signal", "debiased-pipeline"}
+OWN_LEARNERS = {
+    "debiased-forest",
+    "debiased-frozen",
+    "debiased-no-signal",
+    "debiased-pipeline",
+    "debiased-ridge",
+}
 
 
 def load(path):
@@ -48,6 +57,18 @@ def load(path):
 
 def name_of(path):
     return f"{path.parent.name}/{path.stem}"
+
+
+def test_every_estimator_and_every_class_in_the_registry_has_a_saved_model():
+    newest = {path: record for path, record in RECORDS.items() if path.parent.name == "format-2"}
+    estimators = {name for name in bp.__all__ if hasattr(getattr(bp, name), "predict_dist")}
+    assert {record["estimator"] for record in newest.values()} == estimators
+    saved = set()
+    for path in newest:
+        with zipfile.ZipFile(path) as archive:
+            for name in {"model/nodes.json", "training/nodes.json"} & set(archive.namelist()):
+                saved |= {node[1] for node in json.loads(archive.read(name)) if node[0] == "record"}
+    assert set(map(class_of, saved)) == set(map(class_of, registry.CLASSES))
 
 
 @pytest.mark.parametrize("path", DEFAULTS, ids=name_of)
@@ -87,7 +108,7 @@ def test_it_predicts_under_every_target_as_when_saved(path):
 def test_it_summarises_converts_and_saves_again(path, tmp_path):
     model = load(path)
     X, y = read(path.parent, RECORDS[path]["data"])
-    assert "Parameters" in model.summary()
+    assert {"Data", "Columns", "Inference"} <= set(model.summary().sections)
     tree = model.to_arviz(draws=4)
     if name_of(path) == "format-2/cli-table":
         assert list(tree.children) == ["posterior"]
