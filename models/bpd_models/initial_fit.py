@@ -66,7 +66,7 @@ class WeightedLabels:
         """Each label's estimate by a ridge regression that has not seen it."""
         return self.y - self.held_out_residuals(self.ridge(features), features)[0]
 
-    def discounted(self, features: np.ndarray) -> Self:
+    def discounted(self, features: np.ndarray) -> "WeightedLabels":
         """With each weight divided by its group's design effect, 1 + (m − 1) r.
 
         m is the group's total weight, and r the correlation of held-out residuals within groups.
@@ -79,7 +79,7 @@ class WeightedLabels:
         if len(totals) < 2 or totals.max() <= 1 + 1e-9:
             return self
 
-        def divided(correlation: float) -> Self:
+        def divided(correlation: float) -> WeightedLabels:
             effects = 1.0 + np.maximum(totals - 1.0, 0.0) * correlation
             return replace(self, weights=self.weights / effects[group])
 

@@ -4,6 +4,7 @@ Given σ and ρ the intercept and the weights are normal, and their integral has
 posterior of the two scales is tabulated on a grid, and everything else is drawn exactly.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def exact_draws(data: Data, count: int, rng: np.random.Generator) -> dict[str, n
     basis, marginals = MarginalLikelihood.of(data["features"], y, np.ones(len(y)), weights)
     columns = []
     for d, marginal in enumerate(marginals):
-        own = map_arrays(lambda values, d=d: np.ravel(values)[d], priors)
+        own = map_arrays(partial(np.take, indices=d), priors)
         noise, scale = np.repeat(_draw_scales(marginal, own, count // 2, rng), 2, axis=1)
         white = _antithetic(rng, count, len(basis.values) + 1)
         precision = marginal.count / noise**2 + own.intercept_std**-2.0
