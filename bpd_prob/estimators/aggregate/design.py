@@ -309,7 +309,7 @@ def cell_means(
 def group_names(groups: Any, ids: pd.Index) -> np.ndarray:
     """A `groups=` argument as text, with None for blanks."""
     values = pd.Series(by_example(groups, ids, "groups")).convert_dtypes()
-    return np.where(values.isna(), None, values.astype(str).to_numpy(object))
+    return values.astype("string").to_numpy(object, na_value=None)
 
 
 def group_levels(groups: Any, ids: pd.Index) -> tuple[str, ...]:

@@ -70,7 +70,7 @@ def start(
     rows = design.cell_rows(shares, features, design.area_rows(bags, shares, features, groups))
     scores, noise = _on_link_scale(family, outcomes, known)
     priors = _priors(family, design, bags, features[:, 0], scores.mean(axis=0), max(strength, 1e-4))
-    data = rows | known | noise
+    data: dict[str, Any] = rows | known | noise
     shares = np.median(variance_loadings(data, priors), axis=0) * np.exp(2 * priors.log_medians)
     shares = np.where(np.arange(len(shares)) < priors.n_blocks, 0.0, shares + 1e-12)
     data["priors"] = priors = replace(priors, shares=shares / shares.sum())

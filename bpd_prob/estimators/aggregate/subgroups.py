@@ -135,7 +135,7 @@ class Subgroups(Predictive):
         return replace(self, likelihood=likelihood, means=self)
 
     def _each_row(self, values: np.ndarray) -> np.ndarray:
-        return values[:, None] if np.ndim(self.totals) == 2 else values
+        return values[:, None] if self.totals is not None and self.totals.ndim == 2 else values
 
     def _table(self, values: np.ndarray) -> pd.DataFrame:
         if values.ndim == 2:
