@@ -7,13 +7,13 @@ from matplotlib.figure import Figure
 
 import bpd_prob as bp
 
-figure = Figure(figsize=(10, 3.4), dpi=90, layout="constrained")
+figure = Figure(figsize=(10, 3.8), dpi=90, layout="constrained")
 left, right = figure.subplots(1, 2)
 
 X, y = bp.datasets.make_gamma_bags(2000, random_state=0)
 model = bp.BagRegressor(random_state=0).fit(X[:1500], y[:1500])
 bp.plot.predicted_against_true(y[1500:], model.predict_dist(X[1500:]), ax=left)
-left.set_title("Small bags are shrunk, and get wide intervals")
+left.set_title("Small bags are shrunk, and get wide intervals", pad=22)  # Above the legend.
 
 X, y = bp.datasets.make_imbalanced_linear(skew="low", random_state=0)
 model, grid = bp.BayesianPD(random_state=0).fit(X, y), np.linspace(0, 10, 50)
@@ -22,7 +22,8 @@ right.plot(grid, grid, "k--", linewidth=1, label="truth")
 for target in ("train", "balanced"):
     mean = model.predict_dist(grid[:, None], target).mean()
     right.plot(grid, mean, label=f'target="{target}"')
-right.set(title="Swapping the label prior undoes the pull", xlabel="x", ylabel="y")
+right.set_title("A balanced target recovers the true line", pad=22)
+right.set(xlabel="x", ylabel="y")
 right.spines[["top", "right"]].set_visible(False)
 right.legend(frameon=False)
 figure.savefig(sys.argv[1])
