@@ -5,16 +5,18 @@
 DIR/tables holds abalone (for age), middlebury_depth (per-pixel depth), cmu_mocap_knees (vector
 pose) and stsb_dir (a frozen deep backbone; needs `transformers`). Each seed draws its own split,
 except for stsb_dir, which has an official one. Every loss trains the same small network with the
-same settings for the same number of steps, and validation rows serve only to calibrate. Nothing is
-chosen on the test rows. A Gaussian loss's raw output is its prediction under a prior that is flat
-everywhere, and "in range" is its median under one that is flat on the training range. The histogram
-predicts its median under the default target. Coverage is that of 90% intervals, balanced over bins.
+same settings for the same number of steps, and validation rows serve to calibrate and to choose.
+Nothing is chosen on the test rows. A Gaussian loss's raw output is its prediction under a prior
+that is flat everywhere, and "in range" is its median under one that is flat on the training range.
+The histogram predicts its median under the default target. Coverage is that of 90% intervals,
+balanced over bins.
 """
 
 import argparse
 import hashlib
 import tempfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -151,15 +153,21 @@ def predictions(X, y, parts, seed):
     bounds = y_rows[fit].min(axis=0), y_rows[fit].max(axis=0)
     pred = train(X_fit, y_fit, nn.MSELoss(), seed)(X).numpy().reshape(y_rows.shape)
     yield "MSE", pred[test]
+    candidates = []
     for name, loss in losses(y[fit]):
-        output = train(X_fit, y_fit, loss, seed)(X)
-        if name == "HistogramLoss":
-            yield name, loss.calibrate(output[validation], y[validation]).predict_dist(output[test])
-            continue
-        yield name, output[test].numpy()
-        if hasattr(loss, "noise"):
+        output, is_histogram = train(X_fit, y_fit, loss, seed)(X), name == "HistogramLoss"
+        if not is_histogram:
+            yield name, output[test].numpy()
+        if is_histogram or hasattr(loss, "noise"):
             loss.calibrate(output[validation], y[validation])
-            yield f"{name}, in range", loss.predict_dist(output[test], bounds=bounds)
+            predict = partial(loss.predict_dist, bounds=None if is_histogram else bounds)
+            yield name if is_histogram else f"{name}, in range", (dist := predict(output[test]))
+        if is_histogram or name == "GAI":
+            medians = predict(output[validation]).median()
+            candidates.append(
+                (bp.metrics.balanced_mae(y_rows[validation], medians, min_count=5), dist)
+            )
+    yield "HistogramLoss or GAI, by validation", min(candidates, key=lambda pair: pair[0])[1]
     prior = (bp.priors.Binned if y.shape[1] == 1 else bp.priors.GaussianMixture).fit(y_rows[fit])
     calibration = pred[validation], y_rows[validation]
     yield "MSE, then TTA", bp.adjust(pred[test], prior, calibration=calibration, bounds=bounds)
