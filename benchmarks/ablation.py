@@ -5,7 +5,7 @@
 Each line changes one thing. Cells are the change in held-out NLL under the training prior, ± its
 standard error over the test examples, so a positive number says that the default is better. For
 tables the change in balanced MAE is given too. "Label kinds" are the calibration benchmark's, with
-30 and 1,000 examples, and labels with two modes. NLL cannot see the power-law tail, without which
+10, 30 and 1,000 examples, and labels with two modes. NLL cannot see the power-law tail, without which
 nearly exact labels get standard deviations thousands of times too large: a test holds that.
 Each data set has one split, two thirds to train.
 """
@@ -84,6 +84,7 @@ SECOND_STAGE = {
     "Free weights in the stack": constant(stack, "_EQUAL_WEIGHTS", 1e-6),
     "One error size for all rows": constant(stack, "_EQUAL_ERRORS", 1e9),
     "An unpenalised error model": constant(stack, "_EQUAL_ERRORS", 1e-2),
+    "No wider errors with few examples": constant(stack, "_FEW_EXAMPLES", 0),
     "No test for signal": constant(stack, "_SIGNAL", -1.0),
 }
 # These take the estimator's arguments, or a patch.
@@ -123,7 +124,7 @@ def data_sets(data):
     ):
         bags.append((X, np.asarray(y), 2 * len(y) // 3))
     for kind, (label, _) in calibration.KINDS.items():
-        for n in (30, 30, 30, 1000):
+        for n in (10, 10, 30, 30, 1000):
             y = label(rng.normal(size=n + 400))
             kinds.append((calibration.inputs("tables", kind, y, rng), y, n))
     X = rng.normal(size=(1500, 2))

@@ -12,6 +12,8 @@ from bpd_prob.estimators.fitted import Rows
 # How many examples' worth of belief there is in equal weights, and in one error size for all rows.
 _EQUAL_WEIGHTS, _EQUAL_ERRORS = 3.0, 10.0
 _FOLDS = 10
+# With fewer examples, tuning the learners flatters even their held-out errors.
+_FEW_EXAMPLES = 20
 _SHARES = 1 - np.geomspace(1.0, 1e-3, 25)
 # Pure noise gives scores with more signal than this in one or two fits in a hundred.
 _SIGNAL = 4.0
@@ -114,8 +116,9 @@ class Stack:
         knots = score_knots(score, 3)
         covariates = _standardised(raw, units)
         design = _error_design(covariates, score, knots)
-        error_model = _error_model(design, y - score, weights)
-        size_model = _error_model(design[:, [0, 2]], y - score, weights)
+        residuals = (y - score) * np.sqrt(max(_FEW_EXAMPLES / weights.sum(), 1.0))
+        error_model = _error_model(design, residuals, weights)
+        size_model = _error_model(design[:, [0, 2]], residuals, weights)
         explained = 1 - weights @ (y - score) ** 2 / (weights @ (y - y.mean()) ** 2 + 1e-300)
         signal = _has_signal(score, y, weights)
         stack = cls(
