@@ -38,7 +38,9 @@ def head_calibration(fit: "FittedBayesianPD", X: pd.DataFrame, y: Any) -> np.nda
     loc, scale = fit.pooled_evidence(*evidence(draws, fit.data(fit.rows(X, "cpu"))))
     z = fit.labels.standardise(y.reshape(len(X), *shape))
     columns = zip(*(values.reshape(len(X), -1).T for values in (loc, z, scale)), strict=True)
-    return np.transpose([fit_line_and_scale(*one, GAUSSIAN) for one in columns]).reshape(3, *shape)
+    return np.transpose([fit_line_and_scale(a, b, c, GAUSSIAN) for a, b, c in columns]).reshape(
+        3, *shape
+    )
 
 
 def head_module(fit: "FittedBayesianPD", target: Any, level: float) -> nn.Module:
@@ -58,10 +60,10 @@ def head_module(fit: "FittedBayesianPD", target: Any, level: float) -> nn.Module
     offset, slope, factor = np.array([0.0, 1, 1]) if fit.calibration is None else fit.calibration
     line = np.array(np.broadcast_arrays(unit * offset + (1 - slope) * labels.shift, slope, factor))
     prior = fit.target.resolve(target) or fit.target.flat
-    return Head(layer, noise, evidence_module(prior, None, GAUSSIAN, line, level, True))
+    return LastLayer(layer, noise, evidence_module(prior, None, GAUSSIAN, line, level, True))
 
 
-class Head(nn.Module):
+class LastLayer(nn.Module):
     """A `layer` with an output for each posterior draw and label, and the `summary` of those."""
 
     noise: Tensor
