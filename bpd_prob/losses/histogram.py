@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -204,7 +204,7 @@ class HistogramLoss(RegressionLoss):
         labels = target.detach().reshape(size, self.dim, count)
         return pred.reshape(size, self.n_outputs, count), labels, valid
 
-    def _add_held_out(  # type: ignore[override]
+    def _add_held_out(
         self, sample: HeldOutSample, pred: Tensor, target: Tensor, mask: Tensor | None = None
     ) -> None:
         outputs, labels, valid = self._arranged(pred.detach(), target, mask)
@@ -244,6 +244,8 @@ def _side_by_side(parts: list[Predictive], rows: slice) -> Distribution:
 
 class _Heads(IndependentColumns):
     """The distribution of vector labels, from that of each dimension's head."""
+
+    row_fields: ClassVar[tuple[str, ...]] = ()
 
     @property
     def atoms(self) -> tuple[Any, ...]:

@@ -250,7 +250,7 @@ class LocationLoss(RegressionLoss):
         )
         return targets.resolve(target) or targets.flat
 
-    def _add_held_out(  # type: ignore[override]
+    def _add_held_out(
         self,
         sample: HeldOutSample,
         pred: Tensor,

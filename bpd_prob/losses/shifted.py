@@ -45,7 +45,7 @@ def _tail_polynomial() -> list[float]:
         t = (u + 1) / 2
         return np.log(special.erfcx((3 / t - 3) / math.sqrt(2)) / (2 * t))
 
-    return Chebyshev.interpolate(remainder, 12).convert(kind=Polynomial).coef.tolist()
+    return list(map(float, Chebyshev.interpolate(remainder, 12).convert(kind=Polynomial).coef))
 
 
 _TAIL = _tail_polynomial()
