@@ -119,12 +119,22 @@ def fit_line_and_scale(
 
 
 def fit_temperature(log_evidence: np.ndarray, y: np.ndarray, cuts: np.ndarray) -> float:
-    """The number to divide `log_evidence` [n, K] by, on the cells between `cuts`."""
+    """The number to divide `log_evidence` [n, K] by, on the cells between `cuts`.
+
+    One number cannot suit common and rare labels alike if the network is more sure of one kind, so
+    it is the greater of those for the labels as they are and for balanced ones.
+    """
     cell = np.searchsorted(cuts, y)
     if (cell == cell[0]).all():
         return 1.0
-    weights, prior = _balancing_weights(y)
-    log_prior, own = np.log(cell_masses(prior, cuts)), log_evidence[np.arange(len(y)), cell]
+    weightings = (np.ones(len(y)), Binned.fit(y)), _balancing_weights(y)
+    return max(_temperature(log_evidence, cell, cuts, *each) for each in weightings)
+
+
+def _temperature(
+    log_evidence: np.ndarray, cell: np.ndarray, cuts: np.ndarray, weights: np.ndarray, prior: Binned
+) -> float:
+    log_prior, own = np.log(cell_masses(prior, cuts)), log_evidence[np.arange(len(cell)), cell]
 
     def objective(log_temperature: float) -> float:
         sharpness = np.exp(-log_temperature)

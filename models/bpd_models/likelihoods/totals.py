@@ -162,7 +162,7 @@ class BetaBinomialTotal(_Counts):
 
     def sample(self, rng: np.random.Generator) -> Array:
         left, counts = self.trials[:, 0].astype(np.int64), []
-        for rate in np.moveaxis(rng.beta(*self._shapes), -1, 0):
+        for rate in np.moveaxis(np.asarray(rng.beta(*self._shapes)), -1, 0):
             counts.append(rng.binomial(left, rate))
             left = left - counts[-1]
         return self.labels(np.stack([*counts, left], axis=-1)[..., np.argsort(self.order)])

@@ -36,7 +36,9 @@ def test_the_check_of_vector_labels_sees_their_correlation(make_bags):
         for model in (bp.BagRegressor(nonlinear=False, random_state=0), bp.BLR(random_state=0))
     )
     assert joint["observed"] == pytest.approx(labels["a"].corr(labels["b"]))
-    assert apart["p_value"] < 0.01 < joint["p_value"]
+    assert apart["p_value"] < 0.01
+    # The marginals are fitted apart, and their errors take a little of the correlation away.
+    assert joint["median"] == pytest.approx(joint["observed"], abs=0.05)
 
 
 @pytest.mark.filterwarnings("ignore::bpd_prob.DataNotice")

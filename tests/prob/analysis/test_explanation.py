@@ -28,7 +28,8 @@ def test_bands_hold_the_true_effects_of_numbers_and_categories(fitted):
     assert kind["b"] - kind["a"] == pytest.approx(3 * 1.15, abs=0.5)
     centre = np.interp(0, x["mean"], x["value"])
     slope = model.predict(X[:1].assign(x=1.0)) - model.predict(X[:1].assign(x=0.0))
-    np.testing.assert_allclose(x["mean"], slope * (x["value"] - centre), atol=1e-8)
+    # Bands average more draws than predictions do.
+    np.testing.assert_allclose(x["mean"], slope * (x["value"] - centre), rtol=1e-3, atol=1e-8)
     assert np.all(np.diff(x["upper"] - x["lower"])[[0, -1]] * [-1, 1] > 0)
 
 

@@ -52,6 +52,10 @@ def assert_agrees(found, dist, level=0.9, tolerance=2e-3):
         assert found[name].shape == values.shape
         # A quantile on a long lattice, or far beyond the labels, may be one step off.
         step = (np.ptp(values) > 400) | (values > 150)
+        if name != "mean" and values.ndim == 1:
+            # So may one whose level falls on the very edge of an atom's jump.
+            at = {"lower": (1 - level) / 2, "median": 0.5, "upper": (1 + level) / 2}[name]
+            step |= (dist.mass(values) > 0) & (np.abs(dist.cdf(values) - at) < 1e-4)
         allowed = tolerance * values.std(axis=0) + 1.01 * step * (name != "mean") + 1e-5
         assert np.all(np.abs(np.asarray(found[name]) - values) <= allowed), name
 
