@@ -5,8 +5,8 @@
 Each line changes one thing. Cells are the change in held-out NLL under the training prior, ± its
 standard error over the test examples, so a positive number says that the default is better. For
 tables the change in balanced MAE is given too. "Label kinds" are the calibration benchmark's, with
-10, 30 and 1,000 examples, and labels with two modes. NLL cannot see the power-law tail, without which
-nearly exact labels get standard deviations thousands of times too large: a test holds that.
+10, 30 and 1,000 examples, and labels with two modes. NLL cannot see the power-law tail, without
+which nearly exact labels get standard deviations thousands of times too large: a test holds that.
 Each data set has one split, two thirds to train.
 """
 

@@ -126,7 +126,7 @@ def draw(table, path):
     figure, axes = plt.subplots(2, 4, figsize=(13, 6.5), sharey=True, layout="constrained")
     for ax, ((part, target), values) in zip(axes.flat, panels, strict=False):
         cells = 100 * values.droplevel(["part", "target"]).unstack("n").loc[list(KINDS)]
-        image = ax.imshow(cells, cmap="RdBu", vmin=80, vmax=100, aspect="auto")
+        image = ax.imshow(cells, cmap="RdBu", vmin=80, vmax=100, alpha=0.7, aspect="auto")
         for (i, j), value in np.ndenumerate(cells.to_numpy()):
             ax.text(j, i, f"{value:.0f}", ha="center", va="center")
         name = "DebiasedRegressor" if part == "tables" else "BagRegressor"
