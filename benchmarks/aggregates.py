@@ -82,7 +82,7 @@ def percent(shares):
 
 def import_libraries():
     """What a first fit would import. torch imports SymPy for its first second derivative."""
-    for name in ("pyro", "sympy"):
+    for name in ("pyro", "sympy", "bpd_prob.io", "bpd_prob.estimators.aggregate.estimator"):
         importlib.import_module(name)
 
 
