@@ -5,7 +5,7 @@ takes far fewer iterations than learning it from each chain's draws.
 """
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -183,7 +183,11 @@ def _run_all(
     groups = _groups(chains, kernel.lanes)
     with ThreadPoolExecutor(len(groups)) as pool:
         try:
-            results = [result for group in pool.map(run_group, groups) for result in group]
+            futures = [pool.submit(run_group, group) for group in groups]
+            # A wait without a time limit can sleep through Ctrl-C.
+            while wait(futures, 0.1).not_done:
+                pass
+            results = [result for future in futures for result in future.result()]
             if stop.is_set():
                 raise _Diverged(sum(done))
         finally:
