@@ -9,6 +9,7 @@ data {
   real<lower=0> noise_scale;
   real<lower=0> weight_scale_median;
   real<lower=0> weight_scale_spread;
+  real<lower=0> least_weight_scale;
 }
 parameters {
   real intercept;
@@ -24,6 +25,6 @@ model {
   target += normal_lpdf(intercept | 0, intercept_std);
   target += normal_lpdf(noise | 0, noise_scale) + log(2);
   target += lognormal_lpdf(weight_scale | log(weight_scale_median), weight_scale_spread);
-  target += normal_lpdf(weights | 0, weight_scale);
+  target += normal_lpdf(weights | 0, hypot(weight_scale, least_weight_scale));
   target += normal_lpdf(y | intercept + features * weights, sqrt(variance));
 }

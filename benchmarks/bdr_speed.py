@@ -65,7 +65,7 @@ def problems_of(model):
     sampled = {name: draws[name][0, -1] for name in (*bdr_baselines.SITES[:3], "weights_raw")}
     with jax.enable_x64():
         ours = float(log_density(model.program, (numpyro_backend(), data), {}, sampled)[0])
-    names = ("intercept_std", "noise_scale", "weight_scale_median")
+    names = ("intercept_std", "noise_scale", "weight_scale_median", "least_weight_scale")
     priors = {name: float(getattr(data["priors"], name)) for name in names}
     priors["weight_scale_spread"] = WEIGHT_SCALE_SPREAD
 
@@ -87,7 +87,8 @@ def problems_of(model):
         }
 
     # Our sampler's coordinates are the weights, rotated and stretched.
-    stretch = 0.5 * np.sum(np.log(basis.values + sampled["weight_scale"] ** -2))
+    std = data["priors"].weights_std(sampled["weight_scale"])
+    stretch = 0.5 * np.sum(np.log(basis.values + std**-2))
     dense = priors | {
         "features": data["features"],
         "y": data["y"],

@@ -17,6 +17,7 @@ data {
   real<lower=0> noise_scale;
   real<lower=0> weight_scale_median;
   real<lower=0> weight_scale_spread;
+  real<lower=0> least_weight_scale;
 }
 parameters {
   real intercept;
@@ -25,8 +26,9 @@ parameters {
   vector[d] weights_raw;
 }
 model {
-  vector[d] spread = sqrt(1 + square(weight_scale) * eigenvalues);
-  vector[d] rotated = weight_scale * weights_raw ./ spread;
+  real weights_std = hypot(weight_scale, least_weight_scale);
+  vector[d] spread = sqrt(1 + square(weights_std) * eigenvalues);
+  vector[d] rotated = weights_std * weights_raw ./ spread;
   vector[sizes] std = sqrt(square(noise) + remaining * square(loadings * rotated));
   target += normal_lpdf(intercept | 0, intercept_std);
   target += normal_lpdf(noise | 0, noise_scale) + log(2);
@@ -40,5 +42,6 @@ model {
   }
 }
 generated quantities {
-  vector[d] weights = eigenvectors * (weights_raw ./ sqrt(eigenvalues + inv_square(weight_scale)));
+  vector[d] weights = eigenvectors
+    * (weights_raw ./ sqrt(eigenvalues + inv_square(hypot(weight_scale, least_weight_scale))));
 }
