@@ -13,8 +13,8 @@ from bpd_inference import resolve_engine
 from bpd_prob.analysis.cross_validation import Splits, fit_copy, seeded
 from bpd_prob.analysis.holdout import HeldOut
 from bpd_prob.estimators.base import BayesianRegressor
-from bpd_prob.estimators.embedding_model import CLOSED_FORM
 from bpd_prob.estimators.examples import Examples
+from bpd_prob.estimators.fitted_embedding import CLOSED_FORM
 
 Models = dict[Any, BayesianRegressor]
 

@@ -11,22 +11,24 @@ import copy
 import json
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO
-
-from sklearn.base import BaseEstimator
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from bpd_prob.archive import manifest, nodes, records
 from bpd_prob.archive.errors import ModelFileError
-from bpd_prob.archive.foreign import Trust
 from bpd_prob.archive.kernels import build_kernel
+from bpd_prob.archive.saved import SavedModel
 from bpd_prob.archive.values import Codec
 from bpd_prob.estimators.fitted import TrainingData
 from bpd_prob.estimators.mean_prediction import with_mean_prediction
 from bpd_prob.io.files import atomic_write
+
+if TYPE_CHECKING:
+    from bpd_prob.archive.foreign import Trust
 
 _MODEL, _TRAINING = "model/", "training/"
 _ZIP_MAGIC = b"PK\x03\x04"
@@ -38,7 +40,7 @@ def save(model: Any, path: str | PathLike[str], training_data: bool = False) -> 
 
     The training examples' ids, labels and features are written only with `training_data=True`.
     """
-    if not (isinstance(model, BaseEstimator) and records.is_ours(model)):
+    if not (records.is_ours(model) and hasattr(model, "get_params")):
         raise ModelFileError(
             f"only bpd-prob's own estimators can be saved, and {type(model).__name__} is not one"
         )
@@ -72,51 +74,81 @@ def load(
     `trusted` allows third-party types that are refused by default, as classes or by the names that
     the refusal gives. `kernel` is your own GPyTorch kernel, if the model was fitted with one.
     """
+    saved = read(path, trusted=trusted, kernel=kernel)
+    with _explained(path):
+        return saved.estimator()
+
+
+def read(
+    path: str | PathLike[str], *, trusted: Iterable[str | type] = (), kernel: Any = None
+) -> SavedModel:
+    """What `load` makes its estimator from. It can predict, and needs no scikit-learn for that."""
     if isinstance(trusted, str | type | bool):
         raise TypeError(f"trusted must be a list of types or their names, not {trusted!r}")
-    with Path(path).expanduser().open("rb") as file:
-        try:
-            return _read(file, trusted, kernel)
-        except ModelFileError as error:
-            raise ModelFileError(f"cannot load {path}: {error}") from error.__cause__
+    with Path(path).expanduser().open("rb") as file, _explained(path):
+        return _read(file, tuple(trusted), kernel)
 
 
-def _read(file: BinaryIO, trusted: Iterable[str | type], kernel: Any) -> Any:
-    if not _ZIP_MAGIC.startswith(file.read(len(_ZIP_MAGIC))):
-        raise ModelFileError(manifest.NOT_A_MODEL)
+@contextmanager
+def _explained(path: str | PathLike[str]) -> Iterator[None]:
+    """Turn each way in which a bad file fails into an error that names the file and the cause."""
+    start = f"cannot load {path}"
     try:
-        with zipfile.ZipFile(file) as archive:
-            header = manifest.read(archive)
-            trust = Trust.of(trusted, header["libraries"])
-            builders = {"kernel": partial(build_kernel, kernel)}
-            if header["version"] == 1:
-                from bpd_prob.archive import format1
-
-                model = format1.read(archive, header["nodes"], trust, builders)
-            else:
-                model = _read_sections(archive, trust, builders)
-    except ModelFileError:
-        raise
+        yield
+    except ModelFileError as error:
+        raise ModelFileError(f"{start}: {error}") from error.__cause__
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise ModelFileError(_DAMAGED) from error
+        raise ModelFileError(f"{start}: {_DAMAGED}") from error
     # Nodes that were altered can make NumPy and pandas fail in these ways.
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise ModelFileError(f"{_DAMAGED} ({type(error).__name__}: {error})") from error
-    if not isinstance(model, BaseEstimator):
+        raise ModelFileError(f"{start}: {_DAMAGED} ({type(error).__name__}: {error})") from error
+
+
+def _read(file: BinaryIO, trusted: Iterable[str | type], kernel: Any) -> SavedModel:
+    if not _ZIP_MAGIC.startswith(file.read(len(_ZIP_MAGIC))):
         raise ModelFileError(manifest.NOT_A_MODEL)
-    return model
+    with zipfile.ZipFile(file) as archive:
+        header = manifest.read(archive)
+        trust = partial(_trust, trusted, header["libraries"])
+        builders = {"kernel": partial(build_kernel, kernel)}
+        if header["version"] != 1:
+            return _read_sections(archive, trust, builders)
+        from bpd_prob.archive import format1
+
+        model = format1.read(archive, header["nodes"], trust(), builders)
+    if not records.is_ours(model):
+        raise ModelFileError(manifest.NOT_A_MODEL)
+    return SavedModel.of(*records.take_apart(model))
 
 
-def _read_sections(archive: zipfile.ZipFile, trust: Trust, builders: nodes.Builders) -> Any:
+def _trust(trusted: Iterable[str | type], libraries: dict[str, str]) -> "Trust":
+    # Only a file with third-party objects needs this module, which imports scikit-learn.
+    from bpd_prob.archive.foreign import Trust
+
+    return Trust.of(trusted, libraries)
+
+
+def _read_sections(
+    archive: zipfile.ZipFile, trust: Callable[[], "Trust"], builders: nodes.Builders
+) -> SavedModel:
     members = set(archive.namelist())
 
-    def section(folder: str, **more: Any) -> Any:
-        skops = folder + nodes.FOREIGN
-        foreign = trust.load(archive.read(skops)) if skops in members else []
-        listed = json.loads(archive.read(folder + nodes.NODES))
-        special = {**builders, "foreign": foreign.__getitem__, **more}
-        return nodes.restore(archive, folder, listed, special)
+    def listed(folder: str) -> list[Any]:
+        return json.loads(archive.read(folder + nodes.NODES))
 
-    if _TRAINING + nodes.NODES in members:
-        return section(_MODEL, training=section(_TRAINING).__getitem__)
-    return section(_MODEL, training=lambda number: None)
+    def restore(folder: str, these: list[Any], **more: Any) -> Any:
+        skops = folder + nodes.FOREIGN
+        foreign = trust().load(archive.read(skops)) if skops in members else []
+        special = {**builders, "foreign": foreign.__getitem__, **more}
+        return nodes.restore(archive, folder, these, special)
+
+    training = restore(_TRAINING, listed(_TRAINING)) if _TRAINING + nodes.NODES in members else None
+    *parts, (kind, *record) = listed(_MODEL)
+    if kind != "record":
+        raise ModelFileError(manifest.NOT_A_MODEL)
+    return restore(
+        _MODEL,
+        [*parts, ["estimator", *record]],
+        estimator=SavedModel.of,
+        training=lambda number: None if training is None else training[number],
+    )

@@ -18,7 +18,6 @@ import numpy as np
 
 from bpd_prob.archive import records
 from bpd_prob.archive.errors import ModelFileError
-from bpd_prob.archive.foreign import dump_foreign
 from bpd_prob.archive.kernels import is_kernel, kernel_parts
 from bpd_prob.archive.values import CODECS, Codec
 
@@ -42,7 +41,12 @@ class Section:
         # Holding each object keeps its id from being reused.
         self._seen: dict[int, tuple[int, Any]] = {}
         self._add(root)
-        self._skops, self.libraries = dump_foreign(self._foreign) if self._foreign else (b"", [])
+        self._skops = b""
+        self.libraries: list[str] = []
+        if self._foreign:
+            from bpd_prob.archive.foreign import dump_foreign
+
+            self._skops, self.libraries = dump_foreign(self._foreign)
 
     def write(self, archive: zipfile.ZipFile, folder: str) -> None:
         write_json(archive, folder + NODES, self._nodes)

@@ -1,4 +1,7 @@
-"""The package's own objects as records: a tag from the registry, and a value for every field."""
+"""The package's own objects as records: a tag from the registry, and a value for every field.
+
+Each is a dataclass, a named tuple or an estimator.
+"""
 
 from collections.abc import Collection, Iterable
 from dataclasses import fields, is_dataclass
@@ -6,15 +9,12 @@ from functools import cache, cached_property
 from pkgutil import resolve_name
 from typing import Any
 
-from sklearn import config_context
-from sklearn.base import BaseEstimator
-
 from bpd_prob.archive import registry
 from bpd_prob.archive.errors import ModelFileError
 
 _PACKAGES = ("bpd_prob", "bpd_models", "bpd_inference")
 # An estimator's fields are its arguments and these two.
-_ATTRIBUTES, _REQUESTS = "attributes", "metadata_requests"
+ATTRIBUTES, _REQUESTS = "attributes", "metadata_requests"
 _FITTED = frozenset({"fitted_", "n_features_in_", "feature_names_in_", "reading_"})
 _ROUTED_METHODS = ("fit", "predict", "score")
 
@@ -46,11 +46,19 @@ def take_apart(value: Any) -> tuple[str, dict[str, Any]]:
     tag = tag_of(kind)
     if isinstance(value, tuple):
         return tag, dict(zip(_field_names(kind), value, strict=True))
-    if isinstance(value, BaseEstimator):
+    if not is_dataclass(kind):
         return tag, _estimator_fields(value)
     state = [k for k in vars(value) if not isinstance(getattr(kind, k, None), cached_property)]
     require_fields(tag, {*state, *_field_names(kind)}, _field_names(kind))
     return tag, {name: getattr(value, name) for name in _field_names(kind)}
+
+
+def upgrade(tag: str, values: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The record in its tag's newest version."""
+    *older, newest = _versions(tag)
+    for version in older:
+        values = registry.UPGRADES[version](dict(values))
+    return newest, values
 
 
 def build(tag: str, values: dict[str, Any]) -> Any:
@@ -58,17 +66,15 @@ def build(tag: str, values: dict[str, Any]) -> Any:
 
     Fields are set directly, because a constructor that normalises them could change them.
     """
-    *older, newest = _versions(tag)
-    for version in older:
-        values = registry.UPGRADES[version](dict(values))
+    newest, values = upgrade(tag, values)
     kind = class_of(newest)
     names = _field_names(kind)
     require_fields(tag, values, names)
     if issubclass(kind, tuple):
         return tuple.__new__(kind, [values[name] for name in names])
-    if issubclass(kind, BaseEstimator):
+    if not is_dataclass(kind):
         return _estimator(tag, kind, values)
-    instance = object.__new__(kind)
+    instance: Any = object.__new__(kind)
     vars(instance).update({name: values[name] for name in names})
     return instance
 
@@ -103,7 +109,7 @@ def _field_names(kind: Any) -> tuple[str, ...]:
         return tuple(field.name for field in fields(kind))
     if issubclass(kind, tuple):
         return kind._fields
-    return (*kind().get_params(deep=False), _ATTRIBUTES, _REQUESTS)
+    return (*kind().get_params(deep=False), ATTRIBUTES, _REQUESTS)
 
 
 def _estimator_fields(estimator: Any) -> dict[str, Any]:
@@ -116,14 +122,16 @@ def _estimator_fields(estimator: Any) -> dict[str, Any]:
     attributes = {k: v for k, v in vars(estimator).items() if k.endswith("_") and k[0] != "_"}
     require_fields(tag_of(type(estimator)), attributes, (), _FITTED)
     return estimator.get_params(deep=False) | {
-        _ATTRIBUTES: attributes,
+        ATTRIBUTES: attributes,
         _REQUESTS: {method: asked for method, asked in requests.items() if asked},
     }
 
 
-def _estimator(tag: str, kind: Any, values: dict[str, Any]) -> BaseEstimator:
+def _estimator(tag: str, kind: Any, values: dict[str, Any]) -> Any:
+    from sklearn import config_context
+
     arguments = dict(values)
-    attributes, requests = arguments.pop(_ATTRIBUTES), arguments.pop(_REQUESTS)
+    attributes, requests = arguments.pop(ATTRIBUTES), arguments.pop(_REQUESTS)
     require_fields(tag, attributes, (), _FITTED)
     require_fields(tag, requests, (), _ROUTED_METHODS)
     # A GPU belongs to the machine that fitted the model. "auto" uses one where there is one.

@@ -14,6 +14,7 @@ from bpd_prob.cli.flags import ColumnFlags, ExampleFlags, ReadingFlags, flag, gi
 if TYPE_CHECKING:
     import pandas as pd
 
+    from bpd_prob.archive import SavedModel
     from bpd_prob.io.tables import Table
 
 _ONLY_FOR_BAGS = ("weight", "counts", "covariates", "labels", "labels_key", "stream", "scheduler")
@@ -39,22 +40,20 @@ class Input:
     @classmethod
     def for_model(
         cls,
-        model: Any,
+        model: "SavedModel",
         path: Path,
         columns: ColumnFlags,
         reading: ReadingFlags,
         labelled: bool = False,
     ) -> Self:
         """With the columns that a fitted `model` was read with, unless flags name others."""
-        from bpd_prob.estimators.base import BagModel
-
-        kind = type(model).__name__
-        known = {name: value for name, value in model.reading_.items() if name != "groups"}
+        kind = model.name
+        known = {name: value for name, value in model.reading.items() if name != "groups"}
         if labelled:
-            known["label"] = list(model.labels_.names)
+            known["label"] = list(model.fitted.labels.names)
         if columns.labels is None:
             known.pop("labels_key", None)
-        if isinstance(model, BagModel):
+        if model.takes_bags:
             if not (columns.bag or known.get("bag")):
                 raise ValueError(f"this {kind} was fitted on bags: name their key with --bag")
         elif columns.bag:
@@ -74,7 +73,9 @@ class Input:
         with Client(self.reading.scheduler, timeout=_CONNECT_SECONDS):
             yield
 
-    def labelled(self, examples: ExampleFlags, model: Any = None) -> tuple[Any, Any, dict]:
+    def labelled(
+        self, examples: ExampleFlags, model: "SavedModel | None" = None
+    ) -> tuple[Any, Any, dict]:
         """X, y and the other arguments of `fit`, whose columns are features only if named so."""
         from bpd_prob.data.names import present
 
@@ -91,9 +92,8 @@ class Input:
         if examples.groups:
             beside["groups"] = self.groups(X, examples.groups)
         if examples.sample_weight:
-            beside["sample_weight"] = self._numbers(X, [examples.sample_weight], "--sample-weight")[
-                :, 0
-            ]
+            weights = self._numbers(X, [examples.sample_weight], "--sample-weight")
+            beside["sample_weight"] = weights[:, 0]
         if is_number:
             beside["label_std"] = [list(map(float, errors))] * len(X)
         elif errors:
@@ -111,7 +111,7 @@ class Input:
         header = self._header(self.columns.labels or self.path)
         return bool(names) and all(present([name], header) for name in names)
 
-    def read(self, model: Any = None, **changes: Any) -> tuple[Any, Any]:
+    def read(self, model: "SavedModel | None" = None, **changes: Any) -> tuple[Any, Any]:
         """X and y, with the column types of a fitted `model` if there is one."""
         options = {
             name: self.names(value) if isinstance(value, list) else value
@@ -119,11 +119,11 @@ class Input:
             if value
         }
         options |= {"encoding": self.reading.encoding, "decimal": self.reading.decimal}
-        options["schema"] = None if model is None else model.schema_
+        options["schema"] = None if model is None else model.fitted.schema
         if not self.columns.bag:
             return bp.read_table(self._table, **options | changes)
         options["counts"] = self._counts()
-        options["covariate_schema"] = None if model is None else model.covariate_schema_
+        options["covariate_schema"] = None if model is None else model.covariate_schema
         return bp.read_bags(self._table, stream=self.reading.stream, **options | changes)
 
     def beside(self, X: Any, names: list[str], role: str) -> "pd.DataFrame":

@@ -4,10 +4,13 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import bpd_prob as bp
 from bpd_prob.cli.flags import EngineFlags, LoadingFlags, ModelFlags, flag, given, items
+
+if TYPE_CHECKING:
+    from bpd_prob.archive import SavedModel
 
 # The first of each is the default.
 BAG_MODELS = {
@@ -67,12 +70,17 @@ def build_models(
     return models
 
 
-def load_model(path: Path, loading: LoadingFlags) -> Any:
+def read_model(path: Path, loading: LoadingFlags) -> "SavedModel":
     from bpd_models.backend import torch_device
+    from bpd_prob.archive import read
 
     torch_device(loading.device, work=0)
+    return read(path, trusted=items(loading.trusted))
+
+
+def as_estimator(saved: "SavedModel", loading: LoadingFlags) -> Any:
     # The device that it was fitted on need not exist here.
-    return bp.load(path, trusted=items(loading.trusted)).set_params(device=loading.device)
+    return saved.estimator().set_params(device=loading.device)
 
 
 def _find(name: str, for_bags: bool) -> type:
@@ -95,7 +103,7 @@ def _letters(name: str) -> str:
 def _configure(inference: str, options: dict[str, Any]) -> tuple[Any, set[str]]:
     """The engine with those of the options that it has, and their names."""
     from bpd_inference import resolve_engine
-    from bpd_prob.estimators.embedding_model import CLOSED_FORM
+    from bpd_prob.estimators.fitted_embedding import CLOSED_FORM
 
     if inference.replace("-", "_") == CLOSED_FORM:
         return CLOSED_FORM, set()

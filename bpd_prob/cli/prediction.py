@@ -21,11 +21,13 @@ from bpd_prob.cli.flags import (
     ReadingFlags,
 )
 from bpd_prob.cli.inputs import Input
-from bpd_prob.cli.models import load_model
+from bpd_prob.cli.models import as_estimator, read_model
 from bpd_prob.cli.output import as_json, check_output, print_json, print_tables, tell
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from bpd_prob.archive import SavedModel
 
 _FLAGS = {
     "at_bound": "pile up at an end of the training range; to go past it, fit with --bounds",
@@ -66,16 +68,15 @@ def predict(
         raise ValueError("predictions need no --label: --keep copies a column to the output")
     if target not in (None, *_TARGETS):
         raise ValueError(f"--target is one of {', '.join(_TARGETS)}, not {target!r}")
-    estimator = load_model(model, loading)
-    source = Input.for_model(estimator, data, columns, reading)
+    saved = read_model(model, loading)
+    source = Input.for_model(saved, data, columns, reading)
     with source.connected():
-        X, _ = source.read(estimator)
+        X, _ = source.read(saved)
         first = _identify(source, X, source.names(id))
         last = _copy(source, X, source.names(keep), "--keep")
-        prior = _estimate(estimator, X) if target == "estimated" else target
-        predictions = estimator.predict_dist(
-            X, prior, **_higher_level(estimator, source, X, groups)
-        ).to_frame(level)
+        prior = _estimate(as_estimator(saved, loading), X) if target == "estimated" else target
+        options = _higher_level(saved, source, X, groups)
+        predictions = saved.predict_dist(X, prior, loading.device, **options).to_frame(level)
     write_table(_side_by_side(first, predictions, last), output or sys.stdout)
     for name, meaning in _FLAGS.items():
         if count := int(predictions[name].sum()):
@@ -110,17 +111,16 @@ def subgroups(
     if output:
         check_output(output, model, data, columns.labels)
         check_table_name(output)
-    estimator = load_model(model, loading)
+    saved = read_model(model, loading)
+    estimator = as_estimator(saved, loading)
     if not hasattr(estimator, "predict_subgroups"):
-        raise ValueError(f"{type(estimator).__name__} has no subgroups: fit with --model aggregate")
-    source = Input.for_model(estimator, data, columns, reading, labelled=True)
+        raise ValueError(f"{saved.name} has no subgroups: fit with --model aggregate")
+    source = Input.for_model(saved, data, columns, reading, labelled=True)
     with source.connected():
         known = condition and bool(columns.label or source.has(list(estimator.labels_.names)))
-        X, y = source.read(estimator) if known else source.read(estimator, label=None)
+        X, y = source.read(saved) if known else source.read(saved, label=None)
         names = source.names(by)
-        found = estimator.predict_subgroups(
-            X, names, y, **_higher_level(estimator, source, X, groups)
-        )
+        found = estimator.predict_subgroups(X, names, y, **_higher_level(saved, source, X, groups))
         pooled = found.pooled_frame(names, level)
         if output:
             areas = found.to_frame(level)
@@ -136,13 +136,13 @@ def subgroups(
         tell(f"Wrote {len(areas):,} rows of subgroups to {output}")
 
 
-def _higher_level(estimator: Any, source: Input, X: Any, column: str | None) -> dict[str, Any]:
+def _higher_level(saved: "SavedModel", source: Input, X: Any, column: str | None) -> dict[str, Any]:
     """`groups=` for the one kind of model whose predictions depend on it."""
-    if "groups" not in inspect.signature(estimator.predict_dist).parameters:
+    if "groups" not in inspect.signature(saved.fitted.predict).parameters:
         if column:
-            raise ValueError(f"{type(estimator).__name__} predicts without --groups: leave it out")
+            raise ValueError(f"{saved.name} predicts without --groups: leave it out")
         return {}
-    column = estimator.reading_.get("groups") if column is None else column
+    column = saved.reading.get("groups") if column is None else column
     return {"groups": source.groups(X, column)} if column else {}
 
 
@@ -196,9 +196,10 @@ def report(
     New data are its test set. Its own training data are recognised, and cross-validated.
     """
     check_output(output, model, data, columns.labels)
-    estimator = load_model(model, loading)
-    source = Input.for_model(estimator, data, columns, reading, labelled=True)
+    saved = read_model(model, loading)
+    source = Input.for_model(saved, data, columns, reading, labelled=True)
     with source.connected():
-        X, y, beside = source.labelled(examples, estimator)
+        X, y, beside = source.labelled(examples, saved)
+        estimator = as_estimator(saved, loading)
         bp.report(estimator, X, y, output, cv=cv or None, title=title, **beside)
     print(f"Wrote the report to {output}")

@@ -1,18 +1,15 @@
 """The linear program on embeddings that are taken as exact: `RBFNetwork` and `BLR`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import numpy as np
 
-from bpd_inference import Diagnostics, Posterior
-from bpd_models.backend import Program, torch_device
+from bpd_models.backend import torch_device
 from bpd_models.features.landmarks import Landmarks
 from bpd_models.initial_fit import InitialFit
 from bpd_models.labels import LabelSummary, show
-from bpd_models.programs.closed_form import exact_draws, scale_errors
-from bpd_models.programs.linear import LINEAR
 from bpd_models.ridge import LEAST_NOISE
 from bpd_prob.data import Bags
 from bpd_prob.embedding.design import (
@@ -25,67 +22,12 @@ from bpd_prob.embedding.design import (
 )
 from bpd_prob.embedding.pipeline import EncodedSample, embed
 from bpd_prob.estimators.base import Examples
-from bpd_prob.estimators.embedding_model import CLOSED_FORM, EmbeddingModel, FittedEmbeddingModel
+from bpd_prob.estimators.embedding_model import EmbeddingModel
 from bpd_prob.estimators.fitted import FittedModel
+from bpd_prob.estimators.fitted_embedding import CLOSED_FORM, FittedBLR, FittedRBFNetwork
 from bpd_prob.estimators.linear_priors import positive
 
 _DEFAULT_LANDMARKS = 100
-# Independent draws, arranged as chains because ArviZ expects several.
-_CHAINS, _DRAWS = 4, 250
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class FittedRBFNetwork(FittedEmbeddingModel):
-    """The linear program, whose closed form is ridge regression's one point."""
-
-    @property
-    def program(self) -> Program:
-        return LINEAR
-
-    def _with_posterior(self, inference: Any, device: str) -> Self:
-        if inference != CLOSED_FORM:
-            return super()._with_posterior(inference, device)
-        names = "intercept", "noise", "weight_scale", "weights"
-        ridge = self.initial.ridge
-        point = {name: getattr(ridge, name) for name in names}
-        point |= self.constants["basis"].initial("weights", ridge.weights, ridge.weight_scale)
-        draws = {name: np.asarray(value)[None, None] for name, value in point.items()}
-        return replace(self, posterior=Posterior(draws, Diagnostics("closed form")))
-
-    def _point_errors(self) -> dict[str, np.ndarray]:
-        # The noise is the held-out error, which has the weights' error in it, and is an estimate.
-        ridge, rows = self.initial.ridge, self.problem().data
-        count = np.sum(rows.get("weight", np.ones(len(rows["y"]))))
-        factor = scale_errors(count - 1, self.independent_draws)
-        return {
-            "intercept": np.zeros((1, *ridge.intercept.shape)),
-            "weights": np.zeros((1, *ridge.weights.shape)),
-            "scale": np.multiply.outer(factor, np.ones_like(ridge.noise)),
-        }
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class FittedBLR(FittedEmbeddingModel):
-    """The linear program, whose closed form gives independent draws from its exact posterior."""
-
-    @property
-    def program(self) -> Program:
-        return LINEAR
-
-    @property
-    def predictive_draws(self) -> int:
-        exact = self.posterior.diagnostics.engine == "closed form"
-        return self.independent_draws if exact else super().predictive_draws
-
-    def _with_posterior(self, inference: Any, device: str) -> Self:
-        data = self.problem("refit").data
-        # Known errors give the rows unequal variances, which no one basis makes diagonal.
-        if inference != CLOSED_FORM or "label_std" in data:
-            engine = "laplace" if inference == CLOSED_FORM else inference
-            return super()._with_posterior(engine, device)
-        drawn = exact_draws(data, _CHAINS * _DRAWS, np.random.default_rng(self.seed))
-        draws = {name: v.reshape(_CHAINS, _DRAWS, *v.shape[1:]) for name, v in drawn.items()}
-        return replace(self, posterior=Posterior(draws, Diagnostics("closed form")))
 
 
 class LinearModel(EmbeddingModel):

@@ -1,39 +1,22 @@
 """Regression on embeddings that are themselves uncertain: `Shrinkage` and `BDR`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from inspect import signature
 from typing import Any
 
 import numpy as np
 
-from bpd_models.backend import Data, Program
 from bpd_models.initial_fit import InitialFit
-from bpd_models.programs.shrinkage import SHRINKAGE
 from bpd_prob.data import Bags, as_table
 from bpd_prob.embedding.design import Choice, Design, Search
 from bpd_prob.embedding.pipeline import EncodedSample, embed
 from bpd_prob.embedding.shrinkage import EmbeddingPrior, all_points, learn_design
-from bpd_prob.estimators.embedding_model import EmbeddingModel, FittedEmbeddingModel
-from bpd_prob.estimators.fitted import Rows
+from bpd_prob.estimators.embedding_model import EmbeddingModel
+from bpd_prob.estimators.fitted_embedding import FittedShrinkage
 from bpd_prob.estimators.linear_priors import positive
 
 _LEARNABLE = ("kernel", "landmarks", "representers")
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class FittedShrinkage(FittedEmbeddingModel):
-    """The shrinkage program, on embeddings that have been shrunk by their bags' sizes."""
-
-    models_bag_sampling = True
-
-    @property
-    def program(self) -> Program:
-        return SHRINKAGE
-
-    def data(self, rows: Rows) -> Data:
-        distinct, index = np.unique(rows["size"], return_inverse=True)
-        return self.constants | {"distinct_sizes": distinct} | rows | {"size_index": index}
 
 
 class BDR(EmbeddingModel):

@@ -8,7 +8,7 @@ import numpy as np
 from bpd_models.backend import NUMPY, Data, Parameters
 from bpd_models.likelihoods.normal import Normal
 from bpd_models.programs.linear import normal_labels
-from bpd_prob.estimators.linear import FittedBLR
+from bpd_prob.estimators.fitted_embedding import FittedBLR
 from bpd_prob.summary import Section
 
 

@@ -1,7 +1,6 @@
 """Labels that are the mean or the sum of unseen outcomes, and the subgroups behind them."""
 
-from bpd_prob.estimators.aggregate.estimator import AggregateRegressor
 from bpd_prob.estimators.aggregate.normal import NormalAggregate
 from bpd_prob.estimators.aggregate.subgroups import Subgroups
 
-__all__ = ["AggregateRegressor", "NormalAggregate", "Subgroups"]
+__all__ = ["NormalAggregate", "Subgroups"]

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.extmath import randomized_svd
 
 from bpd_models.features.additive import Marginal
 from bpd_models.features.landmarks import Landmarks, median_distance, place_landmarks
@@ -354,6 +353,8 @@ def _rotation(sample: EncodedSample, seed: int) -> np.ndarray | None:
     is_level = _is_level(sample.encoder)
     if np.sum(~is_level) <= _MOST_NUMERIC:
         return None
+    from sklearn.utils.extmath import randomized_svd
+
     numbers = sample.x[:_CURVE_ROWS] * ~is_level
     _, spreads, axes = randomized_svd(numbers, _MOST_NUMERIC, n_iter=1, random_state=seed % 2**32)
     levels = np.arange(len(is_level))[:, None] == np.flatnonzero(is_level)

@@ -1,20 +1,17 @@
 """The estimator for labels that are the mean or the sum of unseen individual outcomes."""
 
-from dataclasses import dataclass, fields, replace
-from functools import partial
+from dataclasses import replace
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from bpd_models.backend import NUMPY, Data, Parameters, Program
 from bpd_models.labels import LabelSummary
 from bpd_models.predictive import Predictive
-from bpd_models.programs.aggregate import AGGREGATE, OutcomeFamily
+from bpd_models.programs.aggregate import OutcomeFamily
 from bpd_models.targets import Target
 from bpd_prob.data import Bags
-from bpd_prob.estimators.aggregate.description import Variation, describe
+from bpd_prob.estimators.aggregate.description import Variation
 from bpd_prob.estimators.aggregate.design import AreaDesign, PersonCells, cell_means
 from bpd_prob.estimators.aggregate.families import (
     choose_family,
@@ -22,6 +19,7 @@ from bpd_prob.estimators.aggregate.families import (
     fit_family,
     mean_outcomes,
 )
+from bpd_prob.estimators.aggregate.fitted import FittedAggregate
 from bpd_prob.estimators.aggregate.initial import (
     CONTEXT,
     Start,
@@ -29,70 +27,9 @@ from bpd_prob.estimators.aggregate.initial import (
     label_variances,
     start,
 )
-from bpd_prob.estimators.aggregate.outcomes import OutcomeModel
-from bpd_prob.estimators.aggregate.subgroups import CountedLabels, Subgroups
+from bpd_prob.estimators.aggregate.subgroups import Subgroups
 from bpd_prob.estimators.base import BagModel, Examples, fitted
-from bpd_prob.estimators.fitted import FittedModel, Predictor, Rows
 from bpd_prob.estimators.training_range import BagRange
-from bpd_prob.summary import Section
-
-_OUTCOME_DRAWS = 1000
-# A published rate may have been rounded to two decimals, or to a whole number per 100 or more.
-_ROUNDING = 0.005
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class FittedAggregate(FittedModel):
-    """`reason` says how the family was chosen, and `variation` how features vary between areas."""
-
-    training_range: BagRange
-    design: AreaDesign
-    reason: str
-    variation: Variation
-
-    predictive_draws: ClassVar[int] = 64
-    locations: ClassVar[tuple[str, ...]] = ()
-    spreads: ClassVar[tuple[str, ...]] = ()
-
-    @property
-    def program(self) -> Program:
-        return AGGREGATE
-
-    @property
-    def family(self) -> OutcomeFamily:
-        return self.constants["family"]
-
-    @property
-    def outcomes(self) -> OutcomeModel:
-        """The model of subgroups and individuals."""
-        draws = self.posterior.thinned(_OUTCOME_DRAWS)
-        return OutcomeModel(self.design, self.constants, draws, self.labels.names, self.seed)
-
-    def rows(self, X: Bags, device: str, groups: Any = None) -> Rows:
-        return self.design.rows(X, groups) | count_rows(self.family, X)
-
-    def predictor(self, target: Any) -> Predictor:
-        if not (isinstance(target, str) and target == "train"):
-            raise ValueError(
-                "an aggregate label follows from its people's outcomes, so AggregateRegressor has "
-                f"no label prior to swap for target={target!r}: use BagRegressor for that"
-            )
-        return _label_distribution
-
-    def predictive(self, rows: Rows, index: pd.Index, target: Any) -> Predictive:
-        dist = super().predictive(rows, index, target)
-        if not self.family.counted:
-            return dist
-        steps = (rows["unit"] / rows["trials"]).reshape(-1, *[1] * np.ndim(self.labels.scale))
-        given = {field.name: getattr(dist, field.name) for field in fields(dist)}
-        return CountedLabels(**given, steps=steps, rounding=min(_ROUNDING * self.family.total, 0.5))
-
-    def describe(self, target: Any) -> dict[str, Section]:
-        return describe(self.outcomes, self.reason, self.variation)
-
-    def sample_function(self, frame: pd.DataFrame, target: Any, device: str) -> np.ndarray:
-        draws = self.posterior.thinned(200)
-        return replace(self.outcomes, draws=draws).sample_function(frame)
 
 
 class AggregateRegressor(BagModel):
@@ -152,12 +89,9 @@ class AggregateRegressor(BagModel):
 
     def predict_dist(self, X: Any, target: Any = None, *, groups: Any = None) -> Predictive:
         """Each area's label. Without its `groups`, the higher level's effect counts as unknown."""
-        if groups is None:
-            return super().predict_dist(X, target)
         model, bags = self._ask(X)
-        rows = model.rows(bags, self.device, groups)
-        dist = model.predictive(rows, bags.ids, self.target if target is None else target)
-        return replace(dist, far=partial(model.training_range.far, bags))
+        target = self.target if target is None else target
+        return model.predict(bags, bags.ids, target, self.device, groups)
 
     def predict_subgroups(self, X: Any, by: Any, y: Any = None, *, groups: Any = None) -> Subgroups:
         """The label of each subgroup of each area, split by the people's columns `by`.
@@ -217,10 +151,6 @@ class AggregateRegressor(BagModel):
             reason=reason,
             variation=Variation.of(design.people, begun.sample, begun.means),
         )
-
-
-def _label_distribution(parameters: Parameters, data: Data) -> Any:
-    return AGGREGATE.likelihood(NUMPY, parameters, data)
 
 
 def _initial_values(begun: Start) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
-from scipy import ndimage, special
+from scipy import special
 
 # Newton's steps end when all but this share of them are shorter than this much of their reach. What
 # they leave is small, and `draw_outcomes` takes it up.
@@ -152,6 +152,8 @@ class _Margin:
             np.abs(probit) * (_PROBITS - 1) / _MOST_PROBIT,
             np.sqrt(variance / (variance + spread)) * (_CORRELATIONS - 1),
         ]
+        from scipy import ndimage
+
         root = ndimage.map_coordinates(_latent_correlations(), position, order=1, mode="nearest")
         stretch = 1 / np.sqrt(1 - root**2)
         return cls(link, probit * stretch, root * stretch)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from bpd_models.backend import Data, map_arrays
 from bpd_models.programs.linear import WEIGHT_SCALE_SPREAD, LinearPriors
@@ -83,7 +83,8 @@ def scale_errors(freedom: float, count: int) -> np.ndarray:
     """Pairs of a true sd over its estimate [count], which make a normal into Student's t."""
     # With fewer degrees of freedom the predictive would have no variance.
     freedom = max(freedom, 3.0)
-    return np.repeat(np.sqrt(freedom / stats.chi2.ppf(even_levels(count // 2), freedom)), 2)
+    chi_squared = 2 * special.gammaincinv(freedom / 2, even_levels(count // 2))
+    return np.repeat(np.sqrt(freedom / chi_squared), 2)
 
 
 def _draw_scales(
@@ -95,7 +96,7 @@ def _draw_scales(
         spread = np.sqrt(priors.intercept_std**2 + noise**2 / marginal.count)
         return (
             marginal.at(noise, priors.weights_std(scale))
-            + stats.norm.logpdf(marginal.mean, priors.intercept_mean, spread)
+            - (np.log(spread) + ((marginal.mean - priors.intercept_mean) / spread) ** 2 / 2)
             + (np.log(noise) - (noise / priors.noise_scale) ** 2 / 2)
             - (np.log(scale / priors.weight_scale_median) / WEIGHT_SCALE_SPREAD) ** 2 / 2
         )
