@@ -20,11 +20,15 @@ _DATE = (
     r"|\d\d?[ -][a-z]{3,9}\.?[ -]\d{2,4}|[a-z]{3,9}\.? \d\d?,? \d{4})([t ,]+\d\d?:\d\d.*)?"
 )
 _DIGITS = rf"[.,]?\d([\d.,]|{_SPACES})*(e[-+]?\d+)?"
-_MONEY = "[$€£¥₹]|eur|usd|gbp|chf"
+_MONEY = "(us|[acrs]|au|ca|hk|mx|nz)?[$]|[£¥฿₠-₿]|kr|eur|usd|gbp|chf|cad|aud|jpy|cny|inr|brl"
 # What a person would call a number, even where it cannot be read as one.
 _NUMBER_LIKE = rf"[-+(<>]?({_MONEY})?{_SPACES}?[-(]?{_DIGITS}(%|{_MONEY})?[)-]?"
 # A unit follows a space, or is a usual one: 3b and 4wd are codes.
 _MEASUREMENT = rf"[-+]?{_DIGITS}({_SPACES}[a-zµ°][a-z/²³]{{0,9}}|[km]?g|lbs?|[kcm]?m|ml|°[cf]?)"
+# Longer or rarer words count as a unit only if most of a column has the same ones.
+_LETTERS = "a-zµμ°‰²³à-ž"
+_QUANTITY = rf"[-+]?{_DIGITS}({_SPACES}|[{_LETTERS}])?[{_LETTERS}][{_LETTERS}/. ]*[23]?"
+_ORDINAL_OR_CODE = r"\d+([a-z]\d?|st|nd|rd|th)"
 NUMERIC, CATEGORY = "numeric", "category"
 COUNTER, TEXT, DATE, UNNAMED = "row counter", "near-unique text", "date", "unnamed index"
 LABEL_COPY = "copy of the label"
@@ -33,8 +37,8 @@ IF_USED = {COUNTER: NUMERIC, TEXT: CATEGORY, DATE: NUMERIC, UNNAMED: NUMERIC}
 
 _UNNAMED = re.compile(r"|unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__|\.\.\.\d+")
 _COUNTER_NAME = re.compile(r"(.*[ _.])?idx?|index|idnum|row[ _.]?(id|index|no|num|number|names)?|#")
-# What R calls a column of row names when it reads back a file that it wrote.
-_ROW_NAMES = re.compile(r"X(\.\d+)?|V1")
+# What R and other programs call a column of row names when they read back a file that has one.
+_ROW_NAMES = re.compile(r"X(\.\d+)?|[VX]1|rn|Column1|Unnamed\.\.0|level_0")
 
 
 def _number_pattern(decimal: str) -> str:
@@ -110,7 +114,7 @@ def plain_numbers(column: pd.Series) -> np.ndarray | None:
 
 
 def unit_of(column: pd.Series) -> str:
-    """The unit, currency or percent sign that every filled cell has, or "" if there is none.
+    """The unit, currency or percent sign that most distinct cells have, or "" if there is none.
 
     >>> unit_of(pd.Series(["5 kg", "NA", "7.5kg"])), unit_of(pd.Series(["5 kg", "80 g"]))
     ('kg', '')
@@ -119,10 +123,9 @@ def unit_of(column: pd.Series) -> str:
     if any(re.fullmatch(r"-?[\d.,]*\d", str(cell)) for cell in column.array[:20]):
         return ""
     values = written_values(pd.Series(column.unique())).dropna()
-    units = _units(values).unique()
-    written = looks_numeric(values) | values.str.fullmatch(_MEASUREMENT).to_numpy()
-    is_unit = len(units) == 1 and written.all() and not values.str.match("[<>a-z]+$|[<>]").any()
-    return units[0] if is_unit else ""
+    amounts = values.str.fullmatch(f"({_NUMBER_LIKE}|{_QUANTITY})") & ~values.str.match("[<>]")
+    units = _units(values[amounts]).value_counts()
+    return units.index[0] if 2 * units.max() > len(values) else ""
 
 
 def decimal_proofs(column: pd.Series, unit: str = "") -> dict[str, int]:
@@ -188,7 +191,8 @@ def _parse(column: pd.Series, decimal: str, unit: str | None) -> np.ndarray:
 
 def _units(values: pd.Series) -> pd.Series:
     """What each cell holds beside its number, in the singular."""
-    rest = values.str.replace(rf"{_DIGITS}|[-+()]|{_SPACES}", "", regex=True)
+    rest = values.str.replace(_DIGITS, "", n=1, regex=True)
+    rest = rest.str.replace(rf"[-+()]|^{_SPACES}+|{_SPACES}+$", "", regex=True).str.strip()
     return rest.str.replace(r"([a-z]{2})s$", r"\1", regex=True)
 
 
@@ -233,6 +237,9 @@ def infer_kind(column: pd.Series, *, written: bool = False) -> str:
         return DATE
     numeric, measured = looks_numeric(values), values.str.fullmatch(_MEASUREMENT).to_numpy()
     measured = measured & ~numeric
+    quantities = values.str.fullmatch(_QUANTITY) & ~values.str.fullmatch(_ORDINAL_OR_CODE)
+    if _units(values[quantities]).value_counts().max() > max(len(values) / 2, 2):
+        return NUMERIC
     # In "1 poor" and "2 fair" the words are not units, since each has only one number.
     if numeric.any() or measured.sum() >= 3 * _units(values[measured]).nunique():
         numeric = numeric | measured

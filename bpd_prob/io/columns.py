@@ -137,10 +137,11 @@ def without_label_copies(
     y = coded_labels(labels).select_dtypes(float).to_numpy()
     if not y.size:
         return features
-    at = np.isnan(y).any(axis=1).argmin()
-    # A wide table has thousands of columns, and nearly all differ from the labels in any one row.
-    row = pd.to_numeric(frame.iloc[at].astype("str"), errors="coerce")
-    differs = row.notna() & ~np.isclose(row.to_numpy(float)[:, None], y[at]).any(axis=1)
+    # A wide table has thousands of columns, and a few rows show that nearly all are no copies.
+    differs = pd.Series(False, frame.columns)
+    for at in np.flatnonzero(~np.isnan(y).any(axis=1))[:: max(len(y) // 5, 1)]:
+        row = pd.to_numeric(frame.iloc[at].astype("str"), errors="coerce").to_numpy(float)
+        differs |= ~np.isnan(row) & ~np.isclose(row[:, None], y[at], atol=0.5).any(axis=1)
     copies = [
         column
         for column in features.columns
@@ -159,8 +160,20 @@ def _repeats(column: pd.Series, y: np.ndarray) -> bool:
     """Whether a column equals one of `y` [rows, D] where both are filled, and not by chance."""
     for label in y.T if column.dtype.kind == "f" else ():
         both = ~np.isnan(column.to_numpy() + label)
-        if np.allclose(column[both], label[both], rtol=1e-6, atol=0):
-            return len(np.unique(label[both])) >= (2 if len(y) >= 10 else 3)
+        pair = np.array([column[both], label[both]])
+        if np.allclose(pair[0], pair[1], rtol=1e-6, atol=0):
+            return len(np.unique(pair[1])) >= (2 if len(y) >= 10 else 3)
+        if _is_rounded(*pair) or _is_rounded(*pair[::-1]):
+            return True
+    return False
+
+
+def _is_rounded(short: np.ndarray, full: np.ndarray) -> bool:
+    """Whether `short` is `full` with fewer decimals, and has too many values to be so by chance."""
+    for decimals in range(10):
+        if np.allclose(short, short.round(decimals), rtol=1e-12, atol=0):
+            is_near = np.all(np.abs(short - full) <= 0.5001 * 10.0**-decimals)
+            return bool(is_near) and len(np.unique(short)) >= 10
     return False
 
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 from bpd_prob.data.names import listing
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".xz": "xz", ".zip": "zip"}
+COMPRESSIONS |= {".gzip": "gzip", ".bzip2": "bz2", ".zstd": "zstd"}
 PARQUET = (".parquet", ".parq", ".pq")
 FEATHER = (".feather", ".arrow", ".ipc")
 EXCEL = (".xlsx", ".xlsm")
@@ -25,7 +26,7 @@ STATISTICAL[".sas7bdat"] = "sas7bdat"
 UNSUPPORTED = (
     *(".xls", ".xlsb", ".ods", ".numbers", ".json", ".xml", ".html", ".pdf", ".rds", ".rda"),
     *(".rdata", ".mat", ".npy", ".npz", ".pkl", ".h5", ".nc", ".orc", ".db", ".sqlite", ".dbf"),
-    *(".tar", ".tgz", ".7z", ".rar"),
+    *(".tar", ".tgz", ".7z", ".rar", ".lz4", ".lzma", ".br", ".avro"),
 )
 
 FORMATS = "a Parquet, Feather, .xlsx, JSON Lines, Stata, SPSS or SAS file"
@@ -42,6 +43,14 @@ def ending_of(path: Path) -> str:
     '.tsv'
     """
     return (Path(path.stem) if compression_of(path) else path).suffix.lower()
+
+
+def is_parquet(path: Path) -> bool:
+    """Whether a file is Parquet as it lies, as is Hive's `000000_0` or pandas' `a.parquet.gzip`."""
+    if path.suffix.lower() in PARQUET:
+        return True
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1" and bool(file.seek(-4, 2)) and file.read() == b"PAR1"
 
 
 def member_of(path: Path) -> str:

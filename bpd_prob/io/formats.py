@@ -2,6 +2,7 @@
 
 import io
 import re
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -59,18 +60,27 @@ def _read_sheet(data: bytes, name: str, sheet: str | None) -> pd.DataFrame:
     rows = cells.head(100).to_numpy().tolist()
     header = find_header(rows)
     body = cells.iloc[header + 1 :].set_axis(column_names(rows[header], cells.shape[1]), axis=1)
-    empty = body.eq("").all().to_numpy().nonzero()[0]
-    if len(empty) and len(body):
+    if body.eq("").any(axis=None) and _has_formulas(data):
         written = pd.read_excel(
             io.BytesIO(data), chosen[0], **options, engine_kwargs={"data_only": False}
-        ).iloc[header + 1 :]
-        if formulas := [body.columns[i] for i in empty if written[i].ne("").any()]:
+        ).iloc[header + 1 : len(cells), : cells.shape[1]]
+        is_formula = written.map(lambda cell: str(cell).startswith("=")).to_numpy(bool)
+        # A formula may well give a blank, but hardly every formula of a column.
+        unsaved = is_formula.any(axis=0) & ~(is_formula & body.ne("").to_numpy()).any(axis=0)
+        if unsaved.any():
             notify(
-                f"left out {listing(formulas)} of {name}, whose formulas have no saved values; "
-                "open the workbook in a spreadsheet program and save it"
+                f"left out {listing(body.columns[unsaved])} of {name}, whose formulas have no "
+                "saved values; open the workbook in a spreadsheet program and save it"
             )
-            body = body.drop(columns=formulas)
+            body = body.loc[:, ~unsaved]
     return data_rows(body.mask(body == ""))
+
+
+def _has_formulas(workbook: bytes) -> bool:
+    """A look at the sheets' XML, which is far quicker than reading their cells a second time."""
+    with zipfile.ZipFile(io.BytesIO(workbook)) as parts:
+        sheets = (name for name in parts.namelist() if "worksheets/" in name)
+        return any(re.search(rb"[<:]f[ >]", parts.read(name)) for name in sheets)
 
 
 def _read_statistical(

@@ -237,7 +237,21 @@ def number_keys(keys: pd.DataFrame) -> tuple[np.ndarray, pd.Index]:
     first = np.flatnonzero(np.diff(np.maximum.accumulate(positions), prepend=-1))
     distinct = keys.iloc[first].infer_objects()
     for name, column in distinct.items():
+        _refuse_rounded_ids(column)
         # A blank makes pandas store integer ids as floats.
-        if column.dtype.kind == "f" and np.all((column % 1 == 0) & (column.abs() < 2**63)):
+        if column.dtype.kind == "f" and np.all(column % 1 == 0):
             distinct[name] = column.astype(np.int64)
     return positions, key_index(distinct)
+
+
+def _refuse_rounded_ids(ids: pd.Series) -> None:
+    """Long ids lose digits as floats, or as a spreadsheet's 1.23457E+17, and their bags merge."""
+    if ids.dtype.kind == "f":
+        rounded = ids[np.spacing(ids.abs()) > 1]
+    else:
+        rounded = ids[ids.astype("str").str.fullmatch(r"\d[.,]\d{4,}[eE]\+[1-9]\d")]
+    if len(rounded):
+        raise ValueError(
+            f"the ids in column {ids.name!r} have been rounded, as in {listing(rounded[:1])}, so "
+            "different bags may share one; load or save the original ids as text or as integers"
+        )

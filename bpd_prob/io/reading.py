@@ -9,7 +9,7 @@ import pandas as pd
 from bpd_prob.data.bags import Bags
 from bpd_prob.data.cells import CATEGORY
 from bpd_prob.data.examples import coded_labels, label_numbers
-from bpd_prob.data.names import Names, as_list, counted, find_columns, listing, notify
+from bpd_prob.data.names import Names, as_list, counted, find_columns, listing, notify, present
 from bpd_prob.data.schema import Schema
 from bpd_prob.data.storage import InMemory, Partitioned, Source
 from bpd_prob.io.columns import (
@@ -24,7 +24,7 @@ from bpd_prob.io.columns import (
 )
 from bpd_prob.io.long_table import BagTable, LongTable, join_labels, read_keys, tabulate, to_piece
 from bpd_prob.io.partitions import TableParts, first_rows, version_of
-from bpd_prob.io.tables import Loaded, open_table
+from bpd_prob.io.tables import Loaded, is_dask, open_table
 
 STREAM_ABOVE_BYTES = 2**28
 
@@ -199,16 +199,15 @@ def read_frame(source: Any, *, encoding: str = "utf-8", sheet: str | None = None
 
 def _with_keys_as_columns(source: Any, keys: Names) -> Any:
     """A DataFrame may hold its key in the index, and a Series of labels always does."""
-    if hasattr(source, "to_delayed"):
-        name = source.index.name
-        return (
-            source.reset_index() if name in as_list(keys) and name not in source.columns else source
-        )
-    if not isinstance(source, pd.DataFrame | pd.Series):
+    if isinstance(source, pd.Series):
+        source = source.to_frame()
+    if not (isinstance(source, pd.DataFrame) or is_dask(source)):
         return source
-    frame = pd.DataFrame(source)
-    levels = [key for key in as_list(keys) if key in frame.index.names and key not in frame]
-    return frame.reset_index(levels) if levels else frame
+    names = [source.index.name] if is_dask(source) else source.index.names
+    levels = present([key for key in as_list(keys) if not present([key], source.columns)], names)
+    if not levels:
+        return source
+    return source.reset_index() if is_dask(source) else source.reset_index(levels)
 
 
 def _wide_features(

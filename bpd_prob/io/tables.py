@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from bpd_prob.data.cells import as_pandas, from_arrow
-from bpd_prob.data.names import Names, check_distinct, listing
+from bpd_prob.data.names import Names, check_distinct, listing, notify
 from bpd_prob.data.storage import rows_per_chunk
 from bpd_prob.io import files, formats
 from bpd_prob.io.text import DelimitedFile, explained
@@ -105,6 +105,8 @@ class ParquetTable:
         for path in _parquet_files(root) if root.is_dir() else [root]:
             metadata = pq.read_metadata(path)
             stored = metadata.schema.to_arrow_schema().names
+            if root.is_dir():  # pandas saves the row numbers of some parts and not of others.
+                stored = [name for name in stored if not name.startswith("__index_level_")]
             pairs = (
                 part.split("=", 1) for part in path.relative_to(root).parts[:-1] if "=" in part
             )
@@ -167,9 +169,14 @@ def open_table(
     if isinstance(source, pd.DataFrame):
         check_distinct(source.columns)
         return Loaded(source)
-    if hasattr(source, "to_delayed"):
+    if is_dask(source):
         return DaskTable(list(source.columns), lambda columns: source[columns].to_delayed())
     raise TypeError(f"expected a path or a DataFrame, but got a {type(source).__name__}")
+
+
+def is_dask(source: Any) -> bool:
+    """Whether this is a Dask DataFrame. Dask is optional, so its class cannot be named."""
+    return hasattr(source, "to_delayed")
 
 
 def _open_path(given: Path, encoding: str, sheet: str | None, label: Names | None) -> Table:
@@ -177,11 +184,11 @@ def _open_path(given: Path, encoding: str, sheet: str | None, label: Names | Non
     if not path.exists():
         raise FileNotFoundError(f"there is no file {given}")
     with explained(path, encoding):
-        compression = files.compression_of(path)
-        ending = files.ending_of(Path(files.member_of(path)) if compression == "zip" else path)
+        is_zip = files.compression_of(path) == "zip"
+        ending = files.ending_of(Path(files.member_of(path)) if is_zip else path)
         if sheet is not None and ending not in files.EXCEL:
             raise ValueError("it is not a workbook, so it has no sheets; leave out sheet=")
-        if path.is_dir() or (ending in files.PARQUET and not compression):
+        if path.is_dir() or files.is_parquet(path):
             return ParquetTable.open(path)
         if ending in files.UNSUPPORTED:
             raise ValueError(
@@ -200,9 +207,13 @@ def _parquet_files(folder: Path) -> list[Path]:
         path
         for path in folder.rglob("*")
         if path.is_file()
-        and files.ending_of(path) in files.PARQUET
         and not any(re.fullmatch("[._][^=]*", part) for part in path.relative_to(folder).parts)
     ]
-    if not found:
+    found.sort(key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)))
+    others = [path for path in found if not files.is_parquet(path)]
+    if others == found:
         raise ValueError("it is a folder without Parquet files; name one file in it")
-    return sorted(found, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)))
+    if others:
+        names = listing(path.name for path in others)
+        notify(f"read the Parquet files in {folder.name}, and left out {names}")
+    return [path for path in found if path not in others]

@@ -61,9 +61,11 @@ class DelimitedFile:
                 text = "".join(islice(lines, _HEAD_LINES)).removeprefix("\ufeff")
             separator, rows = split_rows(text)
             header = find_header(rows)
-            if header and _lacks_row_names(*rows[header - 1 : header + 1]):
+            is_quoted = header == 1 and bool(re.match(r'("[^"]*".?)+\r?\n"', text))
+            if header and _lacks_a_name(rows[header - 1], rows[header], is_quoted):
                 header -= 1
-                rows[header].insert(0, "")
+                if len(rows[header]) < len(rows[header + 1]):
+                    rows[header].insert(0, "")
             if header + 1 == len(rows):
                 raise ValueError("it has no rows below its header")
             columns = column_names(rows[header], usual_width(rows[header + 1 :]))
@@ -233,11 +235,16 @@ def _single_spaced(text: str) -> str:
     return re.sub(r'("[^"]*")|^[ \t]+|[ \t]+(?=[ \t\r\n]|\Z)', r"\1", text, flags=re.MULTILINE)
 
 
-def _lacks_row_names(above: list[str], row: list[str]) -> bool:
-    """Whether `above` is a header from R's `write.table`, which has no cell over the row names."""
-    is_names = all(cell and cell == cell.strip() for cell in above) and not _has_number(above)
-    is_title = not above or above[0].startswith("#") or above[0].endswith(":")
-    return is_names and not is_title and 1 < len(above) == len(row) - 1 and _has_number(row)
+def _lacks_a_name(above: list[str], row: list[str], is_quoted: bool) -> bool:
+    """Whether `above` is a header with one name too few, and not a title above the header `row`.
+
+    R's `write.table` has no cell over the row names, and by default puts the others in quotes.
+    """
+    names = above[: _reach(above)]
+    if not 1 < len(names) == len(row) - 1 or names[0].startswith("#") or names[0].endswith(":"):
+        return False
+    is_words = all(name and name == name.strip() for name in names) and not _has_number(names)
+    return (is_quoted and names == above) or (is_words and _has_number(row))
 
 
 def usual_width(rows: list[list[str]]) -> int:

@@ -9,6 +9,7 @@ from typing import IO, Any
 import pandas as pd
 import pyarrow as pa
 
+from bpd_prob.data.cells import as_pandas
 from bpd_prob.io import files
 
 _NOT_WRITTEN = (*files.UNSUPPORTED, *files.STATISTICAL, *files.JSON_LINES, ".xlsm")
@@ -33,6 +34,7 @@ def write_table(frame: pd.DataFrame, path: str | PathLike | IO[str]) -> None:
     "007",0.5
     "'=1+1",2.0
     """
+    frame = as_pandas(frame)
     if not isinstance(path, str | PathLike):
         _write_text(frame, path, ",", None)
         return
@@ -96,18 +98,16 @@ def _write_sheet(frame: pd.DataFrame, file: IO[bytes]) -> None:
             f"a workbook holds {_SHEET_ROWS:,} rows and there are {len(frame):,}; {remedy}"
         )
     frame = frame.copy(deep=False)
-    for position, (_, column) in enumerate(list(frame.items())):
-        if column.dtype.kind in "iuO":
-            text = column.astype("str")
-            illegal = text.str.contains(ILLEGAL_CHARACTERS_RE.pattern).to_numpy()
-            if illegal.any():
-                cell = text[illegal].iloc[0]
+    for position, (name, column) in enumerate(list(frame.items())):
+        text = (column if column.dtype.kind in "iuO" else column[:0]).astype("str")
+        for cell in (str(name), *text.dropna().unique()):
+            if ILLEGAL_CHARACTERS_RE.search(cell):
                 raise ValueError(
                     f"a workbook cannot hold the control character in {cell!r}; {remedy}"
                 )
-            # A spreadsheet keeps 15 digits of a number.
-            if text.str.fullmatch(r"-?\d{16,}").any():
-                frame.isetitem(position, text)
+        # A spreadsheet keeps 15 digits of a number, and knows no time zones.
+        if text.str.fullmatch(r"-?\d{16,}").any() or isinstance(column.dtype, pd.DatetimeTZDtype):
+            frame.isetitem(position, column.astype("str"))
     with pd.ExcelWriter(file, engine="openpyxl") as writer:
         frame.to_excel(writer, index=False)
         for row in writer.book.active.iter_rows():

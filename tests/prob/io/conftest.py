@@ -1,6 +1,8 @@
 import warnings
 
 import dask
+import numpy as np
+import pandas as pd
 import pytest
 
 from bpd_prob.io import partitions, read_bags, tables, text
@@ -24,3 +26,38 @@ def read(request, monkeypatch):
 
     with dask.config.set(scheduler="synchronous"):
         yield read
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(text, encoding="utf-8"):
+        (tmp_path / "data.csv").write_bytes(text.encode(encoding))
+        return tmp_path / "data.csv"
+
+    return save
+
+
+@pytest.fixture
+def clean():
+    return pd.DataFrame(
+        {
+            "bag": ["007", "NA", "007", "7"],
+            "wage": [1200.5, np.nan, 0.25, 30],
+            "town": ["Zürich", "Bern", "Bern", "Bern"],
+            "y": [1.5, -2, 1.5, 4],
+        }
+    )
+
+
+@pytest.fixture
+def check():
+    """Asserts that a source reads as the `clean` table does."""
+
+    def check(path, read=read_bags, **options):
+        X, y = read(path, "bag", "y", **options)
+        assert list(y.items()) == [("007", 1.5), ("NA", -2), ("7", 4)]
+        assert X.schema().names == ("wage", "town=Bern", "town=Zürich")
+        expected = [[1200.5, 0, 1], [0.25, 1, 0], [np.nan, 1, 0], [30, 1, 0]]
+        np.testing.assert_array_equal(X.schema().encode(pd.concat(list(X))), expected)
+
+    return check

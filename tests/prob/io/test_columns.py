@@ -1,0 +1,100 @@
+"""What a column's cells are read as, and which columns are left out."""
+
+from contextlib import nullcontext
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bpd_prob.data import DataNotice
+from bpd_prob.io import partitions, read_bags, read_table
+
+# A column as it was saved, and the numbers that it means.
+COLUMNS = {
+    **{f"mostly {word}": ([word] * 9 + ["1.5"], [np.nan] * 9 + [1.5]) for word in ("-", "?", "ND")},
+    "a unit": (["5 kg", "7.5 kg", "6kg", "5 kg", "NA"], [5, 7.5, 6, 5, np.nan]),
+    "a unit of two words": (["500 sq ft", "1200 sq ft", "80 sq ft"], [500, 1200, 80]),
+    "a unit with a digit": (["50 m2", "60.5 m2", "-", "80 m2"], [50, 60.5, np.nan, 80]),
+    "a unit without a space": (["128GB", "256GB", "64GB"], [128, 256, 64]),
+    "a unit with an accent": (["5 zł", "6.5 zł", "7 zł"], [5, 6.5, 7]),
+    "other dollars": (["R$ 5", "R$ 6.5"], [5, 6.5]),
+    "won": (["₩500", "₩600"], [500, 600]),
+    "a plural": (["1 year", "2 years", "3 years"], [1, 2, 3]),
+    "percentages": (["12%", "-0.5 %", ""], [0.12, -0.005, np.nan]),
+    "dollars": (["$1,200", "-$5", "($30)"], [1200, -5, -30]),
+    "euros": (["1.200,50 €", "3,00\u00a0€"], [1200.5, 3]),
+    "a currency code": (["EUR 5", "EUR 7.25"], [5, 7.25]),
+}
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+def test_numbers_as_people_write_them(read, tmp_path, name):
+    written, meant = COLUMNS[name]
+    frame = pd.DataFrame({"bag": "a", "x": written * 40, "y": 1.0})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    X, _ = read(tmp_path / "a.csv", "bag", "y")
+    np.testing.assert_allclose(X[0]["x"], meant * 40)
+    if name != "euros":  # Only the readers look for decimal commas.
+        np.testing.assert_allclose(X.schema().encode(frame)[:, 0], meant * 40)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["1 poor", "2 fair", "3 good"],
+        ["1a", "2a", "3a"],
+        ["4th", "5th", "6th"],
+        ["Zone 1", "Zone 2", "Zone 3"],
+        ["ND", "SD"],
+        ["+", "-"],
+    ],
+)
+def test_codes_stay_categories(levels):
+    X, _ = read_table(pd.DataFrame({"x": levels * 5, "y": 1.0}), "y")
+    assert X["x"].tolist() == levels * 5
+
+
+def test_a_unit_may_not_change_in_a_later_part(read, save, monkeypatch):
+    monkeypatch.setattr(partitions, "rows_per_chunk", lambda n_columns: 40)
+    path = save("bag,x\n" + "a,1 kg\na,2 kg\na,3 kg\n" * 99 + "a,4 g\na,5 g\na,6 g\n" * 99)
+    with pytest.raises(ValueError, match=r"'x' is (in 'kg'|numeric) but row \d+ holds"):
+        read(path, "bag")[0].samples(0)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "reason"),
+    [
+        ("outcome", np.arange(12) // 2 / 10, "copy of the label"),
+        ("outcome", [f"{i // 2}0%" for i in range(12)], "copy of the label"),
+        ("X", [2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 233, 377], "row counter"),
+        ("rn", np.arange(1, 13) ** 2, "row counter"),
+        ("...1", np.arange(12) * 3, "unnamed index"),
+        ("price_index", np.arange(100, 112), None),
+        ("X", np.arange(12) % 5, None),
+    ],
+)
+def test_columns_that_would_mislead_are_left_out(read, tmp_path, name, values, reason):
+    bag, path = np.arange(12) // 2, tmp_path / "a.csv"
+    pd.DataFrame({name: values, "bag": bag, "x": 0.5, "y": bag / 10}).to_csv(path, index=False)
+    for reader in (partial(read, path, "bag", "y"), partial(read_table, path, "y", drop="bag")):
+        with pytest.warns(DataNotice, match=f"'{name}' .{reason}") if reason else nullcontext():
+            assert list(reader()[0].columns) == (["x"] if reason else [name, "x"])
+        assert list(reader(features=name)[0].columns) == [name]
+
+
+def test_a_copy_of_a_label_in_a_second_table_or_in_words_is_left_out():
+    samples = pd.DataFrame({"bag": range(12), "x": 0.5, "sick": ["yes", "no"] * 6})
+    labels = pd.DataFrame({"bag": range(12), "y": [True, False] * 6})[::-1]
+    with pytest.warns(DataNotice, match="'sick' .copy of the label"):
+        assert list(read_bags(samples, "bag", "y", labels=labels)[0].columns) == ["x"]
+
+
+@pytest.mark.parametrize(("feature", "label"), [(2, 9), (9, 1), (0, 9)])
+def test_a_rounded_copy_of_the_label_is_left_out(read, tmp_path, feature, label):
+    y = np.random.default_rng(0).normal(50, 10, 40)
+    near = y + np.random.default_rng(1).normal(0, 0.2, 40)
+    columns = {"copy": y.round(feature), "near": near.round(1), "y": y.round(label)}
+    pd.DataFrame({"bag": range(40), **columns}).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.warns(DataNotice, match="'copy' .copy of the label"):
+        assert list(read(tmp_path / "a.csv", "bag", "y")[0].columns) == ["near"]
