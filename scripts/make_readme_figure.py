@@ -13,7 +13,7 @@ left, right = figure.subplots(1, 2)
 X, y = bp.datasets.make_gamma_bags(2000, random_state=0)
 model = bp.BagRegressor(random_state=0).fit(X[:1500], y[:1500])
 bp.plot.predicted_against_true(y[1500:], model.predict_dist(X[1500:]), ax=left)
-left.set_title("Small bags are shrunk, and get wide intervals", pad=22)  # Above the legend.
+left.set_title("Small bags are shrunk, and get wide intervals")
 
 X, y = bp.datasets.make_imbalanced_linear(skew="low", random_state=0)
 model, grid = bp.BayesianPD(random_state=0).fit(X, y), np.linspace(0, 10, 50)
@@ -22,7 +22,7 @@ right.plot(grid, grid, "k--", linewidth=1, label="truth")
 for target in ("train", "balanced"):
     mean = model.predict_dist(grid[:, None], target).mean()
     right.plot(grid, mean, label=f'target="{target}"')
-right.set_title("A balanced target recovers the true line", pad=22)
+right.set_title("A balanced target recovers the true line")
 right.set(xlabel="x", ylabel="y")
 right.spines[["top", "right"]].set_visible(False)
 right.legend(frameon=False)

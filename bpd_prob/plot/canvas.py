@@ -31,8 +31,13 @@ def legend(ax: Axes, *extra: Any, **options: Any) -> None:
 
 
 def legend_above(ax: Axes, *extra: Any) -> None:
-    """For figures that leave no room inside."""
+    """For figures that leave no room inside. A title that is set later goes above it."""
     legend(ax, *extra, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, columnspacing=1)
+    # matplotlib lifts a title over the label of a top axis, but not over a legend.
+    rows = -(-(len(ax.get_legend_handles_labels()[0]) + len(extra)) // 3)
+    spacer = ax.secondary_xaxis("top", frame_on=False)
+    spacer.tick_params(which="both", top=False, labeltop=False)
+    spacer.set_xlabel("\n".join(" " * rows), labelpad=10)
 
 
 def name_bins(ax: Axes, names: Iterable[str]) -> None:

@@ -45,6 +45,13 @@ def test_predicted_against_true(gamma, ax):
         bp.plot.predicted_against_true(y, dist, dimension=1, ax=ax)
 
 
+def test_a_title_stands_clear_of_the_legend(gamma, ax):
+    model, X, y = gamma
+    title = bp.plot.predicted_against_true(y, model.predict_dist(X), ax=ax).set_title("A title")
+    ax.figure.draw_without_rendering()
+    assert title.get_window_extent().y0 >= ax.get_legend().get_window_extent().y1
+
+
 def test_without_axes_a_figure_is_made():
     from matplotlib import pyplot
 
