@@ -22,6 +22,7 @@ from bpd_prob.data import (
     Schema,
     align_labels,
     as_bags,
+    as_pandas,
     as_table,
     coded_labels,
     fingerprints,
@@ -83,6 +84,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
             table = X if isinstance(X, pd.DataFrame) else pd.DataFrame(index=index)
             vectors = self.__sklearn_tags__().target_tags.multi_output
             labels = table_labels(y, table, multi_output=vectors, levels=levels)
+        y = as_pandas(y)
         columns = y.columns if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
         return Examples(
             X,
