@@ -49,6 +49,8 @@ performance: .venv/benchmarks
 	$(BIN)/python benchmarks/loss_speed.py
 	$(BIN)/python benchmarks/bag_speed.py
 	$(BIN)/python benchmarks/real_tables.py --speed
+	$(BIN)/python benchmarks/score_speed.py
+	$(BIN)/python benchmarks/cli_speed.py
 	$(BIN)/python benchmarks/streaming.py
 	$(BIN)/python benchmarks/sweep.py
 
