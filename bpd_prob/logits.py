@@ -1,11 +1,12 @@
 """Test-time adjustment of a classifier's logits (Eq. 2.6, Table 5)."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from bpd_models.likelihoods.soft_bins import cell_cuts, cell_masses
-from bpd_models.priors import Binned, Categorical, to_numpy
+from bpd_models.priors import Binned, Categorical, LabelPrior, is_tensor, to_numpy
 from bpd_models.targets import Target
 
 
@@ -34,7 +35,7 @@ def adjust_logits(logits: Any, prior: Any, tau: float = 1.0, *, target: Any = "b
         offsets = offsets + wanted
     elif target != "balanced":
         raise ValueError(f"target must be 'balanced', a Categorical or counts, not {target!r}")
-    logits = logits if hasattr(logits, "shape") else np.asarray(logits)
+    logits = np.asarray(logits) if isinstance(logits, Sequence) else logits
     shape = tuple(logits.shape)
     if (shape[1:2] or shape) != offsets.shape:
         raise ValueError(
@@ -42,7 +43,7 @@ def adjust_logits(logits: Any, prior: Any, tau: float = 1.0, *, target: Any = "b
             "the classes belong on axis 1"
         )
     offsets = offsets.reshape(-1, *[1] * (len(shape) - 2))
-    if hasattr(logits, "new_tensor"):
+    if is_tensor(logits):
         # Multiplying by a Python number turns integers, and only integers, into floats.
         logits = logits * 1.0
         return logits + logits.new_tensor(offsets)
@@ -70,7 +71,7 @@ def class_log_prior(prior: Any) -> np.ndarray:
 
 
 def _probabilities(prior: Any) -> np.ndarray:
-    if hasattr(prior, "log_normaliser"):
+    if isinstance(prior, LabelPrior):
         raise TypeError(
             f"classes need a Categorical prior, not a {type(prior).__name__}: "
             "pass bp.priors.Categorical.fit(y)"

@@ -11,7 +11,7 @@ from bpd_models.backend import NUMPY
 from bpd_models.likelihoods.reweighted import FLOOR, density_ratio
 from bpd_models.likelihoods.shifted import Shifted, with_density
 from bpd_models.predictive import Predictive
-from bpd_models.priors import Binned, Independent, LabelPrior, to_numpy
+from bpd_models.priors import Binned, Independent, LabelPrior, is_tensor, to_numpy
 from bpd_models.targets import Target, label_noise, marginals_of
 from bpd_prob.adjustment.solvers import (
     ColumnAdjustment,
@@ -70,7 +70,7 @@ def adjust(
     rows = _rows(values, prior.dim, "pred")
     if calibration is not None:
         noise = adjuster.best_noise(*_pairs(calibration, prior.dim), output)
-    noise = label_noise(to_numpy(noise) if hasattr(noise, "detach") else noise, prior.dim)
+    noise = label_noise(to_numpy(noise) if is_tensor(noise) else noise, prior.dim)
     if output == "distribution":
         indexed = isinstance(pred, pd.Series | pd.DataFrame) and len(pred) == len(rows)
         return adjuster.distribution(
@@ -135,7 +135,7 @@ def _like(template: Any, values: np.ndarray) -> Any:
         return pd.Series(values, template.index, name=template.name)
     if isinstance(template, pd.DataFrame):
         return pd.DataFrame(values, template.index, template.columns)
-    if hasattr(template, "detach"):
+    if is_tensor(template):
         return (template if template.is_floating_point() else template.float()).new_tensor(values)
     return values
 

@@ -66,7 +66,7 @@ class BMCLoss(ShiftedLoss):
         distributed: bool = True,
         fused: bool = True,
     ) -> None:
-        if hasattr(noise, "log_prob"):
+        if isinstance(noise, LabelPrior):
             raise TypeError("BMCLoss takes no prior, as the batch stands for one: call BMCLoss()")
         first = initial_noise(noise, per_dimension, dim, 0.0)
         dim = len(first) if len(first) > 1 else dim

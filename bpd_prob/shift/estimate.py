@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
 from bpd_models.priors import Binned
 from bpd_prob.data import as_pandas
@@ -41,7 +41,7 @@ def estimate_shift(model: BayesianRegressor, X: Any) -> "Shift":
         raise ValueError(f"{type(model).__name__} has no prior of its training labels to shift")
     train, rng = fit.target.train.to_binned(), np.random.default_rng(fit.seed)
     edges, counts = mean_prediction(fit)
-    n_examples = X.shape[0] if hasattr(X, "tocsr") else len(X)
+    n_examples = X.shape[0] if sparse.issparse(X) else len(X)
     some = X if len(at := spread_rows(n_examples)) == n_examples else _take(X, at)
     predicted = cell_probabilities(fit.predict(*model.inputs(some), "train", model.device), edges)
     shares, covered = counts / counts.sum(), counts.sum()
@@ -62,7 +62,9 @@ def _take(X: Any, at: np.ndarray) -> Any:
     if isinstance(X, list | tuple):
         return [X[i] for i in at]
     X = as_pandas(X)
-    return X.iloc[at] if hasattr(X, "iloc") else (X.tocsr() if hasattr(X, "tocsr") else X)[at]
+    if isinstance(X, pd.DataFrame | pd.Series):
+        return X.iloc[at]
+    return (X.tocsr() if sparse.issparse(X) else X)[at]
 
 
 def _reweighted(

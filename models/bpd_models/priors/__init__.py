@@ -5,7 +5,7 @@ from bpd_models.priors.binned import Binned
 from bpd_models.priors.empirical import Categorical, Empirical
 from bpd_models.priors.interface import LabelPrior
 from bpd_models.priors.mixture import GaussianMixture
-from bpd_models.priors.tally import to_numpy
+from bpd_models.priors.tally import is_tensor, to_numpy
 from bpd_models.priors.uniform import Independent, Uniform
 
 __all__ = [
@@ -17,5 +17,6 @@ __all__ = [
     "Independent",
     "LabelPrior",
     "Uniform",
+    "is_tensor",
     "to_numpy",
 ]

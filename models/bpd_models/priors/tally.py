@@ -200,10 +200,14 @@ def _is_batch(item: Any) -> bool:
     return len(getattr(first, "shape", ())) > 0
 
 
+def is_tensor(value: Any) -> bool:
+    """Whether this is a torch tensor, found without importing torch."""
+    return hasattr(value, "detach")
+
+
 def to_numpy(array: Any) -> np.ndarray:
     """Numbers as float64, from anything array-like or a tensor on any device."""
-    tensor = hasattr(array, "detach")
-    return np.asarray(array.detach().cpu().double() if tensor else array, dtype=float)
+    return np.asarray(array.detach().cpu().double() if is_tensor(array) else array, dtype=float)
 
 
 def _valid_rows(y: Any, mask: Any) -> np.ndarray:
