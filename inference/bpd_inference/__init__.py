@@ -4,7 +4,7 @@ Importing this package loads neither torch nor JAX: each engine imports its stac
 """
 
 from bpd_inference.diagnostics import ConvergenceWarning, Diagnostics
-from bpd_inference.engine import Engine, Init
+from bpd_inference.engine import Advance, Engine, Init, progress
 from bpd_inference.laplace import MAP, Laplace
 from bpd_inference.nuts import NUTS
 from bpd_inference.posterior import Posterior, summarise, to_datatree
@@ -15,6 +15,7 @@ __all__ = [
     "MAP",
     "NUTS",
     "SVI",
+    "Advance",
     "ConvergenceWarning",
     "Diagnostics",
     "Engine",
@@ -22,6 +23,7 @@ __all__ = [
     "Laplace",
     "Posterior",
     "log_prior",
+    "progress",
     "resolve_engine",
     "sample_prior",
     "summarise",

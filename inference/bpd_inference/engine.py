@@ -2,6 +2,7 @@
 
 import math
 import sys
+import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,9 @@ Init: TypeAlias = Mapping[str, ArrayLike] | None
 
 Advance: TypeAlias = Callable[[int], None]
 """Moves a progress bar on by some steps."""
+
+# Bars that were drawn at the same time would overwrite each other.
+_TERMINAL = threading.Lock()
 
 BAD_START = (
     "the log density or its gradient is not finite at the starting point: check the data for "
@@ -145,23 +149,29 @@ def data_size(data: Data) -> int:
 
 @contextmanager
 def progress(label: str, total: int | None = None) -> Iterator[Advance]:
-    """Show a bar that vanishes at the end, and yield the function that advances it."""
-    if sys.stderr is None or not sys.stderr.isatty():
+    """Show a bar that vanishes at the end, and yield the function by which any thread advances it.
+
+    It is shown only on a terminal, and only if no other bar is showing.
+    """
+    if sys.stderr is None or not sys.stderr.isatty() or not _TERMINAL.acquire(blocking=False):
         yield lambda steps: None
         return
-    from rich import progress as bars
-    from rich.console import Console
+    try:
+        from rich import progress as bars
+        from rich.console import Console
 
-    with bars.Progress(
-        bars.TextColumn(label),
-        bars.BarColumn(),
-        bars.MofNCompleteColumn(),
-        bars.TimeElapsedColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        # Redirection would replace sys.stdout for every thread.
-        redirect_stdout=False,
-        redirect_stderr=False,
-    ) as bar:
-        task = bar.add_task(label, total=total)
-        yield lambda steps: bar.advance(task, steps)
+        with bars.Progress(
+            bars.TextColumn(label),
+            bars.BarColumn(),
+            bars.MofNCompleteColumn(),
+            bars.TimeElapsedColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            # Redirection would replace sys.stdout for every thread.
+            redirect_stdout=False,
+            redirect_stderr=False,
+        ) as bar:
+            task = bar.add_task(label, total=total)
+            yield lambda steps: bar.advance(task, steps)
+    finally:
+        _TERMINAL.release()

@@ -112,3 +112,15 @@ def test_progress_shows_only_on_a_terminal(terminal, monkeypatch):
     with progress("Sampling", 2) as advance:
         advance(1)
     assert ("Sampling" in stream.getvalue()) == terminal
+
+
+def test_one_bar_shows_at_a_time_and_an_error_frees_the_terminal(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
+    monkeypatch.setattr(stream, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    with pytest.raises(KeyboardInterrupt), progress("Outer"), progress("Inner"):
+        raise KeyboardInterrupt
+    with progress("Later"):
+        pass
+    shown = [label in stream.getvalue() for label in ("Outer", "Inner", "Later")]
+    assert shown == [True, False, True]
