@@ -21,6 +21,9 @@ from bpd_models.priors.mixture import gaussian_product
 
 # With an sd of this many steps, rounding changes it by under 1%.
 _FEW_STEPS = 2.5
+# A difference of two normal cdfs loses its digits below this share of them, and underflows near
+# this mass.
+_LEAST_KEPT, _LEAST_MASS = 1e-4, 1e-200
 
 
 @dataclass(frozen=True)
@@ -65,14 +68,39 @@ class ScalarMixture(_MixtureProduct):
     def _log_kept(self) -> Array:
         return GAUSSIAN.log_mass(NUMPY, *self._limits)
 
+    @cached_property
+    def _lines(self) -> tuple[Array, Array, Array, Array] | None:
+        """(a, b, c, d) such that the cdf within the bounds is Σ_k c_k (Φ(a_k y + b_k) − d_k).
+
+        A component whose mean is below the bounds is mirrored, so that the two terms are small
+        and do not cancel. None if some component that matters has too little mass within them.
+        """
+        (mean, sd), (low, high) = self._components, self._limits
+        side = np.where(low > 0, -1.0, 1.0)
+        start = special.ndtr(side * low)
+        kept = side * (special.ndtr(side * high) - start)
+        is_lost = kept <= np.maximum(_LEAST_KEPT * start, _LEAST_MASS)
+        if np.any(is_lost & (self.weights > _LEAST_MASS)):
+            return None
+        factor = side * self.weights / np.where(is_lost, np.inf, kept)
+        return side / sd, -side * mean / sd, factor, start
+
     def cdf(self, y: Array) -> Array:
+        if self._lines is None:
+            return self._cdf_in_logs(y)
+        slope, offset, factor, start = self._lines
+        ends = self.prior.ends()
+        inside = y if ends is None else np.clip(y, *ends)
+        terms = special.ndtr(slope * inside[..., None] + offset) - start
+        below = np.clip(np.einsum("...k,...k->...", factor, terms), 0.0, 1.0)
+        return below if ends is None else np.where(y <= ends[0], 0.0, below)
+
+    def _cdf_in_logs(self, y: Array) -> Array:
+        """Accurate however far the evidence is from the bounds, at four times the cost."""
         mean, sd = self._components
-        z = (y[..., None] - mean) / sd
-        if self.prior.bounds is None:
-            below = special.ndtr(z)
-        else:
-            part = GAUSSIAN.log_mass(NUMPY, self._limits[0], np.clip(z, *self._limits))
-            below = np.exp(np.minimum(part - self._log_kept, 0.0))
+        z = np.clip((y[..., None] - mean) / sd, *self._limits)
+        part = GAUSSIAN.log_mass(NUMPY, self._limits[0], z)
+        below = np.exp(np.minimum(part - self._log_kept, 0.0))
         return np.minimum(np.sum(self.weights * below, axis=-1), 1.0)
 
     def moments(self) -> tuple[Array, Array]:
