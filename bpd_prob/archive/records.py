@@ -46,7 +46,7 @@ def take_apart(value: Any) -> tuple[str, dict[str, Any]]:
     tag = tag_of(kind)
     if isinstance(value, tuple):
         return tag, dict(zip(_field_names(kind), value, strict=True))
-    if not is_dataclass(kind):
+    if _is_estimator(kind):
         return tag, _estimator_fields(value)
     state = [k for k in vars(value) if not isinstance(getattr(kind, k, None), cached_property)]
     require_fields(tag, {*state, *_field_names(kind)}, _field_names(kind))
@@ -72,9 +72,9 @@ def build(tag: str, values: dict[str, Any]) -> Any:
     require_fields(tag, values, names)
     if issubclass(kind, tuple):
         return tuple.__new__(kind, [values[name] for name in names])
-    if not is_dataclass(kind):
+    if _is_estimator(kind):
         return _estimator(tag, kind, values)
-    instance: Any = object.__new__(kind)
+    instance = object.__new__(kind)
     vars(instance).update({name: values[name] for name in names})
     return instance
 
@@ -88,6 +88,10 @@ def require_fields(
     faults += [f"has the unknown field {name!r}" for name in sorted(extra)]
     if faults:
         raise ModelFileError(f"its record {tag!r} {' and '.join(faults)}")
+
+
+def _is_estimator(kind: type) -> bool:
+    return hasattr(kind, "get_params")
 
 
 def _versions(tag: str) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bpd_models.backend import NUMPY
-from bpd_models.features.landmarks import DoubleSum, Landmarks
+from bpd_models.features.landmarks import DoubleSum, KernelExpansion, Landmarks
 from bpd_models.initial_fit import InitialFit, WeightedLabels
 from bpd_models.programs.shrinkage import sampling_variance
 from bpd_models.shrinkage.posterior import EmbeddingPosterior
@@ -52,7 +52,17 @@ class Design:
         """[bags, d], in one pass over the samples."""
         (embeddings,) = embed(bags, self.encoder, [self.landmarks], device)
         embedded = self.embedded(embeddings, bags.effective_sizes)
+        if not self.covariates.names:
+            return embedded
         return np.hstack([embedded, self.covariate_scale * self.covariates.transform(bags)])
+
+    def features_times(self, bags: Bags, weights: np.ndarray, device: str) -> np.ndarray:
+        """`features(bags) @ weights` for weights [d, D], if possible without the features."""
+        if self.shrinkage is not None or not isinstance(self.landmarks, Landmarks):
+            return self.features(bags, device) @ weights
+        own, others = np.split(weights, [len(self.landmarks)])
+        (means,) = embed(bags, self.encoder, [KernelExpansion(self.landmarks, own)], device)
+        return means + self.covariate_scale * self.covariates.transform(bags) @ others
 
     def embedded(self, embeddings: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """The embedding's part of the features, from empirical embeddings [n, L]."""

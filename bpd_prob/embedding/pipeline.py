@@ -4,6 +4,7 @@ An `Encoder` and the landmarks are learned from a subsample. `embed` then makes 
 the samples, and `Covariates` adds what is known about each bag as a whole.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -141,7 +142,9 @@ def _sums(encoder: Encoder, maps: Sequence[SampleMap], device: str, chunk: Chunk
         sums = [features.sums(x, offsets, weights, device) for features in maps]
         return np.hstack(sums) if len(sums) > 1 else sums[0]
 
-    parts = list(blocks(chunk.offsets, _PART_ROWS))
+    # Parts of equal size keep every thread busy to the end.
+    count = len(chunk.frame)
+    parts = list(blocks(chunk.offsets, math.ceil(count / math.ceil(count / _PART_ROWS))))
     if len(parts) == 1:
         return part_sums(parts[0])
     total = np.empty((len(chunk.offsets) - 1, sum(map(len, maps))))

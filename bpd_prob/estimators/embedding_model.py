@@ -1,7 +1,7 @@
 """What `RBFNetwork`, `BLR`, `Shrinkage` and `BDR` share: a normal regression on embeddings."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from bpd_models.targets import Target
 from bpd_prob.data import Bags
 from bpd_prob.embedding.design import Choice, Design, Search, outputs_of
 from bpd_prob.embedding.pipeline import Covariates, EncodedSample
-from bpd_prob.estimators.base import BagModel, Examples
+from bpd_prob.estimators.base import BagModel, Examples, fitted
 from bpd_prob.estimators.fitted import FittedModel
 from bpd_prob.estimators.fitted_embedding import FittedEmbeddingModel
 from bpd_prob.estimators.linear_priors import (
@@ -36,6 +36,18 @@ class EmbeddingModel(BagModel):
     fitted_: FittedEmbeddingModel
 
     _fitted_class: ClassVar[type[FittedEmbeddingModel]]
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The predictive mean (or median, by `point=`), and on request its standard deviation."""
+        model, bags = cast(FittedEmbeddingModel, fitted(self)), self.inputs(X)[0]
+        known = cast(BagRange, model.training_range)
+        # With more bags than features, it pays not to hold each bag's embedding.
+        is_quicker = len(bags) > len(model.initial.basis.centre) and not known.unseen(bags).any()
+        only_mean = self.point == "mean" and not return_std
+        if not (is_quicker and only_mean and model.has_normal_mean(self.target)):
+            return super().predict(bags, return_std)
+        known.give_notice(bags)
+        return model.normal_mean(bags, self.device)
 
     @abstractmethod
     def _choose(self, bags: Bags, sample: EncodedSample, search: Search, seed: int) -> Choice:

@@ -88,6 +88,23 @@ class FittedEmbeddingModel(FittedModel):
         loc = np.broadcast_to(point.loc + linear_mean(errors, data), scale.shape)
         return normal_labels(NUMPY, loc, scale, data)
 
+    def normal_mean(self, X: Bags, device: str) -> np.ndarray:
+        """The mean of `normal` over the draws, in the label's units.
+
+        It is linear in the features, so its values at zero and at each unit vector give it all.
+        """
+        centre, draws = self.initial.basis.centre, self.posterior.thinned(self.predictive_draws)
+        units = np.eye(len(centre) + 1, len(centre), -1)
+        data = self.data({"features": units - centre, "size": np.ones(len(units))})
+        at_zero, at_units = np.split(self.normal(draws, data).loc.mean(axis=0), [1])
+        slopes = (at_units - at_zero).reshape(len(centre), -1)
+        change = self.design.features_times(X, slopes, device).reshape(len(X), *at_zero.shape[1:])
+        return self.labels.shift + self.labels.scale * (at_zero + change)
+
+    def has_normal_mean(self, target: Any) -> bool:
+        """Whether `normal_mean` is the mean under a target, which it is unless that reweights."""
+        return self.target.ratio(target, self.initial.ridge.noise) is None
+
     def predictor(self, target: Any) -> Predictor:
         ratio = self.target.ratio(target, self.initial.ridge.noise)
         return self.normal if ratio is None else partial(self._reweighted, ratio)

@@ -75,24 +75,57 @@ class Landmarks:
         self, x: np.ndarray, offsets: np.ndarray, weights: np.ndarray | None, device: str = "auto"
     ) -> np.ndarray:
         """Σ_j w_j φ(x_j) over rows `offsets[i]:offsets[i + 1]` of x, as float64 [bags, L]."""
-        values = len(x) * len(self.points)
-        stock = isinstance(self.kernel, str)
-        # The NumPy path finishes a billion operations before torch has been imported.
-        device = torch_device(device, values * (x.shape[1] + 2) / (100 if stock else 1))
-        if not stock or device != "cpu":
+        if (chosen := self._torch_device(x, device)) is not None:
             from bpd_models.features.modules import module_sums
 
-            points = self.points / self.length_scale
-            return module_sums(
-                self.module(), x / self.length_scale, points, offsets, weights, device
-            )
+            x, points = x / self.length_scale, self.points / self.length_scale
+            return module_sums(self.module(), x, points, offsets, weights, chosen)
+        features, block_rows = self._blocked_features(x)
+        return bag_sums(features, offsets, weights, block_rows)
 
+    def _torch_device(self, x: np.ndarray, device: str) -> str | None:
+        """The device on which torch computes the features of x, or None if NumPy does."""
+        stock, work = isinstance(self.kernel, str), len(x) * len(self) * (x.shape[1] + 2)
+        # The NumPy path finishes a billion operations before torch has been imported.
+        device = torch_device(device, work / (100 if stock else 1))
+        return None if stock and device == "cpu" else device
+
+    def _blocked_features(self, x: np.ndarray) -> tuple[Callable[[slice], np.ndarray], int]:
+        """φ as a function of a slice of the rows of x, and how many rows to ask for at once."""
         reach = np.sum(((self.points - self.points.mean(axis=0)) / self.length_scale) ** 2, axis=1)
-        single = values >= _SINGLE_FROM_VALUES and reach.max() <= _SINGLE_UP_TO_SQUARED_NORM
-        dtype = np.float32 if single else np.float64
-        rows = max(BLOCK_BYTES // (np.dtype(dtype).itemsize * len(self.points)), 64)
-        features = stock_kernel(self.kernel, x, self.points, self.length_scale, dtype)
-        return bag_sums(features, offsets, weights, rows)
+        is_large = len(x) * len(self) >= _SINGLE_FROM_VALUES
+        dtype = np.float32 if is_large and reach.max() <= _SINGLE_UP_TO_SQUARED_NORM else np.float64
+        rows = max(BLOCK_BYTES // (np.dtype(dtype).itemsize * len(self)), 64)
+        return stock_kernel(self.kernel, x, self.points, self.length_scale, dtype), rows
+
+
+@dataclass(frozen=True, eq=False)
+class KernelExpansion:
+    """The functions f_d(x) = Σ_l β_ld φ_l(x), for `coefficients` β [L, D].
+
+    The mean of f over a bag is β·μ̂, which is found here without holding any bag's embedding.
+    """
+
+    landmarks: Landmarks
+    coefficients: np.ndarray
+
+    def __len__(self) -> int:
+        return self.coefficients.shape[1]
+
+    def sums(
+        self, x: np.ndarray, offsets: np.ndarray, weights: np.ndarray | None, device: str = "auto"
+    ) -> np.ndarray:
+        """Σ_j w_j f(x_j) over rows `offsets[i]:offsets[i + 1]` of x, as float64 [bags, D]."""
+        if self.landmarks._torch_device(x, device) is not None:
+            return self.landmarks.sums(x, offsets, weights, device) @ self.coefficients
+        features, step = self.landmarks._blocked_features(x)
+        values = np.empty((len(x), len(self)))
+        for rows in (slice(start, start + step) for start in range(0, len(x), step)):
+            block = features(rows)
+            values[rows] = _product(block, self.coefficients.astype(block.dtype))
+        if weights is not None:
+            values *= weights[:, None]
+        return np.add.reduceat(values, offsets[:-1])
 
 
 _POINTS_AT_ONCE = 512
