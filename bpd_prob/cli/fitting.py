@@ -21,13 +21,7 @@ from bpd_prob.cli.flags import (
     items,
 )
 from bpd_prob.cli.inputs import Input
-from bpd_prob.cli.models import (
-    ENGINE_HELP,
-    MODEL_HELP,
-    build_model,
-    build_models,
-    model_names,
-)
+from bpd_prob.cli.models import ENGINE_HELP, MODEL_HELP, build_model, build_models, model_names
 from bpd_prob.cli.output import as_json, check_output, print_json, print_tables, tell, with_flags
 
 ModelName = Annotated[str | None, typer.Option(help=MODEL_HELP)]
@@ -81,7 +75,7 @@ def fit(
 
 def _summary(estimator: Any) -> str:
     """The summary, with advice that names flags, and a line on the choice of target."""
-    from bpd_prob.estimators.score.debiased import ADVICE
+    from bpd_prob.estimators.score.fitted_table import ADVICE
     from bpd_prob.summary import Summary
 
     summary = estimator.summary()

@@ -22,7 +22,7 @@ from bpd_prob.losses.calibration import FEWEST_LABELS, fit_line_and_scale
 
 if TYPE_CHECKING:
     from bpd_prob.estimators.bayesian_pd.fitted import FittedBayesianPD
-    from bpd_prob.estimators.score.debiased import FittedDebiasedRegressor
+    from bpd_prob.estimators.score.fitted_table import FittedDebiasedRegressor
 
 
 def head_calibration(fit: "FittedBayesianPD", X: pd.DataFrame, y: Any) -> np.ndarray:

@@ -174,6 +174,11 @@ def share_total(y: np.ndarray) -> float:
     return 100.0 if y.ndim == 2 and np.median(y.sum(axis=1)) > 10 else 1.0
 
 
+def sum_to(shares: np.ndarray, total: np.ndarray | float) -> np.ndarray:
+    """Whether each row of shares [n, D] adds up to its total, as nearly as rounded shares do."""
+    return np.abs(shares.sum(axis=1) / total - 1) <= _ROUNDING
+
+
 def _faults(name: str, y: np.ndarray, unit: np.ndarray, summed: bool) -> dict[str, np.ndarray]:
     """For each rule of a family, the areas that break it."""
     columns = y.reshape(len(y), -1)
@@ -190,7 +195,7 @@ def _faults(name: str, y: np.ndarray, unit: np.ndarray, summed: bool) -> dict[st
     if name == "multinomial":
         whole = "the area's people" if summed else "1 (or 100)"
         rule = f"the classes must sum to {whole}: add a column for the remainder"
-        faults[rule] = np.abs(ratio - 1) > _ROUNDING
+        faults[rule] = ~sum_to(columns, unit)
     return faults
 
 

@@ -6,9 +6,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy import special
-from sklearn import config_context
-from sklearn.base import clone
-from sklearn.utils.validation import has_fit_parameter
 
 from bpd_models.features.boosting import MOST_LEAVES, BoostedTrees
 from bpd_prob.data import Schema, as_table
@@ -127,6 +124,9 @@ class KernelColumns:
 
 def seeded(estimator: Any, seed: int) -> Any:
     """An unfitted copy in which every `random_state` that was None is `seed`."""
+    # scikit-learn is slow to import, and predicting with the default learners does not need it.
+    from sklearn.base import clone
+
     copy = clone(estimator)
     unseeded = [
         name
@@ -142,6 +142,8 @@ def fit_copy(estimator: Any, X: Any, y: np.ndarray, weights: np.ndarray) -> Any:
     A heavy row is repeated, and its weight shared among the copies. Weights alone cannot give
     a few rare labels a leaf of their own, since trees count rows, and some learners take none.
     """
+    from sklearn import clone, config_context
+
     if np.ptp(weights) == 0:
         return clone(estimator).fit(X, y)
     # Single precision drops the rounding by which the label's units differ.
@@ -157,6 +159,8 @@ def fit_copy(estimator: Any, X: Any, y: np.ndarray, weights: np.ndarray) -> Any:
 
 
 def _weight_keyword(estimator: Any) -> str | None:
+    from sklearn.utils.validation import has_fit_parameter
+
     if steps := getattr(estimator, "steps", None):
         inner = _weight_keyword(steps[-1][1])
         return inner and f"{steps[-1][0]}__{inner}"

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import optimize, stats
 
 from bpd_models.programs.score import hats, score_knots
 from bpd_prob.estimators.fitted import Rows
@@ -192,6 +191,8 @@ def _blend(
     penalty = np.sqrt(_EQUAL_WEIGHTS * np.mean(weights * residuals**2) + 1e-12)
     system = np.vstack([x * root[:, None], penalty * np.eye(2 * count)])
     wanted = np.r_[(y - level) * root, np.full(2 * count, penalty / count)]
+    from scipy import optimize
+
     found = slope * optimize.nnls(system, wanted)[0].reshape(2, count)
     return float(np.average(y - np.sum(mix @ found * values, axis=1), weights=weights)), found
 
@@ -232,6 +233,8 @@ def _has_signal(score: np.ndarray, y: np.ndarray, weights: np.ndarray) -> bool:
     """
     if np.ptp(y) == 0 or np.ptp(score) < 1e-9:
         return False
+    from scipy import stats
+
     pairs = (score, y), (stats.rankdata(score), stats.rankdata(y))
     covariances = (np.cov(a, b, aweights=weights) for a, b in pairs)
     correlation = max(0.0, *(c[0, 1] / np.sqrt(c[0, 0] * c[1, 1]) for c in covariances))

@@ -1,0 +1,76 @@
+"""A fitted `BagRegressor`: the score model on embedded bags."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bpd_models.backend import Array
+from bpd_prob.data import Bags
+from bpd_prob.embedding.embeddings import Embedder, Embeddings
+from bpd_prob.embedding.pipeline import LOG_SIZE, Covariates
+from bpd_prob.estimators.aggregate import NormalAggregate, Subgroups
+from bpd_prob.estimators.score.fitted import FittedScoreModel
+from bpd_prob.summary import Section
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FittedBagRegressor(FittedScoreModel):
+    """The score model on embedded bags.
+
+    `covariate_effects` [heads, covariates] says how far scores move (root mean square, in the
+    label's units) when a covariate is set to its mean. `aggregate` answers for subgroups.
+    """
+
+    embedder: Embedder
+    covariates: Covariates
+    covariate_effects: np.ndarray
+    aggregate: NormalAggregate
+
+    models_bag_sampling = True
+
+    def scorer_inputs(self, X: Bags, device: str) -> Embeddings:
+        return self.embedder(X, self.covariates.transform(X), device)
+
+    def subgroups(self, bags: Bags, by: Any, y: Any, device: str) -> Subgroups:
+        assert self.training_range is not None
+        return self.aggregate.subgroups(bags, by, y, self.training_range.far)
+
+    def sample_function(self, frame: pd.DataFrame, target: Any, device: str) -> Array:
+        """The mean outcome of one sample, if a bag's label is the mean of its samples' outcomes."""
+        return self.aggregate.sample_function(frame)
+
+    def variance_parts(self, X: Bags, index: pd.Index, target: Any, device: str) -> pd.DataFrame:
+        """The variance under the training prior, whatever the target."""
+        parts = self.split_variance(self.scorer_inputs(X, device), "train")
+        shares = [head.stack.size_noise.sampling_share(X.effective_sizes) for head in self.heads]
+        sampling = parts["label_noise"] * np.column_stack(shares)
+        parts |= {"label_noise": parts["label_noise"] - sampling, "bag_sampling": sampling}
+        return self.parts_table(parts, index)
+
+    def describe(self, target: Any) -> dict[str, Section]:
+        shared, names = self.target.describe(target), self.covariates.names
+        if simplex := self.constants["simplex"]:
+            shared["shares"] = f"sum to {simplex.total:g}; the largest is what the rest leave"
+        encoder = self.embedder.encoder
+        sections: dict[str, Section] = {"Columns": encoder.schema.describe()}
+        sections["Cells read as blanks"] = encoder.standardiser.describe(encoder.schema)
+        for head, effects in zip(self.heads, self.covariate_effects, strict=True):
+            size = "sets the noise only"
+            if LOG_SIZE in names:
+                size = (
+                    f"sets the noise, and as a covariate moves predictions by {effects[-1]:.3g} "
+                    "(root mean square); pass use_bag_size=False if new bags are sampled "
+                    "differently"
+                )
+            shares = dict(zip(head.scorer.names, head.stack.shares, strict=True))
+            ranking = pd.DataFrame({"held-out R²": head.scorer.ranking, "weight": shares})
+            sections |= {
+                self.heading("Model", head): shared | self.findings(head) | {"bag size": size},
+                self.heading("Embeddings", head): ranking.fillna(0.0).round(3),
+                self.heading("Covariates", head): pd.DataFrame(
+                    {"moves predictions by": effects}, names
+                ),
+            }
+        return sections | {"Priors": self.describe_priors()}

@@ -1,0 +1,113 @@
+"""A fitted `DebiasedRegressor`: the score model on a table, and its held-out errors."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bpd_models.backend import NUMPY, Array, Data, Parameters
+from bpd_models.programs.score import marginal_likelihoods
+from bpd_prob.estimators.score.fitted import FittedScoreModel
+from bpd_prob.estimators.score.table_scorer import PLAIN, REWEIGHTED
+from bpd_prob.metrics import balancing_weights
+from bpd_prob.summary import Section
+
+ADVICE = (
+    "Choose target='train' if new labels will be distributed like the training labels and every "
+    "row counts alike; choose 'balanced' if rare labels matter as much as common ones."
+)
+
+_BINS, _ROWS_PER_BIN, _LEAST_IN_BIN = 20, 25, 5
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FittedDebiasedRegressor(FittedScoreModel):
+    """The score model on a table. `tradeoff` holds held-out errors of the `point` predictions."""
+
+    point: str
+    tradeoff: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @property
+    def learner(self) -> Any:
+        scorers = [head.scorer for head in self.heads]
+        models = [s if s.schema else s.learners[PLAIN][0] for s in scorers]
+        return models if np.ndim(self.labels.scale) else models[0]
+
+    @property
+    def reweighting(self) -> float:
+        shares = (dict(zip(h.scorer.names, h.stack.shares, strict=True)) for h in self.heads)
+        return float(np.mean([each.get(REWEIGHTED, 0.0) for each in shares]))
+
+    @property
+    def correction(self) -> float:
+        return float(np.mean([head.stack.has_signal for head in self.heads]))
+
+    def scorer_inputs(self, X: Any, device: str) -> Any:
+        return X
+
+    def variance_parts(self, X: Any, index: pd.Index, target: Any, device: str) -> pd.DataFrame:
+        return self.parts_table(self.split_variance(X, target), index)
+
+    def sample_function(self, frame: pd.DataFrame, target: Any, device: str) -> Array:
+        """Draws of the predictive mean, in which the first stage's estimates vary too."""
+        estimates = [head.scorer(frame) for head in self.heads]
+        deviations = np.stack([head.scorer.deviations(frame) for head in self.heads], axis=1)
+        draws, priors = self.posterior.thinned(len(deviations)), self.target_priors(target)
+        means = np.empty((len(deviations), len(frame), len(self.heads)))
+        for i, moves in enumerate(deviations):
+            theta = draws["coefficients"][i % len(draws["coefficients"])]
+            cells = tuple(
+                head.design.cells(head.stack.rows(own._replace(values=own.values + move[:, None])))
+                for head, own, move in zip(self.heads, estimates, moves, strict=True)
+            )
+            parts = marginal_likelihoods(NUMPY, {"coefficients": theta}, {"cells": cells})
+            means[i] = np.transpose(
+                [p.under(q).moments()[0] for p, q in zip(parts, priors, strict=True)]
+            )
+        return self.labels.shift + self.labels.scale * means.reshape(
+            *means.shape[:2], *np.shape(self.labels.scale)
+        )
+
+    def _assessed(self, centre: Parameters, data: Data) -> Self:
+        """Also measure each learner and each target on the held-out rows."""
+        rows, parts = self.training_data("refit").rows, marginal_likelihoods(NUMPY, centre, data)
+        priors, tables = {name: self.target_priors(name) for name in ("train", "balanced")}, {}
+        used = rows["weight"] > 0
+        for d, (head, part) in enumerate(zip(self.heads, parts, strict=True)):
+            points = dict(zip(head.scorer.names, rows["learners"][:, d].T, strict=False))
+            for name, prior in priors.items():
+                dist, half = part.under(prior[d]), np.full(len(used), 0.5)
+                point = dist.moments()[0] if self.point == "mean" else dist.quantile(half)
+                points[f"target={name!r}"] = point
+            y, labels = rows["y"].reshape(len(used), -1)[used, d], self.labels.column(d)
+            errors = labels.scale * (np.array(list(points.values()))[:, used] - y)
+            tables[labels.names[0] if labels.names else d] = _errors_table(errors, y, list(points))
+        tradeoff = pd.concat(tables) if np.ndim(self.labels.scale) else tables.popitem()[1]
+        return replace(super()._assessed(centre, data), tradeoff=tradeoff)
+
+    def describe(self, target: Any) -> dict[str, Section]:
+        scorer = self.heads[0].scorer
+        learner = "gradient boosting, plain and reweighted, and a kernel ridge"
+        if scorer.schema is None:
+            own = scorer.learners[PLAIN][0]
+            learner = "the given predictions" if own is None else " ".join(repr(own).split())
+        shared = {"learner": learner, **self.target.describe(target)}
+        as_given = ["All go to the learner as given."]
+        return {
+            "Columns": scorer.schema.describe() if scorer.schema else as_given,
+            **{self.heading("Model", head): shared | self.findings(head) for head in self.heads},
+            "Cross-validated errors": self.tradeoff,
+            "Which target": [ADVICE],
+            "Priors": self.describe_priors(),
+        }
+
+
+def _errors_table(errors: np.ndarray, y: np.ndarray, names: list[str]) -> pd.DataFrame:
+    """From errors [k, n]. Bins with too few labels to judge by count for nothing in the balance."""
+    bins, weights = int(np.clip(len(y) // _ROWS_PER_BIN, 2, _BINS)), np.full(len(y), 1 / len(y))
+    if np.ptp(y):
+        least = min(_LEAST_IN_BIN, len(y) // bins)
+        weights = balancing_weights(y, bins=bins, min_count=least, bounds=(y.min(), y.max()))
+    columns = {"MAE": np.abs(errors).mean(axis=1), "balanced MAE": np.abs(errors) @ weights}
+    return pd.DataFrame(columns | {"mean bias": errors.mean(axis=1)}, names)
