@@ -74,7 +74,7 @@ class Schema:
     ) -> Self:
         """From the `count_levels` of each category column; the others are numeric."""
         ranked = {
-            name: list(count.sort_index().sort_values(ascending=False, kind="stable").index)
+            name: list(_commonest_first(_cases_merged(count)).index)
             for name, count in counts.items()
         }
         levels = [ranked.get(name, []) for name in columns]
@@ -111,7 +111,7 @@ class Schema:
         """The fitted columns in the fitted order, as floats and pandas categoricals.
 
         Columns match by name, or by position if either side has no names. Levels match whatever
-        their case and padding, unless the fit had both spellings. An unseen level becomes blank.
+        their case and padding, unless the fit kept both spellings. An unseen level is blank.
         """
         frame = self._match(frame)
         if CATEGORY not in self.kinds:
@@ -216,6 +216,27 @@ def count_levels(column: pd.Series, counts: np.ndarray | None = None) -> pd.Seri
     given = cells.to_categories(column)
     totals = np.bincount(given.codes.astype(np.int64) + 1, counts, len(given.categories) + 1)
     return pd.Series(totals[1:], given.categories.astype("str"))
+
+
+def _commonest_first(counts: pd.Series) -> pd.Series:
+    return counts.sort_index().sort_values(ascending=False, kind="stable")
+
+
+def _cases_merged(counts: pd.Series) -> pd.Series:
+    """'North', 'north' and 'NORTH' as their commonest spelling. Codes such as 'Aa' stay apart."""
+    counts = _commonest_first(counts)
+    levels = pd.Series(counts.index, dtype="str")
+    word = _without_case(counts.index)
+    if word.is_unique:
+        return counts
+    usual = [
+        len(level) > 2
+        and level in (level.lower(), level.upper(), level.title(), level.capitalize())
+        for level in levels
+    ]
+    is_word = pd.Series(usual).groupby(word).transform("all")
+    spelling = levels.mask(is_word, levels.groupby(word).transform("first"))
+    return counts.groupby(spelling.to_numpy()).sum()
 
 
 def _numbers(frame: pd.DataFrame) -> np.ndarray:

@@ -1,8 +1,10 @@
 """Formats that are read whole: workbooks, Feather, JSON Lines, and Stata, SPSS and SAS files."""
 
 import io
+import json
 import re
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,13 +35,23 @@ def read_whole(
         return _read_sheet(data, path.name, sheet)
     if ending in files.STATISTICAL:
         frame = _read_statistical(data, path, files.STATISTICAL[ending], encoding, label)
+    elif ending in files.JSON_LINES:
+        # Arrow's reader would round long ids, and refuse NaN or a placeholder among numbers.
+        lines = enumerate(data.decode(encoding).removeprefix("\ufeff").split("\n"), 1)
+        frame = pd.DataFrame([_record(line, n) for n, line in lines if line.strip()], dtype=object)
     else:
-        from pyarrow import feather, json, parquet
+        from pyarrow import feather, parquet
 
-        readers = dict.fromkeys(files.JSON_LINES, json.read_json)
-        readers |= dict.fromkeys(files.PARQUET, parquet.read_table)
-        frame = from_arrow(readers.get(ending, feather.read_table)(pa.BufferReader(data)))
+        reader = parquet if ending in files.PARQUET else feather
+        frame = from_arrow(reader.read_table(pa.BufferReader(data)))
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+
+
+def _record(line: str, number: int) -> dict:
+    with suppress(json.JSONDecodeError):
+        if isinstance(record := json.loads(line), dict):
+            return record
+    raise ValueError(f"line {number} is not one JSON object: {line[:80]!r}; correct or remove it")
 
 
 def _read_sheet(data: bytes, name: str, sheet: str | None) -> pd.DataFrame:

@@ -98,3 +98,11 @@ def test_a_rounded_copy_of_the_label_is_left_out(read, tmp_path, feature, label)
     pd.DataFrame({"bag": range(40), **columns}).to_csv(tmp_path / "a.csv", index=False)
     with pytest.warns(DataNotice, match="'copy' .copy of the label"):
         assert list(read(tmp_path / "a.csv", "bag", "y")[0].columns) == ["near"]
+
+
+def test_a_word_in_several_cases_is_one_level_and_codes_stay_apart(read, tmp_path):
+    columns = {"side": ["north", "North", "NORTH", "North"], "gene": ["AaBb", "aabb", "AA", "aa"]}
+    pd.DataFrame({"bag": "a", **columns}).to_csv(tmp_path / "a.csv", index=False)
+    X, _ = read(tmp_path / "a.csv", "bag")
+    assert X.schema().categories == (("North",), ("AA", "AaBb", "aa", "aabb"))
+    assert X.schema().encode(X[0]).sum(axis=0).tolist() == [4, 1, 1, 1, 1]

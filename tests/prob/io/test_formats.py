@@ -1,5 +1,7 @@
 """Every format gives the same bags, and an unreadable file is named."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -158,6 +160,19 @@ def test_long_integer_ids_survive_a_blank_in_parquet(read, tmp_path):
         X, _ = read(tmp_path / "a.parquet", "bag")
     assert list(X.ids) == ids
     assert X.reduce(Chunk.totals)[:, 0].tolist() == [1] * 40
+
+
+def test_json_lines_keep_long_ids_and_take_what_python_writes(read, tmp_path):
+    ids, values = [2**63 + 1, 2**63 + 2, 2**63 + 3], [float("nan"), "n/a", 0.1]
+    lines = [json.dumps({"bag": bag, "x": x}) for bag, x in zip(ids, values, strict=True)]
+    (path := tmp_path / "a.jsonl").write_text("\n".join([*lines, '{"x": 1}']))
+    with pytest.warns(DataNotice, match="1 row without a bag id"):
+        X, _ = read(path, "bag")
+    assert list(X.ids) == ids
+    np.testing.assert_array_equal(pd.concat(list(X))["x"], [np.nan, np.nan, 0.1])
+    path.write_text("\n".join([*lines, "[1]"]))
+    with pytest.raises(ValueError, match="line 4 is not one JSON object"):
+        read(path, "bag")
 
 
 def test_a_folder_loses_no_file_silently(read, tmp_path, clean, check):
