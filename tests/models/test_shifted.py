@@ -48,6 +48,15 @@ def test_scalar_density_cdf_moments_and_samples_agree(prior):
     assert stats.kstest(at(N_SAMPLES).cdf(drawn)[0], "uniform").pvalue > 1e-3
 
 
+@pytest.mark.parametrize("loc", [-300.0, -25.0, -9.0, 0.4, 9.0, 25.0, 300.0])
+def test_a_truncated_cdf_is_accurate_however_far_the_evidence_is(loc):
+    prior = GaussianMixture([1.0], [0.0], [1.0], bounds=(-1, 2))
+    y, sd = np.r_[-3, -1, -1 + np.geomspace(1e-4, 2.999, 30), 2, 5], 0.5**0.5
+    exact = stats.truncnorm((-1 - loc / 2) / sd, (2 - loc / 2) / sd, loc / 2, sd).cdf(y)
+    found = Shifted(NUMPY, np.full(len(y), loc), np.ones(1), prior).cdf(y)
+    np.testing.assert_allclose(found, exact, rtol=1e-7, atol=1e-60)
+
+
 @pytest.mark.parametrize("prior", VECTOR.values(), ids=VECTOR)
 def test_vector_density_marginals_and_samples_agree(prior):
     step, kind = 0.05, Boxes if isinstance(prior, Grid) else Shifted

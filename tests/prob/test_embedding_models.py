@@ -206,3 +206,34 @@ def test_grid_search_takes_bags():
 def test_bad_arguments_are_named(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(*shifted_bags(10, 3, seed=0))
+
+
+@pytest.mark.parametrize("vector", [False, True])
+@pytest.mark.parametrize(
+    "model",
+    [
+        bp.BLR(n_landmarks=8),
+        bp.BLR(n_landmarks=8, kernel="matern", use_bag_size=True),
+        bp.RBFNetwork(n_landmarks=8),
+        bp.Shrinkage(n_landmarks=8),
+    ],
+    ids=repr,
+)
+def test_the_shortcut_to_the_mean_equals_the_predictive_mean(model, vector):
+    rng = np.random.default_rng(0)
+    sizes, centres, area = rng.integers(2, 30, 80), rng.normal(size=80), rng.normal(size=80)
+    rows = rng.normal(np.repeat(centres, sizes)[:, None], size=(sizes.sum(), 2))
+    X = bp.Bags.from_rows(rows, sizes, weights=rng.uniform(1, 3, len(rows)), covariates=area)
+    y = rng.normal(np.column_stack([centres + area, -centres]), 0.3)
+    model = clone(model).set_params(random_state=0).fit(X, y if vector else y[:, 0])
+    expected = model.predict_dist(X).mean()
+    np.testing.assert_allclose(model.fitted_.normal_mean(X, "cpu"), expected, atol=1e-8)
+    np.testing.assert_allclose(model.predict(X), expected, atol=1e-8)
+
+
+def test_the_mean_of_many_samples_loses_nothing_to_single_precision():
+    X, y = bp.datasets.make_gamma_bags(1500, sizes=60, random_state=0)
+    model = bp.BLR(random_state=0).fit(X[:300], y[:300])
+    exact = [model.predict(X[start : start + 50], True) for start in range(0, len(X), 50)]
+    mean, std = np.concatenate(exact, axis=1)
+    assert np.all(np.abs(model.predict(X) - mean) < 1e-3 * std)

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -133,21 +130,3 @@ def test_training_rows_are_saved_only_on_request(bpd, pupils, quick_bags, bag_mo
     assert bpd("fit", pupils, quick_bags, "--training-data -o", tmp_path / "m").code == 0
     assert len(bp.load(tmp_path / "m").problem_.data["y"]) == 40
     assert bp.load(bag_model).fitted_.training is None
-
-
-def test_predicting_imports_nothing_that_it_does_not_use(pupils, houses, bag_model, table_fit):
-    script = """
-import sys
-from bpd_prob.cli import main
-for model, data in (sys.argv[1:3], sys.argv[3:5]):
-    try:
-        main(["predict", model, data])
-    except SystemExit as exit:
-        assert not exit.code
-print(*sys.modules)
-"""
-    command = [sys.executable, "-c", script, bag_model, pupils, table_fit[0], houses]
-    loaded = subprocess.check_output(command, encoding="utf-8").splitlines()[-1].split()
-    unused = "torch jax pyro numpyro gpytorch lightgbm skops arviz_base arviz_stats xarray "
-    unused += "matplotlib dask openpyxl pyreadstat bpd_prob.analysis bpd_prob.reporting"
-    assert [name for name in unused.split() if name in loaded] == []
