@@ -126,7 +126,10 @@ def test_a_density_that_is_never_finite_is_refused(conjugate):
         NUTS().fit(conjugate.program, {**conjugate.data, "y": np.full(60, np.nan)}, seed=0)
 
 
-def test_an_interrupt_stops_the_chains(conjugate, monkeypatch):
+def test_an_interrupt_stops_the_chains(conjugate, monkeypatch, request):
+    # A shell starts a background job with this signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     done = []
 
     def advance(steps):
