@@ -70,6 +70,16 @@ class Ridge:
         """The weights' posterior variances [d] or [d, D] along `basis.vectors`."""
         return 1.0 / (np.divide.outer(self.basis.values, self.noise**2) + self.weight_scale**-2.0)
 
+    def noise_variance_error(self, count: float) -> np.ndarray:
+        """The standard error of σ² given ρ, from the Fisher information of `count` rows.
+
+        It exceeds σ² itself where the weights can fit every row, and nothing is left to show σ.
+        """
+        values = self.basis.values[: max(int(count) - 1, 1)]
+        variances = self.noise**2 + np.multiply.outer(values, self.weight_scale**2)
+        unfitted = max(count - 1 - len(self.basis.values), 0.0)
+        return np.sqrt(2 / (np.sum(variances**-2.0, axis=0) + unfitted / self.noise**4))
+
     def predict(self, features: np.ndarray) -> np.ndarray:
         """The posterior mean of the regression function."""
         parts = [

@@ -57,7 +57,11 @@ class RidgeStart:
         ridge = initial.ridge if labels.errors is None else labels.ridge(features, precision)
         constant = labels.ridge(np.zeros((len(features), 1)), precision)
         total = labels.mean((labels.y - labels.mean(labels.y)) ** 2 - labels.error_variance)
-        unexplained = np.minimum(initial.noise**2 / np.maximum(total, 1e-2), _MOST_UNEXPLAINED)
+        variance = initial.noise**2
+        if labels.errors is None:
+            # Wide features can fit every label. The posterior of σ then still lies well above 0.
+            variance = np.maximum(variance, ridge.noise_variance_error(labels.weights.sum()))
+        unexplained = np.minimum(variance / np.maximum(total, 1e-2), _MOST_UNEXPLAINED)
         noise = np.sqrt(unexplained / (1 - unexplained)) if fixed_noise is None else fixed_noise
         gain = ridge.log_marginal_likelihood - constant.log_marginal_likelihood
         return cls(ridge, np.asarray(noise), np.asarray(gain > _SIGNAL_NATS))
