@@ -1,10 +1,14 @@
-"""Time and peak memory of everything that users call, at a usual size and at ten times that.
+"""Time and peak memory of everything that users call, in Python and through `bpd`.
 
-    python benchmarks/sweep.py [--only TEXT ...] [--parts scaling awkward start-up]
+    python benchmarks/sweep.py [--only TEXT ...] [--parts usual start-up scaling awkward]
+
+By default every feature is timed at a usual size. `scaling` compares that with ten times the size,
+and marks with ! a step that grew more than fifteenfold. `awkward` has extreme shapes.
+Both are slow.
 
 Each job runs in a process of its own, first on a small input so that imports are not counted.
-Compiling NUTS is counted, and so is everything that a `bpd` command does. Memory is the peak rise
-in resident size during the step. A step marked ! grew more than fifteenfold.
+Compiling NUTS is counted, and so is everything that a `bpd` command does. CPU seconds are those of
+all threads and of any command. Memory is the peak rise in resident size during the step.
 """
 
 import argparse
@@ -15,12 +19,11 @@ import tempfile
 import threading
 import time
 import warnings
+from functools import partial
 
 import psutil
 from harness import header, in_new_process, row
-from sweep_jobs import AWKWARD, SCALING, command
-
-WARM_UP_SIZE = 60
+from sweep_jobs import AWKWARD, USUAL, WARM_UP_SIZE, command
 
 
 def resident():
@@ -31,8 +34,13 @@ def resident():
         return 0
 
 
+def clocks():
+    used = os.times()
+    return time.perf_counter(), time.process_time() + used.children_user + used.children_system
+
+
 def measure(step):
-    """Seconds, and the peak rise in megabytes."""
+    """Seconds, CPU seconds, and the peak rise in megabytes."""
     before, sizes, done = resident(), [], threading.Event()
 
     def watch():
@@ -40,15 +48,15 @@ def measure(step):
             sizes.append(resident())
 
     threading.Thread(target=watch, daemon=True).start()
-    start = time.perf_counter()
+    start = clocks()
     step()
-    seconds = time.perf_counter() - start
+    seconds, cpu = (now - then for now, then in zip(clocks(), start, strict=True))
     done.set()
-    return seconds, max(max([resident(), *sizes]) - before, 0) / 1e6
+    return seconds, cpu, max(max([resident(), *sizes]) - before, 0) / 1e6
 
 
 def run(name, size):
-    job = (SCALING | AWKWARD)[name][0]
+    job = (USUAL | AWKWARD)[name][0]
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ["XDG_CACHE_HOME"] = folder
@@ -65,19 +73,19 @@ def chosen(jobs, only):
 
 def scaling(only):
     header("Job", "Size", "Step", "s", "s at 10×", "Growth", "MB at 10×")
-    for name, (_, size) in chosen(SCALING, only).items():
+    for name, (_, size) in chosen(USUAL, only).items():
         usual, large = (in_new_process(run, name, n) for n in (size, 10 * size))
-        for label, (seconds, _) in usual.items():
-            more, memory = large[label]
+        for label, (seconds, *_) in usual.items():
+            more, _, memory = large[label]
             growth = f"{more / seconds:.1f}×" + " !" * (more > 15 * seconds and more > 0.2)
             row(name, f"{size:,}", label, f"{seconds:.3f}", f"{more:.3f}", growth, f"{memory:.0f}")
 
 
-def awkward(only):
-    header("Input", "Step", "s", "MB")
-    for name, (_, size) in chosen(AWKWARD, only).items():
-        for label, (seconds, memory) in in_new_process(run, name, size).items():
-            row(name, label, f"{seconds:.3f}", f"{memory:.0f}")
+def once(jobs, only):
+    header("Job", "Size", "Step", "s", "CPU s", "MB")
+    for name, (_, size) in chosen(jobs, only).items():
+        for label, (seconds, cpu, memory) in in_new_process(run, name, size).items():
+            row(name, f"{size:,}", label, f"{seconds:.3f}", f"{cpu:.2f}", f"{memory:.0f}")
 
 
 def start_up(only):
@@ -91,11 +99,14 @@ def start_up(only):
 
 
 def main():
-    parts = {"scaling": scaling, "awkward": awkward, "start-up": start_up}
+    parts = {"usual": partial(once, USUAL), "start-up": start_up}
+    parts |= {"scaling": scaling, "awkward": partial(once, AWKWARD)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", help="the jobs whose names hold any of these")
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--parts", nargs="+", choices=parts, default=["usual", "start-up"])
     options = parser.parse_args()
+    # An installed package has its bytecode compiled.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     for part in options.parts:
         parts[part](options.only)
 

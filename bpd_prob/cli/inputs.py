@@ -69,7 +69,9 @@ class Input:
         try:
             from distributed import Client
         except ImportError as error:
-            raise ValueError("--scheduler needs Dask: pip install 'bpd-prob[dask]'") from error
+            raise ValueError(
+                '--scheduler needs Dask: run pip install ".[dask]" in your clone of bpd-prob'
+            ) from error
         with Client(self.reading.scheduler, timeout=_CONNECT_SECONDS):
             yield
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 import pandas as pd
 
+from bpd_prob.data.names import folded
 from bpd_prob.data.schema import Schema, count_levels
 
 T = TypeVar("T")
@@ -239,12 +240,28 @@ def split_source(source: Source, by: list) -> tuple[Source, pd.DataFrame]:
         raise ValueError(
             "cannot split by a column named 'parent', which the result uses; rename it"
         )
-    groups = None
+    found = None
     for part in source.map(partial(_distinct, by)):
-        groups = pd.concat([groups, part]).drop_duplicates()
-    assert groups is not None
-    groups = groups.sort_values(["parent", *by], ignore_index=True)
-    return source.transformed(partial(_regroup, groups, by), len(groups)), groups
+        found = pd.concat([found, part], ignore_index=True).drop_duplicates()
+    assert found is not None
+    respelled = found.copy()
+    for name in by:
+        respelled[name] = _as_levels(source, found[name])
+    groups = respelled.drop_duplicates().sort_values(["parent", *by], ignore_index=True)
+    regroup = partial(_regroup, found, _positions(groups, respelled), by)
+    return source.transformed(regroup, len(groups)), groups
+
+
+def _as_levels(source: Source, values: pd.Series) -> pd.Series:
+    """Some values of a column, with each word in the one spelling that a model would give it."""
+    words = [value for value in values.unique() if isinstance(value, str)]
+    if len(set(map(folded, words))) == len(words):
+        return values
+    name, parts = values.name, source.map(partial(_levels_and_blanks, [values.name]))
+    counts = pd.concat([levels[name] for levels, _ in parts]).groupby(level=0).sum()
+    schema = Schema.from_counts([name], {name: counts}, {}, [])
+    codes = schema.level_codes(values.to_frame())[0]
+    return values.mask(codes >= 0, np.array(schema.levels(0), dtype=object)[codes])
 
 
 def _membership(by: list, piece: Piece) -> pd.DataFrame:
@@ -256,7 +273,9 @@ def _distinct(by: list, piece: Piece) -> pd.DataFrame:
     return _membership(by, piece).drop_duplicates()
 
 
-def _regroup(groups: pd.DataFrame, by: list, piece: Piece) -> Piece:
-    rows = pd.MultiIndex.from_frame(_membership(by, piece))
-    subgroup = pd.MultiIndex.from_frame(groups).get_indexer(rows)
-    return Piece.grouping(piece.chunk, subgroup)
+def _regroup(found: pd.DataFrame, subgroups: np.ndarray, by: list, piece: Piece) -> Piece:
+    return Piece.grouping(piece.chunk, subgroups[_positions(found, _membership(by, piece))])
+
+
+def _positions(table: pd.DataFrame, rows: pd.DataFrame) -> np.ndarray:
+    return pd.MultiIndex.from_frame(table).get_indexer(pd.MultiIndex.from_frame(rows))

@@ -4,7 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from os import PathLike
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from bpd_inference import Posterior, resolve_engine
-from bpd_models.backend import Program
+from bpd_models.backend import Program, torch_device
 from bpd_models.labels import LabelSummary
 from bpd_models.predictive import Predictive
 from bpd_models.priors import LabelPrior
@@ -273,6 +273,14 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
 
 class BagModel(BayesianRegressor):
     """An estimator whose example is a bag."""
+
+    # Whether torch embeds the samples on `device`, whichever library the engine runs on.
+    _embeds_on_device: ClassVar[bool] = True
+
+    def _check_inference(self, inference: Any) -> None:
+        super()._check_inference(inference)
+        if self._embeds_on_device:
+            torch_device(self.device, work=0)
 
     @property
     def covariate_schema_(self) -> Schema | None:

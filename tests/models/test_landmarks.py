@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 
-from bpd_models.features.landmarks import Landmarks, place_landmarks
+from bpd_models.features.landmarks import KernelExpansion, Landmarks, place_landmarks
 
 RNG = np.random.default_rng(0)
 POINTS, LENGTHS = RNG.normal(size=(60, 3)), np.array([0.8, 1.5, 3.0])
@@ -38,12 +38,19 @@ def test_stock_kernels_equal_gpytorch(name, weights):
     np.testing.assert_allclose(means, means_of(values, shares), atol=2e-6)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_any_gpytorch_kernel_serves_and_is_frozen(device):
+@pytest.mark.parametrize("name", MODULES)
+def test_a_gpu_gives_the_same_sums(name, cuda):
+    landmarks = Landmarks.at(POINTS, 1.5, name)
+    for features in (landmarks, KernelExpansion(landmarks, np.cos(POINTS))):
+        there, here = (features.sums(X, OFFSETS, WEIGHTS, device) for device in (cuda, "cpu"))
+        np.testing.assert_allclose(there, here, rtol=1e-5)
+
+
+def test_any_gpytorch_kernel_serves_and_is_frozen():
     module = (gpytorch.kernels.RQKernel() + gpytorch.kernels.LinearKernel()).double()
     expected, landmarks = means_of(values_of(module, X), WEIGHTS), Landmarks.at(POINTS, 1.0, module)
     module.kernels[0].lengthscale = 9.0
-    sums = landmarks.sums(X, OFFSETS, WEIGHTS, device)
+    sums = landmarks.sums(X, OFFSETS, WEIGHTS)
     np.testing.assert_allclose(sums / np.add.reduceat(WEIGHTS, OFFSETS[:-1])[:, None], expected)
 
 

@@ -110,3 +110,22 @@ def test_five_rows_with_more_landmarks_than_points(method):
 def test_bad_arguments_are_named(options, y, message):
     with pytest.raises(ValueError, match=message):
         bp.BayesianPD(**options).fit(X, y)
+
+
+def test_twenty_thousand_columns_are_solved_in_the_space_of_the_rows():
+    rng = np.random.default_rng(0)
+    y, wide = rng.normal(size=600), rng.normal(size=(600, 20_000))
+    wide[:, :2000] += 0.15 * y[:, None]
+    model = bp.BayesianPD(target="train").fit(wide[:200], y[:200])
+    assert model.posterior_.draws["weights"].shape[-1] < 250
+    frame, new = model.predict_dist(wide[200:]).to_frame(), y[200:]
+    assert np.mean((frame["mean"] - new) ** 2) < 0.6
+    assert np.mean((frame["lower"] < new) & (new < frame["upper"])) > 0.9 - 3 * 0.015
+
+
+def test_a_fit_that_could_match_every_label_starts_near_its_noise():
+    rng = np.random.default_rng(0)
+    y, wide = rng.gamma(3.0, size=100), rng.normal(size=(100, 600))
+    wide[:, :50] += 0.3 * y[:, None]
+    fit = bp.BayesianPD().fit(wide, y).fitted_
+    assert 0.1 < fit.init["noise"] / np.median(fit.posterior.draws["noise"]) < 10

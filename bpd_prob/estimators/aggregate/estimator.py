@@ -62,6 +62,7 @@ class AggregateRegressor(BagModel):
 
     fitted_: FittedAggregate
     target, bounds, label_scale = "train", None, "linear"
+    _embeds_on_device = False
 
     def __init__(
         self,

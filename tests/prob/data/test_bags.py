@@ -83,6 +83,15 @@ def test_split_gives_each_value_a_subgroup_with_its_parents_covariates():
     assert groups.ids[1] == ("p", "m")
 
 
+@pytest.mark.parametrize("dtype", ["str", "category", object])
+def test_split_takes_a_word_in_any_case_as_one_value(dtype):
+    words = ["North", "north", "North", None, "NORTH", "South", "Aa", "AA"]
+    rows = pd.DataFrame({"region": pd.Series(words, dtype=dtype)})
+    groups, table = Bags.from_rows(rows, [4, 4]).split("region")
+    assert list(table["region"].fillna("")) == ["North", "", "AA", "Aa", "North", "South"]
+    assert list(groups.sizes) == [3, 1, 1, 1, 1, 1]
+
+
 @pytest.mark.parametrize(
     ("X", "error", "message"),
     [
