@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import special
 
 from bpd_inference import MAP, NUTS, SVI, Laplace, summarise
 
@@ -60,6 +61,35 @@ def test_nuts_needs_almost_no_warm_up(logit, general):
     posterior = NUTS(warmup=12).fit(logit.program, logit.data, seed=0)
     assert_close(posterior, general, 0.15)
     assert posterior.sample_stats["n_steps"].mean() < 16
+
+
+def test_nuts_takes_three_steps_a_draw_on_a_nearly_normal_posterior(logit):
+    posterior = NUTS().fit(logit.program, logit.data, seed=0)
+    assert np.median(posterior.sample_stats["n_steps"]) <= 3
+    assert posterior.sample_stats["acceptance_rate"].mean() > 0.97
+    assert posterior.diagnostics.ess > 3000
+
+
+def test_nuts_is_exact_where_the_quadratic_is_a_poor_guide(logit):
+    """Five choices that the features nearly separate, against quadrature on a grid."""
+    x = np.random.default_rng(0).normal(0, 4, (5, 2, 3))
+    y = np.eye(2)[x.sum(axis=2).argmax(axis=1)]
+    axis = np.linspace(-5, 5, 61)
+    grid = np.stack(np.meshgrid(axis, axis, axis), axis=-1).reshape(-1, 3)
+    chosen = special.log_softmax(x @ grid.T, axis=1)[y == 1].sum(axis=0)
+    mass = special.softmax(chosen - np.sum(grid**2, axis=1) / 2)
+    mean = mass @ grid
+    sd = np.sqrt(mass @ (grid - mean) ** 2)
+
+    def mean_and_sd(engine):
+        posterior = engine.fit(logit.program, {"x": x, "y": y}, seed=0)
+        draws = np.dstack([posterior.draws[name] for name in SITES]).reshape(-1, 3)
+        return draws.mean(axis=0), draws.std(axis=0), posterior.diagnostics
+
+    assert np.abs((mean_and_sd(Laplace())[0] - mean) / sd).max() > 0.3
+    found, spread, diagnostics = mean_and_sd(NUTS(draws=10_000))
+    np.testing.assert_array_less(np.abs(found - mean), 4 * sd / np.sqrt(diagnostics.ess))
+    np.testing.assert_allclose(spread, sd, rtol=4 / np.sqrt(2 * diagnostics.ess_tail))
 
 
 def test_map_and_laplace_import_neither_torch_nor_jax():

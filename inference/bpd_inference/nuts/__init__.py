@@ -17,12 +17,14 @@ from bpd_models.backend import Data, Program, cuda_index
 # The thresholds of Vehtari et al. (2021).
 _MOST_R_HAT, _LEAST_ESS_PER_CHAIN = 1.01, 100
 _MOST_SATURATED = 0.1
+_WARMUP, _SHORT_WARMUP = 500, 150
 
 
 @dataclass(frozen=True)
 class NUTS:
     """NumPyro's NUTS transition, in `chains` parallel chains of `warmup` and `draws` iterations.
 
+    `warmup` is 500 by default, and 150 for a program that gives its own mode and Hessian.
     Our own warm-up tunes the step size towards `target_accept`. By default that is 0.8, and if a
     transition diverges, sampling starts again at 0.95. The mass matrix is learned from all chains'
     draws and gradients. It is dense if `dense_mass` says so, and by default up to 500 unknowns.
@@ -32,14 +34,16 @@ class NUTS:
     name: ClassVar[str] = "nuts"
 
     draws: int = 1000
-    warmup: int = 500
+    warmup: int | None = None
     chains: int = 4
     target_accept: float | None = None
     max_tree_depth: int = 10
     dense_mass: bool | None = None
 
     def __post_init__(self) -> None:
-        require_counts(self, draws=4, warmup=1, chains=1, max_tree_depth=1)
+        require_counts(self, draws=4, chains=1, max_tree_depth=1)
+        if self.warmup is not None:
+            require_counts(self, warmup=1)
         if self.target_accept is not None and not 0 < self.target_accept < 1:
             raise ValueError(f"target_accept must lie in (0, 1), not {self.target_accept!r}")
 
@@ -58,7 +62,8 @@ class NUTS:
         from bpd_inference.nuts.kernel import prepare_kernel
 
         self.check_device(device)
-        with progress("NUTS", self.chains * (self.warmup + self.draws)) as advance:
+        warmup = self.warmup or (_SHORT_WARMUP if program.quadratic else _WARMUP)
+        with progress("NUTS", self.chains * (warmup + self.draws)) as advance:
             if gaussian := Gaussian.of(program, data, init):
                 init = gaussian.mode
             data = program.compress(data) if program.compress else data
@@ -67,10 +72,10 @@ class NUTS:
             )
             root = gaussian.root(kernel.sites) if gaussian else None
             draws, stats = run_chains(
-                kernel, root, seed, self.chains, self.warmup, self.draws, self._targets, advance
+                kernel, root, seed, self.chains, warmup, self.draws, self._targets, advance
             )
         sampled = [draws[name].reshape(self.chains, self.draws, -1) for name in kernel.sites]
-        diagnostics = self._diagnose(np.concatenate(sampled, axis=-1), stats)
+        diagnostics = self._diagnose(np.concatenate(sampled, axis=-1), stats, warmup)
         diagnostics.warn()
         return Posterior(draws, diagnostics, stats)
 
@@ -78,12 +83,14 @@ class NUTS:
     def _targets(self) -> tuple[float, ...]:
         return (0.8, 0.95) if self.target_accept is None else (self.target_accept,)
 
-    def _diagnose(self, sampled: np.ndarray, stats: dict[str, np.ndarray]) -> Diagnostics:
+    def _diagnose(
+        self, sampled: np.ndarray, stats: dict[str, np.ndarray], warmup: int
+    ) -> Diagnostics:
         worst = float(r_hat(sampled).max())
         bulk, tail = float(bulk_ess(sampled).min()), float(tail_ess(sampled).min())
         divergences = int(stats["diverging"].sum())
         saturated = np.mean(stats["n_steps"] >= 2**self.max_tree_depth - 1)
-        longer = f"NUTS(draws={2 * self.draws}, warmup={2 * self.warmup})"
+        longer = f"NUTS(draws={2 * self.draws}, warmup={2 * warmup})"
         problems, notes = [], []
         if divergences:
             problems.append(

@@ -24,7 +24,7 @@ _WHITENED_SCATTER = 2.0
 _FIRST_STEP = 0.25
 _SHORTEST_WINDOW = 10
 _METRIC_SHARE = 0.8
-_RESONANT = (0.34, 0.47)
+_RESONANT = (0.34, 0.47), (0.8, 1.1)
 _RIDGE = 1e-6
 
 
@@ -53,7 +53,8 @@ def run_chains(
         metric = root if kernel.dense else np.linalg.norm(root, axis=0)
     widths = _SCATTERS if root is None else (_WHITENED_SCATTER, *_SCATTERS)
     skew_map = SinhArcsinh.identity(kernel.size)
-    settings = Settings(metric, skew_map, np.True_, np.float64(targets[0]), np.int64(kernel.budget))
+    is_normal, budget = np.bool_(root is not None and kernel.dense), np.int64(kernel.budget)
+    settings = Settings(metric, is_normal, skew_map, np.True_, np.float64(targets[0]), budget)
     chains = _scatter(kernel, settings, np.random.default_rng(seed), n_chains, widths)
     *windows, last = _windows(warmup)
     for number, length in enumerate(windows, 1):
@@ -81,7 +82,7 @@ def run_chains(
         chains, _, _ = _run_all(kernel, settings, chains, last, advance)
         fixed, strict = settings._replace(tuning=np.False_), target != targets[-1]
         step = np.exp(np.median([chain.tuner[1] for chain in chains]))
-        tuned = _tuner(np.log(_off_resonance(step, may_grow=strict)))
+        tuned = _tuner(np.log(_off_resonance(step, _RESONANT[: 1 + is_normal], may_grow=strict)))
         chains = [chain._replace(tuner=tuned) for chain in chains]
         try:
             _, trace, kept = _run_all(kernel, fixed, chains, draws, advance, strict=strict)
@@ -91,19 +92,20 @@ def run_chains(
     return kept, {name: values for name, values in trace.items() if values.ndim == 2}
 
 
-def _off_resonance(step: float, *, may_grow: bool) -> float:
+def _off_resonance(step: float, bands: tuple[tuple[float, float], ...], *, may_grow: bool) -> float:
     """The nearest step at which NUTS sees the U-turn on a whitened normal posterior.
 
     Its orbits have period 2π. If 7 steps fall short of half an orbit and 15 nearly close one, both
-    checks miss, and the trajectory goes round again.
+    checks miss, and the trajectory goes round again. The same holds for 3 and 7 steps, of a size
+    that only exact rotations reach.
 
-    >>> _off_resonance(0.43, may_grow=True), _off_resonance(0.43, may_grow=False)
-    (0.47, 0.34)
+    >>> [_off_resonance(0.43, _RESONANT, may_grow=choice) for choice in (True, False)]
+    [0.47, 0.34]
     """
-    low, high = _RESONANT
-    if not low < step < high:
-        return step
-    return high if may_grow and step > (low + high) / 2 else low
+    for low, high in bands:
+        if low < step < high:
+            return high if may_grow and step > (low + high) / 2 else low
+    return step
 
 
 def _windows(warmup: int) -> list[int]:

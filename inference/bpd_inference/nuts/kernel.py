@@ -119,7 +119,7 @@ def _compile(
     dense = size <= _DENSE_LIMIT if dense_mass is None else dense_mass
     real, whole = np.zeros(lanes), np.zeros(lanes, np.int64)
     metric = np.empty((size, size) if dense else size)
-    settings = Settings(metric, SinhArcsinh.identity(size), np.True_, real[0], whole[0])
+    settings = Settings(metric, np.True_, SinhArcsinh.identity(size), np.True_, real[0], whole[0])
     tuner = (real, real, real, whole, real)
     chains = Chain(np.zeros((lanes, size)), np.zeros((lanes, 2), np.uint32), tuner)
     lowered = jax.jit(transitions).lower(list(shapes), settings, chains, whole)
@@ -147,8 +147,8 @@ def jax_device(device: str, size: int) -> Any:
     if index >= len(gpus):
         raise ValueError(
             f"device={device!r} was asked for, but JAX {jax.__version__} sees {len(gpus) or 'no'} "
-            f"CUDA device{'s' * (len(gpus) > 1)}: install 'bpd-prob[cuda]' on a machine with a "
-            "GPU, or pass device='cpu'"
+            f"CUDA device{'s' * (len(gpus) > 1)}: run pip install '.[cuda]' in the clone on a "
+            "machine with a GPU, or pass device='cpu'"
         )
     return gpus[index]
 

@@ -22,6 +22,8 @@ from bpd_models.backend import Array, Data, Program, numpyro_backend
 CAPACITY = 50
 """The most transitions in one call."""
 
+WIDEST_TURN = 1.2
+"""The largest step in radians of a normal posterior's orbit. Three such steps make a U-turn."""
 
 _FEWEST_DRAWS = 200
 # A smaller α could be noise, and a larger one would make the far tail too steep.
@@ -80,9 +82,13 @@ class Chain(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """What all chains share. A call ends early once it has taken `budget` leapfrog steps."""
+    """What all chains share. A call ends early once it has taken `budget` leapfrog steps.
+
+    `is_normal` says that the whitened posterior is expected to be close to a standard normal.
+    """
 
     metric: Array
+    is_normal: Array
     skew_map: SinhArcsinh
     tuning: Array
     target_accept: Array
@@ -90,6 +96,18 @@ class Settings(NamedTuple):
 
     def unwhiten(self, x: Array) -> Array:
         return x * self.metric if self.metric.ndim == 1 else x @ self.metric
+
+    def integrator(self, log_step: Array) -> tuple[Array, Array]:
+        """The leapfrog's step size, and a gain that multiplies its gradients.
+
+        On a standard normal, the step sin t with the gain 1 / cos²(t/2) is an exact rotation by t,
+        so steps are limited only by the posterior's departure from it. With any gain the leapfrog
+        is reversible and preserves volume, and states are still weighed by the true energy, so the
+        posterior is unchanged.
+        """
+        turn = jnp.minimum(jnp.exp(log_step), WIDEST_TURN)
+        step = jnp.where(self.is_normal, jnp.sin(turn), jnp.exp(log_step))
+        return step, jnp.where(self.is_normal, jnp.cos(turn / 2) ** -2, 1.0)
 
 
 class Run(NamedTuple):
@@ -126,7 +144,9 @@ def run_transitions(
         values, log_jacobian = sites(x)
         return potential_energy(program, (numpyro_backend(), data), {}, values) - log_jacobian
 
-    begin, transition = hmc(potential, algo="NUTS")
+    begin, transition = hmc(
+        potential_fn_gen=lambda gain: lambda x: _amplified(potential(x), gain), algo="NUTS"
+    )
     _, tune = dual_averaging()
     first = begin(
         chain.position,
@@ -134,6 +154,7 @@ def run_transitions(
         adapt_step_size=False,
         adapt_mass_matrix=False,
         max_tree_depth=max_tree_depth,
+        model_args=(1.0,),
         rng_key=jax.random.wrap_key_data(chain.key, impl="threefry2x32"),
     )
 
@@ -143,8 +164,11 @@ def run_transitions(
 
     def advance(carry: Any) -> Any:
         count, spent, state, tuner, trace = carry
-        adapt_state = state.adapt_state._replace(step_size=jnp.exp(tuner[0]))
-        state = transition(state._replace(adapt_state=adapt_state))
+        step, gain = settings.integrator(tuner[0])
+        adapt_state = state.adapt_state._replace(step_size=step)
+        state = state._replace(adapt_state=adapt_state, z_grad=state.z_grad * gain)
+        state = transition(state, model_args=(gain,))
+        state = state._replace(z_grad=state.z_grad / gain)
         tuned = tune(settings.target_accept - state.accept_prob, tuner)
         tuner = jax.tree.map(lambda new, old: jnp.where(settings.tuning, new, old), tuned, tuner)
         trace = {name: trace[name].at[count].set(value) for name, value in _record(state).items()}
@@ -161,6 +185,12 @@ def run_transitions(
         trace,
         jax.vmap(lambda x: constrain(program, data, sites(x)[0]))(trace["position"]),
     )
+
+
+def _amplified(value: Array, gain: Array) -> Array:
+    """The same value, with `gain` times its gradient. An infinite one becomes NaN, and diverges."""
+    fixed = jax.lax.stop_gradient(value)
+    return fixed + gain * (value - fixed)
 
 
 def _record(state: Any) -> dict[str, Array]:

@@ -47,7 +47,7 @@ class ScoreCells:
         if natural.ndim == 3 and ops.xp is np:
             # With the draws as the rows of one product for each example, BLAS does the work.
             return self.offset + np.swapaxes(np.swapaxes(natural, 0, 1) @ self.statistics, 0, 1)
-        return self.offset + ops.xp.sum(natural[..., None] * self.statistics, axis=-2)
+        return self.offset + ops.xp.einsum("...nm,nmk->...nk", natural, self.statistics)
 
     def log_observation(self, ops: Ops, y: Array) -> Array:
         """log p(y | cell) [n, K] for labels that are measured with a normal error.
