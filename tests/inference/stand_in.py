@@ -38,6 +38,9 @@ class Remote(torch.Tensor):
 
 
 def _dispatch(operator, args, kwargs):
+    # Second derivatives make zeros that have no memory, which an operator run from here would read.
+    if operator is aten._efficientzerotensor.default:
+        operator = aten.zeros.default
     tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
     remote = any(isinstance(tensor, Remote) for tensor in tensors)
     local = [tensor for tensor in tensors if tensor.ndim and not isinstance(tensor, Remote)]

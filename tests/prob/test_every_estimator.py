@@ -1,6 +1,7 @@
 """Properties that hold for all seven estimators, on seeded random problems."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -71,11 +72,31 @@ def test_too_many_landmarks_are_refused_with_the_limit(model):
         clone(model).set_params(n_landmarks=10**5).fit(X, y)
 
 
-@pytest.mark.gpu
-def test_a_gpu_fit_predicts_the_same_and_its_file_opens(case, tmp_path):
+@pytest.mark.parametrize("model", [*BAG_MODELS, *TABLE_MODELS, bp.AggregateRegressor()], ids=repr)
+@pytest.mark.parametrize("inference", ["laplace", "svi", "nuts"])
+@pytest.mark.parametrize("missing", ["torch", "JAX"])
+def test_a_missing_device_is_found_before_the_data_are_read(model, inference, missing, monkeypatch):
+    import jax
+
+    gpus = {"torch": ("cuda", int(missing != "torch")), "JAX": jax.devices()[: missing != "JAX"]}
+    monkeypatch.setattr("bpd_models.backend.arrays._torch_gpus", lambda: gpus["torch"])
+    monkeypatch.setattr("bpd_inference.nuts.kernel._gpus", lambda: gpus["JAX"])
+    monkeypatch.setattr(type(model), "inputs", Mock(side_effect=ValueError("the data were read")))
+    needed = {"JAX" if inference == "nuts" else "torch"} | (
+        {"torch"} if model in BAG_MODELS else set()
+    )
+    with pytest.raises(
+        ValueError, match=f"{missing}.* sees no" if missing in needed else "were read"
+    ):
+        clone(model).set_params(inference=inference, device="cuda").fit(None, None)
+
+
+def test_a_gpu_fit_predicts_the_same_and_its_file_opens(case, cuda, tmp_path):
     model, X, y = case
-    clone(model).set_params(device="cuda").fit(X, y).save(tmp_path / "model.bpd")
+    there = clone(model).set_params(device=cuda).fit(X, y)
+    there.save(tmp_path / "model.bpd")
     mean, std = model.predict(X, return_std=True)
+    assert np.all(np.abs(there.predict(X) - mean) < 0.2 * std)
     assert np.all(np.abs(bp.load(tmp_path / "model.bpd").predict(X) - mean) < 0.2 * std)
 
 
