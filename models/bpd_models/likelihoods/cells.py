@@ -105,7 +105,7 @@ class Cells:
         return np.clip(pick(self._below, cell) + within, 0.0, 1.0)
 
     def moments(self) -> tuple[Array, Array]:
-        mean, variance = self.family.truncated_moments(self._z[..., :-1], self._z[..., 1:])
+        mean, variance = self.family.cell_moments(self._z)
         stretch = self.scale[..., None]
         centres = self.edges[:-1] + stretch * (mean - self._z[..., :-1])
         centres = np.clip(centres, self.edges[:-1], self.edges[1:])

@@ -7,6 +7,7 @@ quantiles on an interval follow from those by symmetry, and stay accurate far ou
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -16,6 +17,20 @@ from bpd_models.backend import NUMPY, Array, Ops
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 # On an interval this short the density is linear, and the closed forms would cancel.
 _NARROW = 1e-3
+
+
+class _Tail(NamedTuple):
+    """The tail beyond |z|: its log probability, and its `first` and `second` moments."""
+
+    z: Array
+    log_mass: Array
+    first: Array
+    second: Array
+
+    def integrals(self, log_unit: Array) -> tuple[Array, Array]:
+        """∫ t f(t) dt and ∫ t² f(t) dt over the tail, divided by exp(log_unit)."""
+        share = np.exp(self.log_mass - log_unit)
+        return share * self.first, share * self.second
 
 
 class Family(ABC):
@@ -49,17 +64,29 @@ class Family(ABC):
 
     def truncated_moments(self, low: Array, high: Array) -> tuple[Array, Array]:
         """Mean and variance of Z given low < Z < high."""
+        return self._moments_between(self._tail(low), self._tail(high))
+
+    def cell_moments(self, edges: Array) -> tuple[Array, Array]:
+        """`truncated_moments` [..., G] between consecutive edges [..., G + 1]."""
+        tail = self._tail(edges)
+        low, high = (_Tail(*(part[..., at] for part in tail)) for at in (np.s_[:-1], np.s_[1:]))
+        return self._moments_between(low, high)
+
+    def _tail(self, z: Array) -> _Tail:
         reach = _reach(NUMPY, np.float64)
-        low, high = np.clip(low, -reach, reach), np.clip(high, -reach, reach)
-        log_mass, width = self.log_mass(NUMPY, low, high), high - low
+        z = np.clip(z, -reach, reach)
+        return _Tail(z, self.log_tail(NUMPY, np.abs(z)), *self.tail_moments(np.abs(z)))
+
+    def _moments_between(self, left: _Tail, right: _Tail) -> tuple[Array, Array]:
+        low, high = left.z, right.z
+        straddles, width = (low <= 0) & (high > 0), high - low
+        log_mass = _log_between(NUMPY, left.log_mass, right.log_mass, straddles)
         with np.errstate(over="ignore", invalid="ignore"):
-            first_low, second_low = self._beyond(low, log_mass)
-            first_high, second_high = self._beyond(high, log_mass)
+            first_low, second_low = left.integrals(log_mass)
+            first_high, second_high = right.integrals(log_mass)
             whole = self.tail_moments(np.zeros(()))[1] * np.exp(-log_mass)
             second = np.where(
-                (low <= 0) & (high > 0),
-                whole - second_low - second_high,
-                np.abs(second_low - second_high),
+                straddles, whole - second_low - second_high, np.abs(second_low - second_high)
             )
             mean = np.clip(first_low - first_high, low, high)
             variance = np.clip(second - mean**2, 0.0, width**2 / 12)
@@ -79,12 +106,6 @@ class Family(ABC):
         # Not abs, whose derivative at 0 is 0 where the cdf's is not.
         distance = ops.xp.where(z > 0, z, -z)
         return self.log_tail(ops, ops.xp.clip(distance, max=_reach(ops, z.dtype)))
-
-    def _beyond(self, z: Array, log_mass: Array) -> tuple[Array, Array]:
-        """∫ t f(t) dt and ∫ t² f(t) dt from |z| to infinity, over exp(log_mass)."""
-        share = np.exp(self.log_tail(NUMPY, np.abs(z)) - log_mass)
-        first, second = self.tail_moments(np.abs(z))
-        return share * first, share * second
 
 
 def _reach(ops: Ops, dtype: object) -> float:
