@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,20 +27,12 @@ _TRACEBACK = inspect.Parameter(
 
 def as_command(function: Callable[..., None]) -> Callable[..., None]:
     """`function` for typer. A parameter whose type is a dataclass becomes a flag for each field."""
-    given = inspect.signature(function).parameters
-    groups: dict[str, Any] = {
-        n: p.annotation for n, p in given.items() if is_dataclass(p.annotation)
-    }
-    flat = [parameter for name, parameter in given.items() if name not in groups]
-    flat += [p for group in groups.values() for p in inspect.signature(group).parameters.values()]
-    flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in [*flat, _TRACEBACK]]
+    flat = [each.replace(kind=each.KEYWORD_ONLY) for each in [*_flags(function), _TRACEBACK]]
 
     def command(traceback: bool, **values: Any) -> None:
-        for name, group in groups.items():
-            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
         try:
             with plain_warnings():
-                function(**values)
+                _call(function, values)
         except Exception as error:
             # Typer ends quietly when the reader of a pipe, such as `head`, has had enough.
             if traceback or isinstance(error, BrokenPipeError):
@@ -52,6 +44,23 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     command.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     return command
+
+
+def _flags(function: Any) -> list[inspect.Parameter]:
+    """The plain parameters of a function or dataclass, and then those of each of its groups."""
+    given = inspect.signature(function).parameters.values()
+    groups = [each for each in given if is_dataclass(each.annotation)]
+    plain = [each for each in given if each not in groups]
+    return plain + [each for group in groups for each in _flags(group.annotation)]
+
+
+def _call(function: Any, values: dict[str, Any]) -> Any:
+    """Call a function or dataclass on the `values` of its `_flags`."""
+    arguments = {
+        name: _call(each.annotation, values) if is_dataclass(each.annotation) else values[name]
+        for name, each in inspect.signature(function).parameters.items()
+    }
+    return function(**arguments)
 
 
 app = typer.Typer(

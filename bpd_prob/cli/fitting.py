@@ -1,5 +1,8 @@
 """The commands that fit models: `bpd fit`, `bpd evaluate` and `bpd compare`."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,7 +24,7 @@ from bpd_prob.cli.flags import (
     items,
 )
 from bpd_prob.cli.inputs import Input
-from bpd_prob.cli.models import ENGINE_HELP, MODEL_HELP, build_model, build_models, model_names
+from bpd_prob.cli.models import ENGINE_HELP, MODEL_HELP, build_models, model_names
 from bpd_prob.cli.output import as_json, check_output, print_json, print_tables, tell, with_flags
 
 ModelName = Annotated[str | None, typer.Option(help=MODEL_HELP)]
@@ -36,13 +39,42 @@ _COMPARISON = {
 }
 
 
+@dataclass(frozen=True)
+class Training:
+    """The arguments of every command that fits: labelled data, and the models' settings."""
+
+    data: Data
+    columns: ColumnFlags
+    settings: ModelFlags
+    examples: ExampleFlags
+    reading: ReadingFlags
+    engine: EngineFlags
+
+    @property
+    def has_bags(self) -> bool:
+        return bool(self.columns.bag)
+
+    def models(self, names: Sequence[str], engines: Sequence[str]) -> dict[str, Any]:
+        return build_models(names, engines, self.has_bags, self.settings, self.engine)
+
+    def model(self, name: str | None, inference: str | None) -> Any:
+        """One unfitted estimator, by default the recommended one."""
+        names = [name or model_names(self.has_bags)[0]]
+        return next(iter(self.models(names, [inference] if inference else []).values()))
+
+    @contextmanager
+    def opened(self) -> Iterator[tuple[Any, Any, dict[str, Any]]]:
+        """X, y and the other arguments of `fit`, which can be read until the block ends."""
+        source = Input(self.data, self.columns, self.reading)
+        with source.connected():
+            yield source.labelled(self.examples)
+
+    def folds(self, cv: int | None) -> dict[str, int]:
+        return {"cv": cv or DEFAULT_FOLDS, "random_state": self.settings.seed}
+
+
 def fit(
-    data: Data,
-    columns: ColumnFlags,
-    settings: ModelFlags,
-    examples: ExampleFlags,
-    reading: ReadingFlags,
-    engine: EngineFlags,
+    training: Training,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file.")] = Path(
         "model.bpd"
     ),
@@ -57,18 +89,17 @@ def fit(
 
     The default is BagRegressor with --bag, and DebiasedRegressor without.
     """
-    check_output(output, data, columns.labels)
-    source = Input(data, columns, reading)
-    estimator = build_model(model, inference, bool(columns.bag), settings, engine)
+    columns = training.columns
+    check_output(output, training.data, columns.labels)
+    estimator = training.model(model, inference)
     if cv is not None:
         if "cv" not in estimator.get_params(deep=False):
             kind = type(estimator).__name__
             raise ValueError(f"{kind} holds no rows out, so has no --cv: see bpd evaluate")
         estimator.set_params(cv=cv)
-    with source.connected():
-        X, y, beside = source.labelled(examples)
+    with training.opened() as (X, y, beside):
         estimator.fit(X, y, **beside)
-    estimator.reading_ |= {"labels_key": columns.labels_key, "groups": examples.groups}
+    estimator.reading_ |= {"labels_key": columns.labels_key, "groups": training.examples.groups}
     estimator.save(output, training_data=training_data)
     print(f"{_summary(estimator)}\n\nSaved the model to {output}")
 
@@ -91,12 +122,7 @@ def _summary(estimator: Any) -> str:
 
 
 def evaluate(
-    data: Data,
-    columns: ColumnFlags,
-    settings: ModelFlags,
-    examples: ExampleFlags,
-    reading: ReadingFlags,
-    engine: EngineFlags,
+    training: Training,
     model: ModelName = None,
     inference: Inference = None,
     cv: Folds = None,
@@ -104,12 +130,9 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Cross-validate one model: its errors, its calibration, and whether debiasing helps."""
-    source = Input(data, columns, reading)
-    estimator = build_model(model, inference, bool(columns.bag), settings, engine)
-    with source.connected():
-        X, y, beside = source.labelled(examples)
-        folds = {"cv": cv or DEFAULT_FOLDS, "random_state": settings.seed, **beside}
-        held = bp.analysis.cross_predict(estimator, X, y, **folds)
+    estimator = training.model(model, inference)
+    with training.opened() as (X, y, beside):
+        held = bp.analysis.cross_predict(estimator, X, y, **training.folds(cv), **beside)
         tables = _evaluation(held, level)
     name = type(estimator).__name__
     if json:
@@ -132,12 +155,7 @@ def _evaluation(held: Any, level: float) -> dict[str, Any]:
 
 
 def compare(
-    data: Data,
-    columns: ColumnFlags,
-    settings: ModelFlags,
-    examples: ExampleFlags,
-    reading: ReadingFlags,
-    engine: EngineFlags,
+    training: Training,
     model: Annotated[Names, typer.Option(metavar="NAME,...", help=MODEL_HELP)] = None,
     inference: Annotated[Names, typer.Option(metavar="NAME,...", help=ENGINE_HELP)] = None,
     cv: Folds = None,
@@ -148,13 +166,11 @@ def compare(
 
     The default is every model that suits the data or, given several engines, the recommended one.
     """
-    source, engines, for_bags = Input(data, columns, reading), items(inference), bool(columns.bag)
-    names = items(model) or model_names(for_bags)[: 1 if len(engines) > 1 else None]
-    models = build_models(names, engines, for_bags, settings, engine)
-    with source.connected():
-        X, y, beside = source.labelled(examples)
-        folds = {"cv": cv or DEFAULT_FOLDS, "random_state": settings.seed, **beside}
-        table = bp.compare(models, X, y, level=level, **folds)
+    engines = items(inference)
+    names = items(model) or model_names(training.has_bags)[: 1 if len(engines) > 1 else None]
+    models = training.models(names, engines)
+    with training.opened() as (X, y, beside):
+        table = bp.compare(models, X, y, level=level, **training.folds(cv), **beside)
     if json:
         print_json({"split": table.attrs["split"], "level": level, **as_json(table)})
         return

@@ -3,14 +3,10 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import fields, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import bpd_prob as bp
-from bpd_prob.cli.flags import EngineFlags, LoadingFlags, ModelFlags, flag, given, items
-
-if TYPE_CHECKING:
-    from bpd_prob.archive import SavedModel
+from bpd_prob.cli.flags import EngineFlags, ModelFlags, flag, given, items
 
 # The first of each is the default.
 BAG_MODELS = {
@@ -29,18 +25,6 @@ ENGINE_HELP = "map, laplace, svi or nuts."
 def model_names(for_bags: bool) -> list[str]:
     """The models that suit any labels. Only the user knows whether a label is an aggregate."""
     return [name for name in (BAG_MODELS if for_bags else TABLE_MODELS) if name != "aggregate"]
-
-
-def build_model(
-    name: str | None,
-    inference: str | None,
-    for_bags: bool,
-    settings: ModelFlags,
-    engine: EngineFlags,
-) -> Any:
-    """One unfitted estimator, by default the recommended one."""
-    names, engines = [name or model_names(for_bags)[0]], [inference] if inference else []
-    return next(iter(build_models(names, engines, for_bags, settings, engine).values()))
 
 
 def build_models(
@@ -68,19 +52,6 @@ def build_models(
     in_use = dict.fromkeys(engines or (model.inference for model in defaults.values()))
     _require_known(given(engine), tuned, f"--inference {' or '.join(in_use)}")
     return models
-
-
-def read_model(path: Path, loading: LoadingFlags) -> "SavedModel":
-    from bpd_models.backend import torch_device
-    from bpd_prob.archive import read
-
-    torch_device(loading.device, work=0)
-    return read(path, trusted=items(loading.trusted))
-
-
-def as_estimator(saved: "SavedModel", loading: LoadingFlags) -> Any:
-    # The device that it was fitted on need not exist here.
-    return saved.estimator().set_params(device=loading.device)
 
 
 def _find(name: str, for_bags: bool) -> type:

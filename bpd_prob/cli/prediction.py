@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,9 +20,9 @@ from bpd_prob.cli.flags import (
     ModelFile,
     Names,
     ReadingFlags,
+    items,
 )
 from bpd_prob.cli.inputs import Input
-from bpd_prob.cli.models import as_estimator, read_model
 from bpd_prob.cli.output import as_json, check_output, print_json, print_tables, tell
 
 if TYPE_CHECKING:
@@ -39,12 +40,34 @@ _GROUPS_HELP = "For the aggregate model, each area's higher level. By default, t
 Groups = Annotated[str | None, typer.Option(metavar="COLUMN", help=_GROUPS_HELP)]
 
 
+@dataclass(frozen=True)
+class ModelAndData:
+    """The arguments of every command that uses a saved model on a data file."""
+
+    model: ModelFile
+    data: Data
+    columns: ColumnFlags
+    reading: ReadingFlags
+    loading: LoadingFlags
+
+    def check_output(self, path: Path) -> None:
+        check_output(path, self.model, self.data, self.columns.labels)
+
+    def open(self, labelled: bool = False) -> tuple["SavedModel", Input]:
+        from bpd_models.backend import torch_device
+        from bpd_prob.archive import read
+
+        torch_device(self.loading.device, work=0)
+        saved = read(self.model, trusted=items(self.loading.trusted))
+        return saved, Input.for_model(saved, self.data, self.columns, self.reading, labelled)
+
+    def estimator(self, saved: "SavedModel") -> Any:
+        # The device that it was fitted on need not exist here.
+        return saved.estimator().set_params(device=self.loading.device)
+
+
 def predict(
-    model: ModelFile,
-    data: Data,
-    columns: ColumnFlags,
-    reading: ReadingFlags,
-    loading: LoadingFlags,
+    files: ModelAndData,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="A .csv, .tsv, .parquet or .xlsx file, else stdout."),
@@ -62,21 +85,20 @@ def predict(
     from bpd_prob.io.writing import check_table_name, write_table
 
     if output:
-        check_output(output, model, data, columns.labels)
+        files.check_output(output)
         check_table_name(output)
-    if columns.label:
+    if files.columns.label:
         raise ValueError("predictions need no --label: --keep copies a column to the output")
     if target not in (None, *_TARGETS):
         raise ValueError(f"--target is one of {', '.join(_TARGETS)}, not {target!r}")
-    saved = read_model(model, loading)
-    source = Input.for_model(saved, data, columns, reading)
+    saved, source = files.open()
     with source.connected():
         X, _ = source.read(saved)
         first = _identify(source, X, source.names(id))
         last = _copy(source, X, source.names(keep), "--keep")
-        prior = _estimate(as_estimator(saved, loading), X) if target == "estimated" else target
+        prior = _estimate(files.estimator(saved), X) if target == "estimated" else target
         options = _higher_level(saved, source, X, groups)
-        predictions = saved.predict_dist(X, prior, loading.device, **options).to_frame(level)
+        predictions = saved.predict_dist(X, prior, files.loading.device, **options).to_frame(level)
     write_table(_side_by_side(first, predictions, last), output or sys.stdout)
     for name, meaning in _FLAGS.items():
         if count := int(predictions[name].sum()):
@@ -86,11 +108,7 @@ def predict(
 
 
 def subgroups(
-    model: ModelFile,
-    data: Data,
-    columns: ColumnFlags,
-    reading: ReadingFlags,
-    loading: LoadingFlags,
+    files: ModelAndData,
     by: Annotated[list[str], typer.Option(metavar="COLUMN", help="The features to split by.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A file for each area's subgroups.")
@@ -109,15 +127,15 @@ def subgroups(
     from bpd_prob.io.writing import check_table_name, write_table
 
     if output:
-        check_output(output, model, data, columns.labels)
+        files.check_output(output)
         check_table_name(output)
-    saved = read_model(model, loading)
-    estimator = as_estimator(saved, loading)
+    saved, source = files.open(labelled=True)
+    estimator = files.estimator(saved)
     if not hasattr(estimator, "predict_subgroups"):
         raise ValueError(f"{saved.name} has no subgroups: fit with --model aggregate")
-    source = Input.for_model(saved, data, columns, reading, labelled=True)
     with source.connected():
-        known = condition and bool(columns.label or source.has(list(estimator.labels_.names)))
+        has_labels = files.columns.label or source.has(list(estimator.labels_.names))
+        known = condition and bool(has_labels)
         X, y = source.read(saved) if known else source.read(saved, label=None)
         names = source.names(by)
         found = estimator.predict_subgroups(X, names, y, **_higher_level(saved, source, X, groups))
@@ -177,11 +195,7 @@ def _side_by_side(
 
 
 def report(
-    model: ModelFile,
-    data: Data,
-    columns: ColumnFlags,
-    reading: ReadingFlags,
-    loading: LoadingFlags,
+    files: ModelAndData,
     examples: ExampleFlags,
     output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file.")] = Path(
         "report.html"
@@ -195,11 +209,10 @@ def report(
 
     New data are its test set. Its own training data are recognised, and cross-validated.
     """
-    check_output(output, model, data, columns.labels)
-    saved = read_model(model, loading)
-    source = Input.for_model(saved, data, columns, reading, labelled=True)
+    files.check_output(output)
+    saved, source = files.open(labelled=True)
     with source.connected():
         X, y, beside = source.labelled(examples, saved)
-        estimator = as_estimator(saved, loading)
+        estimator = files.estimator(saved)
         bp.report(estimator, X, y, output, cv=cv or None, title=title, **beside)
     print(f"Wrote the report to {output}")

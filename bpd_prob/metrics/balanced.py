@@ -22,6 +22,15 @@ class Binning(TypedDict, total=False):
     bounds: tuple[float, float] | None
 
 
+class ShotGrouping(TypedDict, total=False):
+    """The keywords of `shot_groups`."""
+
+    bins: int | None
+    bounds: tuple[float, float] | None
+    many: int
+    few: int
+
+
 def balancing_weights(
     y: ArrayLike, *, bins: int = 20, min_count: int = 1, bounds: tuple[float, float] | None = None
 ) -> np.ndarray:
@@ -117,18 +126,12 @@ def shot_groups(
 
 
 def errors_by_shot(
-    y: ArrayLike,
-    pred: ArrayLike,
-    y_train: ArrayLike,
-    *,
-    bins: int | None = None,
-    bounds: tuple[float, float] | None = None,
-    many: int = 100,
-    few: int = 20,
+    y: ArrayLike, pred: ArrayLike, y_train: ArrayLike, **grouping: Unpack[ShotGrouping]
 ) -> pd.DataFrame:
     """Plain and balanced errors over all rows and in each of the `shot_groups`.
 
-    A group that no row falls in has `rows` 0 and NaN errors.
+    It takes their `bins`, `bounds`, `many` and `few`. A group that no row falls in has `rows` 0
+    and NaN errors.
 
     >>> errors_by_shot([0, 1], [0, 0], [0] * 200 + [1] * 5, bounds=(0, 1))[["rows", "mae"]]
             rows  mae
@@ -137,7 +140,7 @@ def errors_by_shot(
     medium     0  NaN
     few        1  1.0
     """
-    rows = shot_groups(y, y_train, bins=bins, bounds=bounds, many=many, few=few).assign(
+    rows = shot_groups(y, y_train, **grouping).assign(
         absolute=absolute_errors(y, pred), squared=squared_errors(y, pred)
     )
     parts = {name: rows[rows["group"] == name] for name in rows["group"].cat.categories}

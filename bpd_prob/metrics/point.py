@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bpd_models.priors import to_numpy
+from bpd_models.priors import is_tensor, to_numpy
 from bpd_prob.data import coded_labels
 
 
@@ -75,7 +75,7 @@ def error_slope(y: ArrayLike, pred: ArrayLike) -> float:
 
 def as_rows(values: ArrayLike, name: str) -> np.ndarray:
     """Finite float64 values of shape [n] or [n, D], from any array, tensor or yes/no words."""
-    array = to_numpy(values if hasattr(values, "detach") else coded_labels(values))
+    array = to_numpy(values if is_tensor(values) else coded_labels(values))
     if array.ndim not in (1, 2) or array.size == 0:
         raise ValueError(
             f"{name} has shape {array.shape}, but metrics need [n] or [n, D] with at least one "

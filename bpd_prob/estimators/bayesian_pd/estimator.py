@@ -11,7 +11,7 @@ from bpd_models.basis import Basis
 from bpd_models.initial_fit import InitialFit, WeightedLabels
 from bpd_models.labels import LabelSummary
 from bpd_models.likelihoods.shifted import with_density
-from bpd_models.priors import Independent, to_numpy
+from bpd_models.priors import Independent, is_tensor, to_numpy
 from bpd_models.programs.linear import LinearPriors
 from bpd_models.ridge import Ridge
 from bpd_models.targets import Target, label_noise
@@ -277,7 +277,7 @@ def refit_head(features: Any, y: Any, *, calibration: Any = None, **options: Any
     narrow without a `calibration`, which is (features, y) of held-out rows. The result's
     `to_torch()` gives the new layer, and `to_module()` its predictions and intervals.
     """
-    features, y = (to_numpy(part) if hasattr(part, "detach") else part for part in (features, y))
+    features, y = (to_numpy(part) if is_tensor(part) else part for part in (features, y))
     if calibration is not None and not (
         isinstance(calibration, tuple | list) and len(calibration) == 2
     ):
@@ -287,7 +287,7 @@ def refit_head(features: Any, y: Any, *, calibration: Any = None, **options: Any
         from bpd_prob.estimators.networks import head_calibration
 
         X, labels = calibration
-        table = model.inputs(to_numpy(X) if hasattr(X, "detach") else X)[0]
+        table = model.inputs(to_numpy(X) if is_tensor(X) else X)[0]
         line = head_calibration(model.fitted_, table, labels)
         facts = model.fitted_.facts | {"calibration": f"on {len(table):,} held-out rows"}
         model.fitted_ = replace(model.fitted_, calibration=line, facts=facts)

@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 
 import bpd_prob as bp
-from bpd_prob.cli.flags import EngineFlags, ModelFlags
-from bpd_prob.cli.models import BAG_MODELS, TABLE_MODELS, build_model, build_models
+from bpd_prob.cli.fitting import Training
+from bpd_prob.cli.flags import ColumnFlags, EngineFlags, ExampleFlags, ModelFlags, ReadingFlags
+from bpd_prob.cli.models import BAG_MODELS, TABLE_MODELS, build_models
 
 
 def test_help_loads_no_numerical_library_and_points_jax_at_the_cache(tmp_path):
@@ -41,12 +42,13 @@ def test_every_argument_has_a_flag():
 
 def test_flags_become_arguments():
     settings = ModelFlags(bounds=(0, np.inf), length_scale="1,2.5", learn="kernel,landmarks")
-    model = build_model("BDR", None, True, settings, EngineFlags(draws=50))
+    (model,) = build_models(["BDR"], [], True, settings, EngineFlags(draws=50)).values()
     assert (model.length_scale, model.learn) == ([1, 2.5], ["kernel", "landmarks"])
     assert (model.inference, model.random_state) == (bp.NUTS(draws=50), 0)
-    exact = build_model("rbf_network", None, True, ModelFlags(n_landmarks="none"), EngineFlags())
-    assert exact.n_landmarks is None
-    assert type(build_model(None, None, True, ModelFlags(), EngineFlags())) is bp.BagRegressor
+    exact = build_models(["rbf_network"], [], True, ModelFlags(n_landmarks="none"), EngineFlags())
+    assert exact["RBFNetwork"].n_landmarks is None
+    flags = ColumnFlags(bag=["id"]), ModelFlags(), ExampleFlags(), ReadingFlags(), EngineFlags()
+    assert type(Training("data.csv", *flags).model(None, None)) is bp.BagRegressor
 
 
 def test_a_flag_goes_to_the_models_that_have_it():
