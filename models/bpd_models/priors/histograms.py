@@ -243,7 +243,9 @@ def with_tails(
     """
     rest, step = support.rest, support.step
     starts = rest.values[[0, -1]] + np.array([-0.5, 0.5]) * step
-    scales = tail_scales(rest, max(step / 2, np.ptp(support.labels.bulk) / (2 * rest.total)))
+    # Beside a shared value the other labels may be very few, and their gaps all small by chance.
+    least = min(3.0 / rest.total, 1.0) if support.shared.any() else 0.5 / rest.total
+    scales = tail_scales(rest, max(step / 2, least * np.ptp(support.labels.bulk)))
     stops = support.limits if bounds is None else np.clip(support.limits, *bounds)
     room = np.abs(stops - rest.values[[0, -1]])
     reach = np.minimum(np.outer(scales, TAIL_REACH), room[:, None])
