@@ -116,6 +116,10 @@ class FittedModel(ABC):
         """The program's data for some rows."""
         return self.constants | rows
 
+    def prediction_data(self, rows: Rows) -> Data:
+        """What a `predictor` reads of some rows."""
+        return self.data(rows)
+
     def held_out_estimates(self) -> np.ndarray | None:
         """Estimates of the training rows' standardised labels, each made without its own label."""
         return None
@@ -180,15 +184,25 @@ class FittedModel(ABC):
     def predictive(self, rows: Rows, index: pd.Index, target: Any) -> Predictive:
         """The predictive distributions of the program's rows."""
         predictor = self.without_training_data().predictor(target)
-        dist = self.mixture(predictor, self.posterior.thinned(self.predictive_draws), rows, index)
+        draws = self.posterior.thinned(self.predictive_draws)
+        dist = self.mixture(predictor, draws, rows, index, type(self).prediction_data)
         return replace(dist, default_bounds=self.target.default_bounds(target))
 
     def mixture(
-        self, predictor: Predictor, draws: Parameters, rows: Rows, index: pd.Index
+        self,
+        predictor: Predictor,
+        draws: Parameters,
+        rows: Rows,
+        index: pd.Index,
+        read: Callable[[Any, Rows], Data] | None = None,
     ) -> Predictive:
-        """The average of a predictor over some draws, computed a block of rows at a time."""
+        """The average of a predictor over some draws, computed a block of rows at a time.
+
+        `read(model, rows)` gives the predictor's data, which by default are the program's.
+        """
         # A predictive can be pickled and shared, so it must not hold the training data.
-        block = partial(_predict_block, predictor, draws, self.without_training_data().data, rows)
+        data = partial(read or type(self).data, self.without_training_data())
+        block = partial(_predict_block, predictor, draws, data, rows)
         return Predictive(block, index, self.labels.shift, self.labels.scale, self.labels.names)
 
     def training_predictive(self, target: Any, purpose: str, at: Any = slice(None)) -> Predictive:
@@ -196,10 +210,6 @@ class FittedModel(ABC):
         training = self.training_data(purpose)
         rows = {name: values[at] for name, values in training.rows.items() if name != "y"}
         return self.predictive(rows, training.index[at], target)
-
-    def training_labels(self, purpose: str) -> np.ndarray:
-        """The labels that were fitted, in their own units."""
-        return self.labels.shift + self.labels.scale * self.training_data(purpose).rows["y"]
 
     def likelihoods(
         self, draws: Parameters, purpose: str, at: Any = slice(None)

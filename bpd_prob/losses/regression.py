@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from bpd_models.backend import Array
@@ -32,7 +31,7 @@ class _WarnOnce:
     def __init__(self) -> None:
         self.done = False
 
-    def __call__(self) -> None:
+    def __call__(self, levels: int = 4) -> None:
         if not self.done:
             self.done = True
             warnings.warn(
@@ -40,7 +39,7 @@ class _WarnOnce:
                 "overfits: call loss.calibrate(pred, y) on held-out data, or call the loss on "
                 "validation batches after loss.eval()",
                 LossWarning,
-                stacklevel=4,
+                stacklevel=levels,
             )
 
 
@@ -48,12 +47,12 @@ class _WarnOnce:
 class _Uncalibrated(Predictive):
     """A `Predictive` that warns when it is asked for limits."""
 
-    warn: Callable[[], None] = field(kw_only=True)
+    warn: Callable[[int], None] = field(kw_only=True)
 
-    def quantile(self, q: ArrayLike, **options: Any) -> Array:
-        if np.any(np.not_equal(q, 0.5)):
-            self.warn()
-        return super().quantile(q, **options)
+    def _describe(self, levels: Array, *arguments: Any) -> Array:  # type: ignore[override]
+        if np.any(levels != 0.5):
+            self.warn(5)
+        return super()._describe(levels, *arguments)
 
 
 class RegressionLoss(HostModule):

@@ -43,7 +43,7 @@ class JoinedPredictive(Predictive):
         complete = np.array_equal(np.sort(np.concatenate(places)), np.arange(len(index)))
         if not complete or list(map(len, parts)) != list(map(len, places)):
             raise ValueError(f"each of the {len(index)} rows must be predicted by exactly one part")
-        far = partial(_flags, _far, tuple(parts), places)
+        far = partial(_far, tuple(parts), places)
         return cls(_no_blocks, index, names=names, far=far, parts=tuple(parts), positions=places)
 
     @property
@@ -82,10 +82,12 @@ class JoinedPredictive(Predictive):
     def restore(self, z: Array) -> Array:
         return z
 
-    def _at_bound(self) -> Array:
+    def _summary(self, level: float) -> tuple[Array, ...]:
+        by_column = zip(*(part._summary(level) for part in self.parts), strict=True)
+        *columns, at_bound = (_join(found, self.positions) for found in by_column)
         if self.default_bounds is not None:
-            return super()._at_bound()
-        return _flags(lambda part: part._at_bound(), self.parts, self.positions)
+            at_bound = self._is_piled(self.cdf_table(self._rims()))
+        return *columns, at_bound
 
     @property
     def _layout(self) -> tuple[int, tuple[int, ...], int]:
@@ -102,20 +104,15 @@ def _join(values: Iterable[Array], positions: Sequence[np.ndarray], axis: int = 
     return np.concatenate(list(values), axis).take(np.argsort(np.concatenate(positions)), axis)
 
 
-def _flags(
-    flag: Callable[[Predictive], Any], parts: Sequence[Predictive], positions: Sequence[np.ndarray]
-) -> Array:
-    return _join((np.broadcast_to(flag(part), len(part)) for part in parts), positions)
-
-
 def _generality(atoms: Atoms | None) -> tuple[int, int]:
     if atoms is None:
         return 3, 0
     return (2 if not atoms.is_discrete else int(atoms.lattice is not None)), len(atoms.values)
 
 
-def _far(part: Predictive) -> Array:
-    return False if part.far is None else part.far()
+def _far(parts: Sequence[Predictive], positions: Sequence[np.ndarray]) -> Array:
+    flags = (np.broadcast_to(part.far() if part.far else False, len(part)) for part in parts)
+    return _join(flags, positions)
 
 
 def _no_blocks(rows: slice) -> Distribution:

@@ -1,7 +1,7 @@
 """The predictive distribution: a likelihood averaged over posterior draws, for many rows."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -18,7 +18,7 @@ from bpd_models.priors import Atoms, LabelPrior
 from bpd_models.quantiles import TOLERANCE, invert, invert_with_atoms
 
 # Elements of [draws, rows, width] worked on at once: small enough to stay in cache.
-_BLOCK = 2**18
+_BLOCK = 2**19
 # A prediction is at a bound when this much of its mass lies in this outer share of the range.
 _PILE, _RIM = 0.25, 0.02
 _MOST_SAMPLES, _MOST_SAMPLED_VALUES = 10**6, 5 * 10**8
@@ -125,11 +125,7 @@ class Predictive:
         levels = np.asarray(q, dtype=float)
         if not np.all((levels > 0) & (levels < 1)):
             raise ValueError(f"q must lie strictly between 0 and 1, not {levels}")
-        found = self._map(lambda _, block: self._quantiles(block, levels.ravel(), tolerance))
-        moments, quantiles = np.split(np.concatenate(found, axis=1), [2])
-        # The search needs the moments, which then need no pass of their own.
-        vars(self)["_moments"] = moments
-        values = self.restore(quantiles)
+        values = self.restore(self._describe(levels.ravel(), tolerance)[2:])
         return values.reshape(levels.shape + values.shape[1:])
 
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:
@@ -200,28 +196,40 @@ class Predictive:
         `at_bound` marks predictions that pile up at a bound that was a default, and `far` inputs
         that lie far from the training features. Trust neither kind.
         """
-        lower, upper, median = self.quantile([*_ends(level), 0.5])
-        parts = {"mean": self.mean(), "std": self.std(), "median": median}
-        parts |= {"lower": lower, "upper": upper}
-        if median.ndim == 2:
-            names = self.names or [f"y{d}" for d in range(median.shape[1])]
+        *columns, at_bound = self._summary(level)
+        parts = dict(zip(("mean", "std", "median", "lower", "upper"), columns, strict=True))
+        if columns[0].ndim == 2:
+            names = self.names or [f"y{d}" for d in range(columns[0].shape[1])]
             parts = {
                 f"{name}_{part}": values[:, d]
                 for d, name in enumerate(names)
                 for part, values in parts.items()
             }
         far = False if self.far is None else self.far()
-        return pd.DataFrame({**parts, "at_bound": self._at_bound(), "far": far}, index=self.index)
+        return pd.DataFrame({**parts, "at_bound": at_bound, "far": far}, index=self.index)
 
-    def _at_bound(self) -> Array:
+    def _summary(self, level: float) -> tuple[Array, ...]:
+        """The mean, the sd, the median, the interval's ends and `at_bound`, in one pass."""
+        points = [self.standardise(point) for point in self._rims()]
+        mean, variance, *rest = self._describe(np.r_[0.5, _ends(level)], TOLERANCE, points)
+        quantiles, std = map(self.restore, rest[:3]), self.scale * np.sqrt(variance)
+        return self.restore(mean), std, *quantiles, self._is_piled(rest[3:])
+
+    def _rims(self) -> list[Array]:
+        """The labels just inside the default bounds, if there are any."""
         if self.default_bounds is None:
-            return False
+            return []
         ends = np.array(self.default_bounds, dtype=float)
-        is_end = np.isfinite(ends)
-        low, high = np.where(is_end, ends, self.shift)
-        rim = _RIM * np.where(is_end.all(axis=0), high - low, 6 * self.scale)
-        below, up_to = self.cdf_table([low + rim, high - rim])
-        piled = np.maximum(below * is_end[0], (1 - up_to) * is_end[1]) > _PILE
+        low, high = np.where(np.isfinite(ends), ends, self.shift)
+        rim = _RIM * np.where(np.isfinite(ends).all(axis=0), high - low, 6 * self.scale)
+        return [low + rim, high - rim]
+
+    def _is_piled(self, cdfs: Sequence[Array]) -> Array:
+        """Whether much of each row's mass lies beyond the `_rims`, given the cdfs there."""
+        if self.default_bounds is None:
+            return np.zeros(len(self), dtype=bool)
+        is_end = np.isfinite(np.array(self.default_bounds, dtype=float))
+        piled = np.maximum(cdfs[0] * is_end[0], (1 - cdfs[1]) * is_end[1]) > _PILE
         return piled.reshape(len(self), -1).any(axis=1)
 
     def _cdfs(self, z: Array) -> Array:
@@ -231,15 +239,20 @@ class Predictive:
 
         return np.concatenate(self._map(of_block), axis=1)
 
-    def _quantiles(self, block: Any, levels: Array, tolerance: float) -> Array:
-        """The mean, the variance, and then the quantiles."""
-        mixed = _mixed(block)
-        moments = _mix(mixed)
-        if mixed is block:
-            return np.concatenate([moments, self._search(block, moments, levels, tolerance)])
-        shape = moments.shape[1:]
-        exact = (mixed.quantile(np.full((1, *shape), q)).reshape(shape) for q in levels)
-        return np.stack([*moments, *exact])
+    def _describe(self, levels: Array, tolerance: float, points: Sequence[Array] = ()) -> Array:
+        """The standardised mean and variance, the quantiles, and the cdf at some points."""
+
+        def of_block(rows: slice, block: Any) -> Array:
+            mixed = _mixed(block)
+            moments = _mix(mixed)
+            if mixed is block:
+                quantiles = self._search(block, moments, levels, tolerance)
+            else:
+                shape = moments.shape[1:]
+                quantiles = [mixed.quantile(np.full((1, *shape), q)).reshape(shape) for q in levels]
+            return np.stack([*moments, *quantiles, *(_mean_cdf(mixed, z[rows]) for z in points)])
+
+        return np.concatenate(self._map(of_block), axis=1)
 
     def _search(self, block: Any, moments: Array, levels: Array, tolerance: float) -> Array:
         cdf, shape = partial(_mean_cdf, block), moments.shape[1:]

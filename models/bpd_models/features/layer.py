@@ -78,20 +78,22 @@ class Layer:
         return self(x, whiten.astype(np.float32 if len(x) > 5 * ANCHORS else float)), whiten
 
     def __call__(self, embeddings: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The kernel (1 + √3 r) exp(−√3 r) times weights [m, ...], in the weights' precision."""
+        """The kernel (1 + √3 r) exp(−√3 r) times weights [m, ...].
+
+        Products have the weights' precision. The kernel's values need only single precision.
+        """
         centre, stretch = self.anchors.mean(axis=0), np.sqrt(3) * self.stretch
         anchors = (self.anchors - centre) * stretch
-        anchors = anchors.astype(weights.dtype)
-        across, lengths = -2 * anchors.T, np.sum(anchors**2, axis=1)
+        across = np.c_[-2 * anchors, np.ones(len(anchors)), np.sum(anchors**2, axis=1)]
+        across = across.T.astype(weights.dtype, order="C")
         result = np.empty((len(embeddings), *weights.shape[1:]))
         for start in range(0, len(embeddings), _BLOCK):
-            x = embeddings[start : start + _BLOCK] - centre
-            x = np.multiply(x, stretch, out=x).astype(weights.dtype, copy=False)
-            block = x @ across
-            block += lengths
-            block += np.einsum("nd,nd->n", x, x)[:, None]
-            decay = np.exp(-np.sqrt(np.maximum(block, 0.0, out=block), out=block))
+            x = (embeddings[start : start + _BLOCK] - centre) * stretch
+            x = np.column_stack([x, np.vecdot(x, x), np.ones(len(x))]).astype(weights.dtype)
+            block = (x @ across).astype(np.float32, copy=False)
+            np.sqrt(np.abs(block, out=block), out=block)
+            decay = np.negative(block)
             block += 1.0
-            block *= decay
-            result[start : start + _BLOCK] = block @ weights
+            block *= np.exp(decay, out=decay)
+            result[start : start + _BLOCK] = block.astype(weights.dtype, copy=False) @ weights
         return result

@@ -38,15 +38,14 @@ def draw_cell(probabilities: Array, rng: np.random.Generator) -> Array:
 
 def mixture_moments(weights: Array, means: Array, variances: Array) -> tuple[Array, Array]:
     """The law of total variance over the last axis, whose weights sum to one."""
-    mean = np.sum(weights * means, axis=-1)
-    return mean, np.sum(weights * (variances + (means - mean[..., None]) ** 2), axis=-1)
+    mean = np.vecdot(weights, means)
+    return mean, np.vecdot(weights, variances + (means - mean[..., None]) ** 2)
 
 
 def pick(values: Array, cell: Array) -> Array:
     """values[..., cell], with one index for each batch element."""
-    shape = np.broadcast_shapes(values.shape[:-1], cell.shape)
-    values = np.broadcast_to(values, (*shape, values.shape[-1]))
-    return np.take_along_axis(values, np.broadcast_to(cell, shape)[..., None], axis=-1)[..., 0]
+    rows = np.arange(values.size // values.shape[-1]).reshape(values.shape[:-1])
+    return values.reshape(-1, values.shape[-1])[rows, cell]
 
 
 @dataclass(frozen=True)

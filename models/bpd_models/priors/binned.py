@@ -283,11 +283,14 @@ class Binned(MixedPrior):
 
     def _partial_moments(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         y = np.clip(y, self.edges[0], self.edges[-1])
-        cell, spacing = find_cell(NUMPY, self.edges, y), self.atoms.spacing if self.atoms else 0.0
-        left = self.edges[cell]
-        mass, middle = np.exp(self.log_density)[cell] * (y - left), (y + left) / 2
-        square = middle**2 + ((y - left) ** 2 - spacing**2) / 12
-        return self._cumulative[1][cell] + mass * middle, self._cumulative[2][cell] + mass * square
+        # Interpolation searches from its last result, which is quick for sorted labels.
+        cell = np.interp(y, self.edges[:-1], np.arange(len(self.edges) - 1)).astype(int)
+        left, spacing = self.edges.take(cell), self.atoms.spacing if self.atoms else 0.0
+        width, middle = y - left, (y + left) / 2
+        mass = np.exp(self.log_density).take(cell) * width
+        square = middle**2 + (width**2 - spacing**2) / 12
+        _, first, second = self._cumulative
+        return first.take(cell) + mass * middle, second.take(cell) + mass * square
 
     def _moments(self) -> tuple[Array, Array]:
         mean = np.average(self.centres, weights=self.mass)
