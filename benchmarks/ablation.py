@@ -30,9 +30,9 @@ from bpd_prob.estimators.score import (
     bag_regressor,
     bag_scorer,
     debiased,
+    default_learners,
     experts,
     fitted,
-    learners,
     stack,
     table_scorer,
 )
@@ -84,15 +84,23 @@ SECOND_STAGE = {
     "Free weights in the stack": constant(stack, "_EQUAL_WEIGHTS", 1e-6),
     "One error size for all rows": constant(stack, "_EQUAL_ERRORS", 1e9),
     "An unpenalised error model": constant(stack, "_EQUAL_ERRORS", 1e-2),
-    "No wider errors with few examples": constant(stack, "_FEW_EXAMPLES", 0),
     "No test for signal": constant(stack, "_SIGNAL", -1.0),
 }
 # These take the estimator's arguments, or a patch.
 FIRST_STAGES = {
     "tables": {
+        "Boosting from zero": constant(table_scorer, "_KERNEL_SHARE", 0.0),
+        "Boosting from the whole kernel ridge": constant(table_scorer, "_KERNEL_SHARE", 1.0),
+        "No transformation of the label": constant(default_learners, "_MOST_KNOTS", 2),
+        "The kernel ridge blended also among copies": constant(
+            table_scorer, "_repeat", lambda weights: False
+        ),
+        "The plain mean of the fold models": constant(
+            table_scorer, "_centre", lambda each: each.mean(axis=0)
+        ),
         "Three folds, not five": {"cv": 3},
         "No limit on a row's weight": constant(table_scorer, "_GREATEST_WEIGHT", 1.0),
-        "Level means that include the own label": constant(learners, "_FEW_LEVELS", 10**9),
+        "Level means that include the own label": constant(default_learners, "_FEW_LEVELS", 10**9),
         "100 anchors, not 400": constant(layer, "ANCHORS", 100),
     },
     "bags": {
@@ -165,7 +173,9 @@ class Run:
 def without_learner(run, k):
     names = run.fit.heads[0].scorer.names
     return run.scores(
-        lambda estimates: estimates._replace(values=np.delete(estimates.values, k, axis=1)),
+        lambda estimates: estimates._replace(
+            values=estimates.values[:, np.arange(len(names)) != k]
+        ),
         names[:k] + names[k + 1 :],
     )
 

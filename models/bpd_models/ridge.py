@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy import linalg
 
 from bpd_models.basis import Basis, row_blocks
 
@@ -122,6 +123,19 @@ class Ridge:
         found = [_without_groups(rows * gain, column, groups) for gain, column in columns]
         scaled, growth = (np.transpose(part).reshape(y.shape) for part in zip(*found, strict=True))
         return scaled / np.sqrt(weighted), 1.0 + (growth - 1.0) / _by_row(row_weights, y)
+
+    def without(
+        self, features: np.ndarray, y: np.ndarray, precision: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        """The intercept and the weights for one label, had some training rows been left out."""
+        z, vectors = np.c_[np.ones(len(y)), features - self.basis.centre], self.basis.vectors
+        whole = linalg.block_diag(
+            self.total_precision, vectors * (self.noise**2 / self.spectrum) @ vectors.T
+        )
+        theta, root = np.r_[self.intercept, self.weights], np.sqrt(precision)
+        z *= root[:, None]
+        theta = theta - np.linalg.solve(whole - z.T @ z, (root * y - z @ theta) @ z)
+        return theta[0], theta[1:]
 
     def sample(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Posterior draws of the intercept [n, ...] and the weights [n, d, ...]."""

@@ -124,3 +124,11 @@ def test_the_row_space_gives_the_posterior_of_all_the_columns():
     assert few.shape[1] < 70
     np.testing.assert_allclose(ridge.predict(few), design @ mean)
     np.testing.assert_allclose(ridge.variance(few), np.diag(design @ covariance @ design.T))
+
+
+def test_leaving_rows_out_equals_the_dense_fit_to_the_others(problem):
+    x, y, precision = problem
+    ridge = Ridge.fit(x, y, precision, noise=0.8, weight_scale=1.3)
+    expected = dense_posterior(x[5:], y[5:], precision[5:], 0.8, 1.3)[0]
+    intercept, weights = ridge.without(x[:5], y[:5], precision[:5])
+    np.testing.assert_allclose(np.r_[intercept - ridge.basis.centre @ weights, weights], expected)

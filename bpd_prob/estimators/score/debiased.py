@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,13 @@ from bpd_prob.estimators.score.fitted import learner_weights, second_stage, trai
 from bpd_prob.estimators.score.fitted_table import FittedDebiasedRegressor
 from bpd_prob.estimators.score.learners import predictions, seeded
 from bpd_prob.estimators.score.stack import Estimates
-from bpd_prob.estimators.score.table_scorer import PLAIN, CrossFitting, TableScorer
+from bpd_prob.estimators.score.table_scorer import (
+    PLAIN,
+    CrossFitting,
+    DefaultScorer,
+    TableScorer,
+    WrappingScorer,
+)
 from bpd_prob.estimators.training_range import TableRange
 
 if TYPE_CHECKING:
@@ -42,7 +49,7 @@ class DebiasedRegressor(TableModel):
     Parameters
     ----------
     estimator : a regressor or pipeline, which gets X as it is given. By default, gradient boosting
-        and a kernel ridge, which take text and blank cells. A `FrozenEstimator` is never refitted.
+        from a kernel ridge, which takes text and blanks. A `FrozenEstimator` is never refitted.
     target : "balanced", "train" or a label prior.
     cv : a number of folds (5), a splitter or a list of splits. "prefit" corrects a fitted
         `estimator` or torch module or, without one, the predictions that are passed as X.
@@ -175,11 +182,14 @@ class DebiasedRegressor(TableModel):
             first_stages, at = _frozen(estimator, X, labels), np.arange(len(y))
         else:
             plan, weights = _cross_fitting(self.cv, examples, seed), learner_weights(examples)
-            estimator, at = None if schema else seeded(estimator, seed), plan.scored
+            at = plan.scored
+            fit: Any = (
+                partial(DefaultScorer.fit, schema, seed=seed)
+                if schema
+                else partial(WrappingScorer.fit, seeded(estimator, seed))
+            )
             first_stages = {
-                d: TableScorer.fit(
-                    estimator, schema, X, column, weights[:, d], labels.column(d), plan, seed
-                )
+                d: fit(X, column, weights[:, d], labels.column(d), plan)
                 for d, column in enumerate(y.reshape(len(y), -1).T)
             }
         fields, rows = second_stage(examples, labels, target, first_stages, at)
@@ -214,7 +224,7 @@ def _frozen(model: Any, X: Any, labels: LabelSummary) -> dict[int, tuple[TableSc
     for d in range(count):
         own = labels.column(d)
         estimates = Estimates(own.standardise(values[:, [d]]), np.zeros(n), np.ones(n))
-        found[d] = TableScorer(own, None, {PLAIN: (model,)}, output=d), estimates
+        found[d] = WrappingScorer(labels=own, learners={PLAIN: (model,)}, output=d), estimates
     return found
 
 

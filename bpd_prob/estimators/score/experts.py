@@ -51,7 +51,7 @@ class RidgeExpert:
             ridge = Ridge.fit(features, y, precision)
             held_out = y - ridge.held_out_residuals(features, y, precision)[0]
         else:
-            ridge, held_out = _cross_validated(features, y, precision, folds)
+            ridge, held_out = cross_validated_ridge(features, y, precision, folds)
         intercepts, draws = ridge.sample(_DRAWS, np.random.default_rng(0))
         weights = np.column_stack([ridge.weights, (draws - ridge.weights).T])
         intercept = np.r_[ridge.intercept, intercepts - ridge.intercept]
@@ -97,7 +97,7 @@ def _most_predictable(x: np.ndarray, y: np.ndarray, precision: np.ndarray) -> np
     return np.array([values, grid]) if np.all(np.diff(values) > 0) else None
 
 
-def _cross_validated(
+def cross_validated_ridge(
     x: np.ndarray, y: np.ndarray, precision: np.ndarray, folds: list[Fold]
 ) -> tuple[Ridge, np.ndarray]:
     """The ridge whose penalty predicts the folds best. Rows that no fold tests get NaN.

@@ -14,6 +14,7 @@ from bpd_models.backend import NUMPY, Data, Parameters, Program
 from bpd_models.label_errors import true_labels
 from bpd_models.labels import LabelSummary
 from bpd_models.likelihoods.joint import Simplex
+from bpd_models.likelihoods.steps import CellEvidence
 from bpd_models.priors import Binned, Independent, Uniform
 from bpd_models.programs.score import SCORE, TERMS, ScoreDesign, joined, marginal_likelihoods
 from bpd_models.targets import Target
@@ -64,17 +65,21 @@ class FittedScoreModel(FittedModel):
     def predictive_draws(self) -> int:
         return 48 if self.labels.count < _MANY_EXAMPLES else 8
 
+    @property
+    def designs(self) -> list[ScoreDesign]:
+        return [head.design for head in self.heads]
+
     def rows(self, X: Any, device: str) -> Rows:
         inputs = self.scorer_inputs(X, device)
-        return _by_head([head.stack.rows(head.scorer(inputs)) for head in self.heads])
+        return self.stacked([head.scorer(inputs) for head in self.heads])
+
+    def stacked(self, estimates: list[Estimates]) -> Rows:
+        """The rows for each head's estimates."""
+        return _by_head([h.stack.rows(own) for h, own in zip(self.heads, estimates, strict=True)])
 
     def data(self, rows: Rows) -> Data:
         labelled = {name: rows[name] for name in ("y", "weight") if name in rows}
-        own = {name: values for name, values in rows.items() if name not in labelled}
-        cells = tuple(
-            head.design.cells({name: values[:, d] for name, values in own.items()})
-            for d, head in enumerate(self.heads)
-        )
+        cells = tuple(head.design.cells(_of_head(rows, d)) for d, head in enumerate(self.heads))
         return self.constants | labelled | {"cells": cells}
 
     def held_out_estimates(self) -> np.ndarray:
@@ -108,7 +113,10 @@ class FittedScoreModel(FittedModel):
         )
 
     def predictor(self, target: Any) -> Predictor:
-        return partial(_under, self.target_priors(target))
+        return partial(_under, self.designs, self.target_priors(target))
+
+    def prediction_data(self, rows: Rows) -> Data:
+        return self.constants | {"rows": rows}
 
     def target_priors(self, target: Any) -> list[Binned]:
         """The standardised prior of each head's label under a `target=` argument."""
@@ -131,7 +139,7 @@ class FittedScoreModel(FittedModel):
         Held-out errors hold the first stage's own error too. Its posterior says how much of them
         that is, and this part is counted with the weights, since more examples would shrink it.
         """
-        rows = _by_head([head.stack.rows(head.scorer(inputs)) for head in self.heads])
+        rows = self.stacked([head.scorer(inputs) for head in self.heads])
         means, variances = self.head_moments(rows, target)
         own = np.column_stack([head.scorer.variance(inputs) for head in self.heads])
         own = own * [head.stack.line[1] ** 2 for head in self.heads]
@@ -144,9 +152,9 @@ class FittedScoreModel(FittedModel):
         draws, priors = self.posterior.thinned(self.predictive_draws), self.target_priors(target)
         blocks = []
         for start in range(0, len(rows["score"]), 256):
-            data = self.data({name: values[start : start + 256] for name, values in rows.items()})
-            pairs = zip(marginal_likelihoods(NUMPY, draws, data), priors, strict=True)
-            blocks.append(np.stack([part.under(prior).moments() for part, prior in pairs], -1))
+            some = {name: values[start : start + 256] for name, values in rows.items()}
+            parts = evidence(self.designs, priors, draws, some)
+            blocks.append(np.stack([part.moments() for part in parts], -1))
         return np.concatenate(blocks, axis=2)
 
     def parts_table(self, parts: dict[str, np.ndarray], index: pd.Index) -> pd.DataFrame:
@@ -223,13 +231,13 @@ def second_stage(
     groups = None if examples.groups is None else examples.groups[at]
     errors = None if examples.label_std is None else (examples.label_std / labels.scale)[at]
     trained: Any = target.train.standardised(labels.shift, labels.scale) if target.train else None
-    heads, parts, count = [], [], weights.sum()
+    heads, parts, count, trust = [], [], weights.sum(), learner_weights(examples)[at]
     for d, (scorer, held_out) in first_stages.items():
         y, prior = z.reshape(len(z), -1)[:, d], trained if z.ndim == 1 else trained.marginals[d]
         # Rows of one group tell less than as many independent ones.
         effect = design_effect(y - held_out.values.mean(axis=1), groups)
         share = min(len(y) / effect / weights.sum(), 1.0)
-        stack, rows = Stack.fit(held_out, y, learner_weights(examples)[at, d] * share, groups)
+        stack, rows = Stack.fit(held_out, y, trust[:, d] * share, groups)
         weighted = rows | {"weight": weights * share}
         design = ScoreDesign.fit(prior, weighted, y, scorer.names, stack.has_signal)
         heads.append(Head(d, scorer, stack, design))
@@ -272,6 +280,18 @@ def _by_head(parts: list[Rows]) -> Rows:
     return {name: np.stack([part[name] for part in parts], axis=1) for name in parts[0]}
 
 
-def _under(priors: list[Binned], parameters: Parameters, data: Data) -> Any:
-    pairs = zip(marginal_likelihoods(NUMPY, parameters, data), priors, strict=True)
-    return joined(NUMPY, [part.under(prior) for part, prior in pairs], data)
+def _of_head(rows: Rows, d: int) -> Rows:
+    return {name: values[:, d] for name, values in rows.items() if name not in ("y", "weight")}
+
+
+def evidence(
+    designs: list[ScoreDesign], priors: list[Binned], draws: Parameters, rows: Rows
+) -> list[CellEvidence]:
+    """Each head's distribution [draws, n] under its prior."""
+    ends = np.cumsum([len(design.coefficients) for design in designs])
+    each = zip(designs, np.split(draws["coefficients"], ends, axis=1), priors, strict=False)
+    return [own.evidence(_of_head(rows, d), *rest) for d, (own, *rest) in enumerate(each)]
+
+
+def _under(designs: list[ScoreDesign], priors: list[Binned], draws: Parameters, data: Data) -> Any:
+    return joined(NUMPY, evidence(designs, priors, draws, data["rows"]), data)

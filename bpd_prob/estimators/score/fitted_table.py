@@ -8,8 +8,8 @@ import pandas as pd
 
 from bpd_models.backend import NUMPY, Array, Data, Parameters
 from bpd_models.programs.score import marginal_likelihoods
-from bpd_prob.estimators.score.fitted import FittedScoreModel
-from bpd_prob.estimators.score.table_scorer import PLAIN, REWEIGHTED
+from bpd_prob.estimators.score.fitted import FittedScoreModel, evidence
+from bpd_prob.estimators.score.table_scorer import PLAIN, REWEIGHTED, DefaultScorer
 from bpd_prob.metrics import balancing_weights
 from bpd_prob.summary import Section
 
@@ -31,7 +31,7 @@ class FittedDebiasedRegressor(FittedScoreModel):
     @property
     def learner(self) -> Any:
         scorers = [head.scorer for head in self.heads]
-        models = [s if s.schema else s.learners[PLAIN][0] for s in scorers]
+        models = [s if isinstance(s, DefaultScorer) else s.learners[PLAIN][0] for s in scorers]
         return models if np.ndim(self.labels.scale) else models[0]
 
     @property
@@ -53,18 +53,17 @@ class FittedDebiasedRegressor(FittedScoreModel):
         """Draws of the predictive mean, in which the first stage's estimates vary too."""
         estimates = [head.scorer(frame) for head in self.heads]
         deviations = np.stack([head.scorer.deviations(frame) for head in self.heads], axis=1)
-        draws, priors = self.posterior.thinned(len(deviations)), self.target_priors(target)
+        draws = self.posterior.thinned(len(deviations))["coefficients"]
+        priors = self.target_priors(target)
         means = np.empty((len(deviations), len(frame), len(self.heads)))
         for i, moves in enumerate(deviations):
-            theta = draws["coefficients"][i % len(draws["coefficients"])]
-            cells = tuple(
-                head.design.cells(head.stack.rows(own._replace(values=own.values + move[:, None])))
-                for head, own, move in zip(self.heads, estimates, moves, strict=True)
-            )
-            parts = marginal_likelihoods(NUMPY, {"coefficients": theta}, {"cells": cells})
-            means[i] = np.transpose(
-                [p.under(q).moments()[0] for p, q in zip(parts, priors, strict=True)]
-            )
+            moved = [
+                own._replace(values=own.values + move[:, None])
+                for own, move in zip(estimates, moves, strict=True)
+            ]
+            theta = {"coefficients": draws[[i % len(draws)]]}
+            parts = evidence(self.designs, priors, theta, self.stacked(moved))
+            means[i] = np.transpose([part.moments()[0][0] for part in parts])
         return self.labels.shift + self.labels.scale * means.reshape(
             *means.shape[:2], *np.shape(self.labels.scale)
         )
@@ -88,14 +87,16 @@ class FittedDebiasedRegressor(FittedScoreModel):
 
     def describe(self, target: Any) -> dict[str, Section]:
         scorer = self.heads[0].scorer
-        learner = "gradient boosting, plain and reweighted, and a kernel ridge"
-        if scorer.schema is None:
+        columns: Section = ["All go to the learner as given."]
+        if isinstance(scorer, DefaultScorer):
+            learner = "gradient boosting, plain and reweighted, and a kernel ridge"
+            columns = scorer.schema.describe()
+        else:
             own = scorer.learners[PLAIN][0]
             learner = "the given predictions" if own is None else " ".join(repr(own).split())
         shared = {"learner": learner, **self.target.describe(target)}
-        as_given = ["All go to the learner as given."]
         return {
-            "Columns": scorer.schema.describe() if scorer.schema else as_given,
+            "Columns": columns,
             **{self.heading("Model", head): shared | self.findings(head) for head in self.heads},
             "Cross-validated errors": self.tradeoff,
             "Which target": [ADVICE],

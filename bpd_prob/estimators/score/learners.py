@@ -1,130 +1,16 @@
-"""The learners of a table: the default ones, and how a user's own is fitted and asked."""
+"""How a user's own learner is seeded, fitted with weights, and asked for predictions."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy import special
 
-from bpd_models.features.boosting import MOST_LEAVES, BoostedTrees
-from bpd_prob.data import Schema, as_table
 from bpd_prob.data.folds import take
 
-BOOSTING = {
-    "plain": {"learning_rate": 0.08, "num_iterations": 200, "min_data_in_leaf": 8}
-    | {"feature_fraction_bynode": 0.6, "bagging_fraction": 0.7, "bagging_freq": 1},
-    "reweighted": {"learning_rate": 0.1, "num_iterations": 150, "min_data_in_leaf": 4}
-    | {"extra_trees": True, "num_leaves": MOST_LEAVES},
-    "errors": {"learning_rate": 0.07, "num_iterations": 50, "min_data_in_leaf": 20}
-    | {"num_leaves": 8},
-}
-"""LightGBM's parameters for each job. The plain and the reweighted trees are unlike on purpose."""
-
 _MOST_COPIES = 20
-# Every node scans every bin of every column that it may use, however few its rows.
-_MOST_BINS, _MOST_COLUMNS = 2**14, 256
-# A level's mean label is shrunk as by this many rows with the overall mean.
-_LEVEL_PRIOR = 3.0
-# The own label is left out of the means of columns with more levels than this.
-_FEW_LEVELS = 12
-_BLANK = -1e30
-
-
-def table_matrix(schema: Schema, X: Any) -> np.ndarray:
-    """[rows, columns]: numbers, with blanks below them all, and levels by their number from 1."""
-    table, matrix = as_table(X), np.empty((len(X), len(schema.columns)), order="F")
-    codes = schema.level_codes(table)
-    numeric = [i for i in range(matrix.shape[1]) if i not in codes]
-    numbers = schema.select(table).iloc[:, numeric].to_numpy(float)
-    matrix[:, numeric] = np.where(np.isnan(numbers), _BLANK, np.clip(numbers, _BLANK, -_BLANK))
-    for i, values in codes.items():
-        matrix[:, i] = values + 1
-    return matrix
-
-
-@dataclass(frozen=True, eq=False)
-class Boosting:
-    """Boosted trees on a `table_matrix`, in which each level is replaced by its `level_means`."""
-
-    level_means: dict[int, np.ndarray]
-    trees: BoostedTrees
-
-    @classmethod
-    def fit(
-        cls,
-        matrix: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray,
-        units: np.ndarray,
-        levels: dict[int, int],
-        job: str,
-        seed: int,
-    ) -> Self:
-        """`levels` counts each category column's codes. Rows with equal `units` are dependent."""
-        x, means, part = matrix.copy(), {}, units % 7
-        for column, count in levels.items():
-            codes = matrix[:, column].astype(int)
-            means[column] = _level_means(codes, y, count)
-            x[:, column] = means[column][codes]
-            for k in np.unique(part) if count > _FEW_LEVELS and np.ptp(part) else ():
-                others = _level_means(codes[part != k], y[part != k], count)
-                x[part == k, column] = others[codes[part == k]]
-        n, p = x.shape
-        options = {"num_leaves": 16 if n < 10_000 else MOST_LEAVES, **BOOSTING[job]}
-        options["min_data_in_leaf"] = int(np.clip(n // 20, 1, options["min_data_in_leaf"]))
-        options["max_bin"] = int(np.clip(_MOST_BINS // p, 15, 255))
-        options |= {"feature_fraction": min(1.0, _MOST_COLUMNS / p), "seed": seed % 2**31}
-        return cls(means, BoostedTrees.fit(x, y, weights / weights.mean(), **options))
-
-    def predict(self, matrix: np.ndarray) -> np.ndarray:
-        x = matrix.copy(order="F") if self.level_means else matrix
-        for column, means in self.level_means.items():
-            x[:, column] = means[matrix[:, column].astype(int)]
-        return self.trees.predict(x)
-
-
-def _level_means(codes: np.ndarray, y: np.ndarray, count: int) -> np.ndarray:
-    totals = np.bincount(codes, y - y.mean(), count)
-    means = y.mean() + totals / (np.bincount(codes, minlength=count) + _LEVEL_PRIOR)
-    return means.astype(np.float32).astype(float)
-
-
-@dataclass(frozen=True, eq=False)
-class KernelColumns:
-    """A table's encoded columns on one scale, for a kernel.
-
-    A column's `knots` [p, k] map to `values` halfway between its z-score and its normal score, so
-    that neither a heavy tail nor a dense middle decides all distances. Indicators stay 0 and 1.
-    """
-
-    knots: np.ndarray
-    values: np.ndarray
-
-    @classmethod
-    def fit(cls, encoded: np.ndarray) -> Self:
-        frame, scores = pd.DataFrame(encoded, copy=False), np.linspace(-3.0, 3.0, 25)
-        ordered = np.sort(encoded, axis=0)
-        places = np.multiply.outer(special.ndtr(scores), frame.count().to_numpy()).astype(int)
-        knots = np.nan_to_num(np.take_along_axis(ordered, places, axis=0)).T
-        # Equal knots share the mean of their normal scores.
-        equal = knots[:, :, None] == knots[:, None, :]
-        weights = equal * np.exp(-(scores**2) / 2)
-        normal = weights @ scores / weights.sum(axis=2)
-        inner = frame.clip(knots[:, 0], knots[:, -1], axis=1)
-        mean, sd = (np.nan_to_num(each.to_numpy())[:, None] for each in (inner.mean(), inner.std()))
-        values = (normal + np.clip((knots - mean) / np.where(sd > 0, sd, 1.0), -5, 5)) / 2
-        is_two_valued = np.sum(np.diff(knots) > 0, axis=1, keepdims=True) < 2
-        return cls(knots, np.where(is_two_valued, knots > knots[:, :1], values))
-
-    def __call__(self, encoded: np.ndarray) -> np.ndarray:
-        columns = zip(encoded.T, self.knots, self.values, strict=True)
-        return np.nan_to_num(np.column_stack([np.interp(*column) for column in columns]))
 
 
 def seeded(estimator: Any, seed: int) -> Any:
     """An unfitted copy in which every `random_state` that was None is `seed`."""
-    # scikit-learn is slow to import, and predicting with the default learners does not need it.
     from sklearn.base import clone
 
     copy = clone(estimator)

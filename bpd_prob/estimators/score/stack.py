@@ -11,8 +11,6 @@ from bpd_prob.estimators.fitted import Rows
 # How many examples' worth of belief there is in equal weights, and in one error size for all rows.
 _EQUAL_WEIGHTS, _EQUAL_ERRORS = 3.0, 10.0
 _FOLDS = 10
-# With fewer examples, tuning the learners flatters even their held-out errors.
-_FEW_EXAMPLES = 20
 _SHARES = 1 - np.geomspace(1.0, 1e-3, 25)
 # Pure noise gives scores with more signal than this in one or two fits in a hundred.
 _SIGNAL = 4.0
@@ -115,7 +113,7 @@ class Stack:
         knots = score_knots(score, 3)
         covariates = _standardised(raw, units)
         design = _error_design(covariates, score, knots)
-        residuals = (y - score) * np.sqrt(max(_FEW_EXAMPLES / weights.sum(), 1.0))
+        residuals = y - score
         error_model = _error_model(design, residuals, weights)
         size_model = _error_model(design[:, [0, 2]], residuals, weights)
         explained = 1 - weights @ (y - score) ** 2 / (weights @ (y - y.mean()) ** 2 + 1e-300)
@@ -135,8 +133,9 @@ class Stack:
 
     @property
     def shares(self) -> np.ndarray:
-        """Each learner's share [L] of the score, over both ends of the bags' sizes."""
-        return self.weights.sum(axis=0) / (self.weights.sum() or 1.0)
+        """Each learner's share [L] of the score, over the largest and the smallest bags."""
+        used = _size_mix(self.size_noise, self.size_noise.limits).sum(axis=0) @ self.weights
+        return used / (used.sum() or 1.0)
 
     def rows(self, estimates: Estimates) -> Rows:
         """The score model's rows for new examples."""
@@ -185,15 +184,15 @@ def _blend(
     if count == 1 and not np.ptp(mix[:, 0]):
         return intercept, np.full((2, 1), slope)
     centre = np.average(values, axis=0, weights=weights)
-    x = (mix[:, :, None] * (values - centre.mean())[:, None]).reshape(len(y), -1) * slope
+    x = (mix[:, :, None] * (values - centre.mean())[:, None]).reshape(len(y), -1)
     level = np.average(y, weights=weights)
     residuals, root = y - intercept - slope * values.mean(axis=1), np.sqrt(weights)
     penalty = np.sqrt(_EQUAL_WEIGHTS * np.mean(weights * residuals**2) + 1e-12)
     system = np.vstack([x * root[:, None], penalty * np.eye(2 * count)])
-    wanted = np.r_[(y - level) * root, np.full(2 * count, penalty / count)]
+    wanted = np.r_[(y - level) * root, np.full(2 * count, penalty * slope / count)]
     from scipy import optimize
 
-    found = slope * optimize.nnls(system, wanted)[0].reshape(2, count)
+    found = optimize.nnls(system, wanted)[0].reshape(2, count)
     return float(np.average(y - np.sum(mix @ found * values, axis=1), weights=weights)), found
 
 

@@ -1,5 +1,6 @@
 """`DebiasedRegressor`'s first stage: cross-fitted learners, and a model of their errors."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -7,19 +8,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from bpd_models.features.layer import Layer
+from bpd_inference import progress
 from bpd_models.features.sums import in_threads
 from bpd_models.labels import LabelSummary
 from bpd_prob.data import Schema, as_table
 from bpd_prob.data.folds import Fold, take
-from bpd_prob.estimators.score.experts import RidgeExpert
-from bpd_prob.estimators.score.learners import (
+from bpd_prob.estimators.score.default_learners import (
     Boosting,
-    KernelColumns,
-    fit_copy,
-    predictions,
+    KernelRidges,
+    LabelLink,
     table_matrix,
 )
+from bpd_prob.estimators.score.learners import fit_copy, predictions
 from bpd_prob.estimators.score.stack import Estimates
 from bpd_prob.reweighting import label_weights
 
@@ -29,15 +29,19 @@ PLAIN, REWEIGHTED, KERNEL = "wrapped learner", "reweighted learner", "kernel rid
 _EVEN = 0.9
 # No row carries more than this share of a reweighted fit.
 _GREATEST_WEIGHT = 0.01
+# Trees cannot take back what a kernel wrongly makes of many irrelevant columns, so they start from
+# only this share of its estimate.
+_KERNEL_SHARE = 0.7
 _ERROR_ROWS = 100, 8000
 _DRAWS = 32
+_BLOCK_ROWS = 2**15
 
 
 @dataclass(frozen=True, eq=False)
 class CrossFitting:
     """The `folds`, in which no row is tested twice, and the `order` of a fit to all rows.
 
-    `interchangeable` says that the folds are random, so that the mean of their models can stand in
+    `interchangeable` says that the folds are random, so that their models together can stand in
     for a model of all rows. `groups` are the rows' groups, if they have any.
     """
 
@@ -51,6 +55,11 @@ class CrossFitting:
         """The rows that get an out-of-sample estimate, fold by fold."""
         return np.concatenate([test for _, test in self.folds])
 
+    def subsets(self, whole: bool = False) -> list[np.ndarray]:
+        """Each fold's training rows. All rows follow, if asked for or if the folds will not do."""
+        whole = whole or not self.interchangeable
+        return [train for train, _ in self.folds] + [self.order] * whole
+
     def first_half(self) -> np.ndarray:
         """Marks about half of the `scored` rows, so that groups and periods stay together."""
         units = self.scored if self.groups is None else self.groups[self.scored]
@@ -58,109 +67,36 @@ class CrossFitting:
         return (first[unit] < np.median(first)) if len(first) > 1 else np.arange(len(unit)) % 2 == 0
 
 
-@dataclass(frozen=True, eq=False)
-class TableScorer:
-    """The models of each of the `learners`, whose mean is that learner's estimate.
-
-    With a `schema` they are the default boosting on standardised labels, joined by a `kernel`
-    ridge. Otherwise they are the user's, and predict column `output` in the `labels`' own units.
-    `replicates` are the plain learner's fold models, and `errors` predict √|residual|.
-    """
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TableScorer(ABC):
+    """Several learners' estimates of one standardised label. `errors` predict √|residual|."""
 
     labels: LabelSummary
-    schema: Schema | None
-    learners: dict[str, tuple[Any, ...]]
-    kernel: tuple[KernelColumns, RidgeExpert] | None = None
-    replicates: tuple[Any, ...] = ()
     errors: tuple[Any, ...] = ()
-    output: int = 0
-
-    @classmethod
-    def fit(
-        cls,
-        estimator: Any,
-        schema: Schema | None,
-        X: Any,
-        y: np.ndarray,
-        weights: np.ndarray,
-        labels: LabelSummary,
-        plan: CrossFitting,
-        seed: int,
-    ) -> tuple[Self, Estimates]:
-        """Fit a user's `estimator`, or the default learners on a `schema`, to labels y [n].
-
-        The estimates are those of the rows `plan.scored`.
-        """
-        # Single precision drops the rounding by which units differ, which would settle tied splits.
-        z, at = labels.standardise(y).astype(np.float32).astype(float), plan.scored
-        inputs = X if schema is None else table_matrix(schema, X)
-        bare = cls(labels, schema, {})
-        grow = partial(_grow, estimator, schema, inputs, plan, seed)
-        each = in_threads if schema else _in_turn
-
-        jobs = {PLAIN: ("plain", weights)}
-        rare = _reweighting(z, weights)
-        if schema or np.mean(rare / weights) ** 2 < _EVEN * np.mean((rare / weights) ** 2):
-            jobs[REWEIGHTED] = "reweighted", rare
-        learners, held_out, target = {}, {}, z if schema else y
-        for name, (job, own) in jobs.items():
-            subsets = [train for train, _ in plan.folds]
-            # A user's learner is also fitted whole, so that the wrapper cannot be the worse.
-            whole = not plan.interchangeable or (schema is None and name == PLAIN)
-            subsets += [plan.order] * whole
-            models = each(partial(grow, job, target, own), subsets)
-            learners[name] = tuple(models[-1:] if whole else models)
-            tests = zip(models, plan.folds, strict=False)
-            estimates = [bare._mean((model,), take(inputs, test)) for model, (_, test) in tests]
-            held_out[name] = np.concatenate(estimates)
-            if name == PLAIN:
-                replicates = tuple(models[: len(plan.folds)])
-
-        kernel = None
-        if schema:
-            kernel, held_out[KERNEL] = _kernel_ridge(schema, X, z, weights, plan)
-        values = np.column_stack(list(held_out.values()))
-        errors: tuple[Any, ...] = ()
-        error = np.zeros(len(at))
-        if len(at) >= _ERROR_ROWS[0]:
-            roots = np.zeros(len(y))
-            roots[at] = np.sqrt(np.abs(_residuals(values.mean(axis=1), z[at]))).astype(np.float32)
-            first, step = plan.first_half(), -(-len(at) // _ERROR_ROWS[1])
-            subsets = [at[half][::step] for half in (~first, first)]
-            errors = tuple(each(partial(grow, "errors", roots, weights), subsets))
-            for model, half in zip(errors, (first, ~first), strict=True):
-                error[half] = _log_error((model,), take(inputs, at[half]))
-        scorer = cls(labels, schema, learners, kernel, replicates, errors)
-        return scorer, Estimates(values, error, np.ones(len(at)))
 
     @property
+    @abstractmethod
     def names(self) -> tuple[str, ...]:
-        return (*self.learners, KERNEL) if self.kernel else tuple(self.learners)
+        """The learners, of which the plain one is the first."""
 
-    def __call__(self, X: Any) -> Estimates:
-        inputs = X if self.schema is None else table_matrix(self.schema, X)
-        values = [self._mean(models, inputs) for models in self.learners.values()]
-        if self.kernel and self.schema:
-            columns, ridge = self.kernel
-            values.append(ridge.predict(columns(self.schema.encode(as_table(X)))))
-        error = _log_error(self.errors, inputs) if self.errors else np.zeros(len(values[0]))
-        return Estimates(np.column_stack(values), error, np.ones(len(error)))
+    @abstractmethod
+    def __call__(self, X: Any) -> Estimates: ...
+
+    @abstractmethod
+    def _replicates(self, X: Any) -> np.ndarray:
+        """The plain learner's estimates [folds, n] by the model of each fold."""
 
     def predict(self, X: Any) -> np.ndarray:
         """The plain learner's prediction, in the label's units."""
-        inputs = X if self.schema is None else table_matrix(self.schema, X)
-        return self.labels.shift + self.labels.scale * self._mean(self.learners[PLAIN], inputs)
+        return self.labels.shift + self.labels.scale * self(X).values[:, 0]
 
     def deviations(self, X: Any) -> np.ndarray:
         """Draws [draws, n] of the first stage's own error, by the jackknife over its folds.
 
         The spread of K models is itself uncertain, so the draws are Student's with K − 1 degrees.
         """
-        inputs = X if self.schema is None else table_matrix(self.schema, X)
-        if (count := len(self.replicates)) < 2:
-            return np.zeros((_DRAWS, len(self(X).error)))
-        each = np.array([self._mean((model,), inputs) for model in self.replicates])
-        rng = np.random.default_rng(0)
+        each = self._replicates(X)
+        count, rng = len(each), np.random.default_rng(0)
         mix = rng.standard_normal((_DRAWS // 2, count))
         mix /= np.sqrt(
             np.mean(mix**2) * rng.chisquare(max(count - 1, 3), (len(mix), 1)) / max(count - 1, 3)
@@ -168,48 +104,248 @@ class TableScorer:
         return np.vstack([mix, -mix]) @ (each - each.mean(axis=0)) * np.sqrt(1 - 1 / count)
 
     def variance(self, X: Any) -> np.ndarray:
-        """The variance [n] of the first stage's own error.
+        """The variance [n] of the first stage's own error."""
+        return np.mean(self.deviations(X) ** 2, axis=0)
 
-        The jackknife suits a smooth learner. The default trees differ from fold to fold mostly by
-        their own randomness, which the mean of the folds removes, so theirs is the plain spread.
-        """
-        return np.mean(self.deviations(X) ** 2, 0) / (
-            max(len(self.replicates) - 1, 1) if self.schema else 1
+    def _estimates(self, values: list[np.ndarray], inputs: Any) -> Estimates:
+        error = _log_error(self.errors, inputs) if self.errors else np.zeros(len(values[0]))
+        return Estimates(np.column_stack(values), error, np.ones(len(error)))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WrappingScorer(TableScorer):
+    """The models of a user's `learners`, which predict column `output` in the labels' own units.
+
+    `replicates` are the plain learner's fold models.
+    """
+
+    learners: dict[str, tuple[Any, ...]]
+    replicates: tuple[Any, ...] = ()
+    output: int = 0
+
+    @classmethod
+    def fit(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: np.ndarray,
+        weights: np.ndarray,
+        labels: LabelSummary,
+        plan: CrossFitting,
+    ) -> tuple[Self, Estimates]:
+        """The scorer of labels y [n], and the estimates of the rows `plan.scored`."""
+
+        def grow(label: np.ndarray, own: np.ndarray, at: np.ndarray) -> Any:
+            return fit_copy(estimator, take(X, at), label[at], own[at])
+
+        # The learner is also fitted to all rows, so that the wrapper cannot be the worse.
+        z, count = _standardised(labels, y), len(plan.folds)
+        jobs, rare = {PLAIN: (weights, plan.subsets(whole=True))}, _reweighting(z, weights)
+        if np.mean(rare / weights) ** 2 < _EVEN * np.mean((rare / weights) ** 2):
+            jobs[REWEIGHTED] = rare, plan.subsets()
+        with progress("First stage", sum(len(subsets) for _, subsets in jobs.values())) as advance:
+            models = {
+                name: [_counted(advance, grow(y, own, at)) for at in subsets]
+                for name, (own, subsets) in jobs.items()
+            }
+        held_out = [
+            np.hstack([predictions(each[k], take(X, test)) for each in models.values()])
+            for k, (_, test) in enumerate(plan.folds)
+        ]
+        values = labels.standardise(np.concatenate(held_out))
+        errors, estimates = _error_models(
+            lambda roots, halves: [grow(roots, weights, at) for at in halves], X, values, z, plan
+        )
+        learners = {name: tuple(each[count:] or each) for name, each in models.items()}
+        replicates = tuple(models[PLAIN][:count])
+        return cls(
+            labels=labels, errors=errors, learners=learners, replicates=replicates
+        ), estimates
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.learners)
+
+    def __call__(self, X: Any) -> Estimates:
+        return self._estimates([_centre(self._each(m, X)) for m in self.learners.values()], X)
+
+    def _replicates(self, X: Any) -> np.ndarray:
+        return self._each(self.replicates or self.learners[PLAIN], X)
+
+    def _each(self, models: tuple[Any, ...], X: Any) -> np.ndarray:
+        return self.labels.standardise(
+            np.array([predictions(m, X)[:, self.output] for m in models])
         )
 
-    def _mean(self, models: tuple[Any, ...], inputs: Any) -> np.ndarray:
-        """The standardised mean prediction of some models."""
-        if self.schema:
-            return np.mean(in_threads(lambda model: model.predict(inputs), models), axis=0)
-        mean = np.mean([predictions(model, inputs) for model in models], axis=0)
-        return self.labels.standardise(mean[:, self.output])
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DefaultScorer(TableScorer):
+    """The default learners, with a model for each of the folds and perhaps one for all rows.
+
+    The k-th `plain` model adds to a `kernel_share` of the k-th of the `kernel` ridges, on the scale
+    of the `link`. The `reweighted` models predict standardised labels. The first `n_folds` of each
+    are the folds'. The ridges are also a third learner, unless the table `has_repeats`.
+    """
+
+    schema: Schema
+    link: LabelLink
+    kernel: KernelRidges
+    plain: tuple[Boosting, ...]
+    reweighted: tuple[Boosting, ...]
+    n_folds: int
+    has_repeats: bool
+    kernel_share: float
+
+    @classmethod
+    def fit(
+        cls,
+        schema: Schema,
+        X: Any,
+        y: np.ndarray,
+        weights: np.ndarray,
+        labels: LabelSummary,
+        plan: CrossFitting,
+        seed: int,
+    ) -> tuple[Self, Estimates]:
+        """The scorer of labels y [n], and the estimates of the rows `plan.scored`."""
+        z, matrix, subsets = _standardised(labels, y), table_matrix(schema, X), plan.subsets()
+        link, encoded = LabelLink.fit(z), schema.encode(as_table(X))
+        g, independent = link(z), plan.interchangeable and plan.groups is None
+        folds = None if independent else plan.folds
+        kernel = KernelRidges.fit(encoded, g, weights, plan.order, subsets, folds)
+        ridges = kernel(encoded).T
+        starts = _KERNEL_SHARE * ridges
+        levels = {i: len(schema.levels(i)) + 1 for i in range(matrix.shape[1]) if schema.levels(i)}
+
+        def grow(job: str, label: Any, own: Any, at: Any, start: Any, k: int) -> Boosting:
+            units = np.arange(len(at)) if plan.groups is None else plan.groups[at]
+            rows = matrix[at], label[at], own[at], units
+            # Each fold grows other random trees, so that together they are the steadier.
+            return Boosting.fit(*rows, levels, job, seed + k, start[at])
+
+        def grow_errors(roots: np.ndarray, halves: list[np.ndarray]) -> list[Boosting]:
+            return in_threads(partial(grow, "errors", roots, weights, start=0 * z, k=0), halves)
+
+        rare = _reweighting(z, weights)
+        jobs = [("plain", g, weights, at, starts[k], k) for k, at in enumerate(subsets)]
+        jobs += [("reweighted", z, rare, at, 0 * z, k) for k, at in enumerate(subsets)]
+        with progress("First stage", len(jobs)) as advance:
+            models = in_threads(lambda job: _counted(advance, grow(*job)), jobs)
+        tests = [test for _, test in plan.folds]
+        plain, reweighted, repeats = (
+            models[: len(subsets)],
+            models[len(subsets) :],
+            _repeat(weights),
+        )
+
+        def held_out(k: int, at: np.ndarray) -> np.ndarray:
+            own = link.inverse(starts[k, at] + plain[k].predict(matrix[at]))
+            columns = [own, reweighted[k].predict(matrix[at]), link.inverse(ridges[k, at])]
+            return np.column_stack(columns[: 2 if repeats else 3])
+
+        values = np.concatenate(in_threads(held_out, range(len(tests)), tests))
+        errors, estimates = _error_models(grow_errors, matrix, values, z, plan)
+        scorer = cls(
+            labels=labels,
+            errors=errors,
+            schema=schema,
+            link=link,
+            kernel=kernel,
+            plain=tuple(plain),
+            reweighted=tuple(reweighted),
+            n_folds=len(tests),
+            has_repeats=repeats,
+            kernel_share=_KERNEL_SHARE,
+        )
+        return scorer, estimates
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (PLAIN, REWEIGHTED) if self.has_repeats else (PLAIN, REWEIGHTED, KERNEL)
+
+    def __call__(self, X: Any) -> Estimates:
+        table = as_table(X)
+        matrix, encoded = table_matrix(self.schema, table), self.schema.encode(table)
+        final = slice(self.n_folds, None) if len(self.plain) > self.n_folds else slice(None)
+
+        def of_rows(start: int) -> Estimates:
+            rows = slice(start, start + _BLOCK_ROWS)
+            each = self._each(matrix[rows], encoded[rows], final)[: len(self.names)]
+            return self._estimates(list(map(_centre, each)), matrix[rows])
+
+        blocks = in_threads(of_rows, range(0, len(matrix), _BLOCK_ROWS))
+        return Estimates(*map(np.concatenate, zip(*blocks, strict=True)))
+
+    def variance(self, X: Any) -> np.ndarray:
+        """The plain spread of the fold models, and not the jackknife's multiple of it.
+
+        Trees differ from fold to fold mostly by their own randomness, which averaging removes.
+        """
+        return super().variance(X) / max(self.n_folds - 1, 1)
+
+    def _replicates(self, X: Any) -> np.ndarray:
+        inputs = table_matrix(self.schema, X), self.schema.encode(as_table(X))
+        return self._each(*inputs, slice(self.n_folds))[0]
+
+    def _each(self, matrix: np.ndarray, encoded: np.ndarray, models: slice) -> list[np.ndarray]:
+        """The estimates [models, n] of the plain, the reweighted and the kernel learner."""
+        ridges = self.kernel(encoded).T[models]
+        plain, reweighted = (
+            np.array([model.predict(matrix) for model in learner[models]])
+            for learner in (self.plain, self.reweighted)
+        )
+        plain += self.kernel_share * ridges
+        return [self.link.inverse(plain), reweighted, self.link.inverse(ridges)]
 
 
-def _grow(
-    estimator: Any,
-    schema: Schema | None,
+def _repeat(weights: np.ndarray) -> bool:
+    """Whether the weights count copies, and most rows are copies.
+
+    Then so will most new rows be. Held-out errors speak only for unseen rows, and would give much
+    of the blend to the ridge, which unlike the trees cannot reproduce a row that it has seen.
+    """
+    counts = weights / weights.min()
+    return bool(np.allclose(counts, counts.round()) and counts.mean() > 2)
+
+
+def _counted(advance: Callable[[int], None], model: Any) -> Any:
+    advance(1)
+    return model
+
+
+def _standardised(labels: LabelSummary, y: np.ndarray) -> np.ndarray:
+    """Single precision drops the rounding by which units differ, which would settle tied splits."""
+    return labels.standardise(y).astype(np.float32).astype(float)
+
+
+def _centre(each: np.ndarray) -> np.ndarray:
+    """The mean of the fold models' estimates [folds, n], without the least and the greatest.
+
+    A row that is like one training row is known to all models but one, which this outvotes.
+    """
+    return np.mean(np.sort(each, axis=0)[1:-1] if len(each) > 2 else each, axis=0)
+
+
+def _error_models(
+    grow: Callable[[np.ndarray, list[np.ndarray]], list[Any]],
     inputs: Any,
+    values: np.ndarray,
+    z: np.ndarray,
     plan: CrossFitting,
-    seed: int,
-    job: str,
-    y: np.ndarray,
-    weights: np.ndarray,
-    rows: np.ndarray,
-) -> Any:
-    """One model, fitted to some rows."""
-    if schema is None:
-        return fit_copy(estimator, take(inputs, rows), y[rows], weights[rows])
-    levels = {i: len(schema.levels(i)) + 1 for i in range(inputs.shape[1]) if schema.levels(i)}
-    units = np.arange(len(rows)) if plan.groups is None else plan.groups[rows]
-    # Each fold grows other random trees, so that their mean is the steadier.
-    own_seed = (
-        seed + int(np.argmax(plan.order == rows[0])) + 7 * len(rows) + int(abs(y[rows].sum()))
-    )
-    return Boosting.fit(inputs[rows], y[rows], weights[rows], units, levels, job, own_seed)
+) -> tuple[tuple[Any, ...], Estimates]:
+    """Models of the errors of the held-out `values`, each fitted to half of the scored rows.
 
-
-def _in_turn(function: Callable[[Any], Any], items: Any) -> list[Any]:
-    return [function(item) for item in items]
+    `grow(labels, subsets)` fits a model to each subset.
+    """
+    at, models = plan.scored, []
+    error, roots = np.zeros(len(at)), np.zeros(len(z))
+    if len(at) >= _ERROR_ROWS[0]:
+        roots[at] = np.sqrt(np.abs(_residuals(values.mean(axis=1), z[at]))).astype(np.float32)
+        first, step = plan.first_half(), -(-len(at) // _ERROR_ROWS[1])
+        models = grow(roots, [at[half][::step] for half in (~first, first)])
+        for model, half in zip(models, (first, ~first), strict=True):
+            error[half] = _log_error((model,), take(inputs, at[half]))
+    return tuple(models), Estimates(values, error, np.ones(len(at)))
 
 
 def _reweighting(z: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -224,28 +360,6 @@ def _residuals(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Of the least-squares line through x, unless that falls."""
     x, y = x - x.mean(), y - y.mean()
     return y - x * max(x @ y, 0.0) / (x @ x + 1e-12)
-
-
-def _kernel_ridge(
-    schema: Schema, X: Any, z: np.ndarray, weights: np.ndarray, plan: CrossFitting
-) -> tuple[tuple[KernelColumns, RidgeExpert], np.ndarray]:
-    """A Matérn ridge and its estimates of the scored rows: by leave-one-out where that is fair."""
-    independent = plan.interchangeable and plan.groups is None
-    rows = plan.scored if plan.interchangeable else plan.order
-    place = np.full(len(z), -1)
-    place[rows] = np.arange(len(rows))
-    folds = [(place[train][place[train] >= 0], place[test]) for train, test in plan.folds]
-    encoded = schema.encode(take(X, rows))
-    columns = KernelColumns.fit(encoded)
-    x, own = columns(encoded), None if independent else folds
-    if own is not None and not all(len(train) for train, _ in own):
-        # One fold of a large table has no others among the scored rows, and is halved instead.
-        first = plan.first_half()
-        own = [(np.flatnonzero(first), np.flatnonzero(~first))]
-        own.append(own[0][::-1])
-    layer = Layer.fit(x[np.argsort(z[rows], kind="stable")], None)
-    ridge, held_out = RidgeExpert.fit(x, z[rows], weights[rows], own, layer)
-    return (columns, ridge), held_out[place[plan.scored]]
 
 
 def _log_error(models: tuple[Any, ...], inputs: Any) -> np.ndarray:

@@ -42,14 +42,22 @@ class BoostedTrees:
             empty = np.empty(0, np.int32)
             mean = np.array([[np.average(y, weights=weights)]])
             return cls(empty, empty, np.empty(0), empty.astype(np.uint32), mean)
-        booster = lightgbm.train(options, lightgbm.Dataset(x, y, weight=weights))
+        data = lightgbm.Dataset(x, y, weight=weights)
+        booster = lightgbm.train(options, data, keep_training_booster=True)
         return cls._parse(booster.model_to_string())
 
     @classmethod
     def _parse(cls, text: str) -> Self:
+        def numbers(name: str) -> list[float]:
+            return list(map(float, " ".join(re.findall(f"\n{name}=(.*)", text)).split()))
+
+        sizes = np.array(numbers("num_leaves"))[:, None]
+
         def table(name: str, fill: float) -> np.ndarray:
-            lines = [line.split() for line in re.findall(f"^{name}=(.*)$", text, re.MULTILINE)]
-            return np.array([line + [fill] * (MOST_LEAVES - len(line)) for line in lines], float)
+            values = np.full((len(sizes), MOST_LEAVES), float(fill))
+            given = np.arange(MOST_LEAVES) < sizes - (name != "leaf_value")
+            values[given] = numbers(name)
+            return values
 
         columns = table("split_feature", -1).astype(np.int32)
         # Splits are nodes 0 to 31, each after its parent, and LightGBM's leaf ~k is node 32 + k.
@@ -89,15 +97,15 @@ class BoostedTrees:
         count, width = self.values.shape
         if not self._tables:
             return np.full(len(x), self.values.sum(dtype=float))
-        bins = [
+        (first, table), *others = [
             (np.searchsorted(cuts, x[:, column]), table) for column, cuts, table in self._tables
         ]
-        result, step = np.empty(len(x)), max(_BLOCK // count, 1)
+        result, step, starts = np.empty(len(x)), max(_BLOCK // count, 1), width * np.arange(count)
         for start in range(0, len(x), step):
             rows = slice(start, start + step)
-            alive, *others = (table.take(at[rows], axis=0) for at, table in bins)
-            for other in others:
-                alive &= other
-            leaf = np.bitwise_count(~alive & (alive - 1)) + width * np.arange(count)
-            result[rows] = self.values.take(leaf).sum(axis=1, dtype=float)
+            alive = table.take(first[rows], axis=0)
+            for at, other in others:
+                alive &= other.take(at[rows], axis=0)
+            leaves = np.bitwise_count(~alive & (alive - 1)) + starts
+            result[rows] = self.values.take(leaves).sum(axis=1)
         return result

@@ -13,14 +13,17 @@ paper's, centred on the label that would give this score, with Student's tails.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import linalg, special
+from numpy.typing import DTypeLike
+from scipy import linalg
 
 from bpd_models.backend import NUMPY, Backend, Data, Ops, Parameters, Program, Quadratic
 from bpd_models.likelihoods.joint import Joint, Shares
 from bpd_models.likelihoods.score import ScoreCells, ScoreLikelihood
+from bpd_models.likelihoods.steps import CellEvidence
 from bpd_models.priors import Binned
 
 
@@ -46,8 +49,8 @@ TERMS = {
 
 _SCORE_KNOTS, _LABEL_KNOTS, _MOST_UNDONE = 4, 6, 2.5**2
 # Every row has cuts that follow the labels, and its own around its score, in units of its scale.
-_COMMON_CELLS = 24
-_OWN_CUTS = np.r_[-1e3, -50, -16, 1.6 * np.sinh(np.linspace(-2.2, 2.2, 28)), 16, 50, 1e3]
+_COMMON_CELLS = 16
+_OWN_CUTS = np.r_[-1e3, -50, -16, 1.6 * np.sinh(np.linspace(-2.2, 2.2, 20)), 16, 50, 1e3]
 _OUTER_CUTS = np.array([0.0, 0.1, 0.3, 1.0])
 # Beyond the labels the evidence is Student's, and counts half with this many examples.
 _FREEDOM, _HALF_TRUST = 8, 100
@@ -108,7 +111,7 @@ class ScoreDesign:
             float(weight.sum() / (weight.sum() + _HALF_TRUST)),
         )
 
-    @property
+    @cached_property
     def coefficients(self) -> list[tuple[str, int, float, float]]:
         """Each coefficient's name, the position of its statistic, and its prior's mean and sd."""
         copies = {
@@ -131,54 +134,81 @@ class ScoreDesign:
         return [(name.removesuffix(" × 1"), *rest) for name, *rest in found]  # type: ignore[misc]
 
     def cells(self, rows: Data) -> ScoreCells:
-        score, scale = rows["score"][:, None], rows["scale"][:, None]
-        ends, (unshrunk, width) = self.label_knots[[0, -1]], self._unshrunk(rows)
-        centre = np.clip(score, *ends) + unshrunk - np.clip(unshrunk, *ends)
-        cuts, points, mass = self._partition(centre, scale)
-        known = np.clip(points, *ends)
-        statistics, covariates = self._statistics(rows, known), self._covariates(rows)
-        members = [m for _, m, _, _ in self.coefficients]
-        far, near = (self._continuation((y - unshrunk) / width) for y in (points, known))
-        offset = far - near
-        offset -= _TAIL_POWER / 2 * np.log1p((self._residuals(known, score, scale) / _REACH) ** 2)
+        """The cells of a likelihood."""
+        cuts, points = self._partition(rows)
+        log_mass = np.log(np.maximum(self._masses(cuts), 1e-300))
         return ScoreCells(
             self.prior,
             cuts,
             points,
-            np.log(np.maximum(mass, 1e-300)),
-            offset * bool(self.terms),
-            statistics,
-            covariates,
-            np.eye(statistics.shape[1])[members].reshape(len(members), statistics.shape[1]),
+            log_mass,
+            *self._features(rows, points, np.float64),
             rows.get("label_std"),
         )
 
-    def _partition(self, centre: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Each row's cuts, and its cells' representative labels and prior masses."""
-        prior, cuts = self.prior, np.broadcast_to(self.cuts, (len(centre), len(self.cuts)))
+    def evidence(self, rows: Data, coefficients: np.ndarray, prior: Binned) -> CellEvidence:
+        """The labels' distribution under any prior, for coefficients [draws, F].
+
+        Single precision is ample for log evidence, and its exponentials are several times quicker.
+        """
+        cuts, points = self._partition(rows)
+        offset, statistics, covariates, membership = self._features(rows, points, np.float32)
+        weights = (coefficients[:, :, None] * membership).swapaxes(0, 1)
+        evidence = np.tensordot(covariates, weights, 1).astype(np.float32) @ statistics
+        evidence += offset[:, None]
+        return CellEvidence(prior, cuts, evidence.swapaxes(0, 1))
+
+    def _features(self, rows: Data, points: np.ndarray, dtype: type) -> tuple[np.ndarray, ...]:
+        """The offset, statistics, covariates and membership of `ScoreCells`."""
+        score, scale = rows["score"][:, None], rows["scale"][:, None]
+        known, (unshrunk, width) = np.clip(points, *self.label_knots[[0, -1]]), self._unshrunk(rows)
+        near = self._near(score, scale)
+        r = ((known - near) / scale).astype(dtype)
+        statistics = self._statistics(rows, known, r, near)
+        far, edge = (
+            self._continuation(((y - unshrunk) / width).astype(dtype)) for y in (points, known)
+        )
+        offset = far - edge - _TAIL_POWER / 2 * np.log(1 + (r / _REACH) ** 2)
+        return offset * bool(self.terms), statistics, self._covariates(rows), self._membership
+
+    @cached_property
+    def _membership(self) -> np.ndarray:
+        members = np.array([m for _, m, _, _ in self.coefficients], int)
+        return 1.0 * (members[:, None] == np.unique(members))
+
+    def _partition(self, rows: Data) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's cuts, and its cells' representative labels."""
+        prior, n = self.prior, len(rows["score"])
+        cuts = np.broadcast_to(self.cuts, (n, len(self.cuts)))
         few = prior.atoms and not prior.atoms.rest and len(prior.atoms.values) <= _COMMON_CELLS
         if self.terms and not few:
-            cuts = np.sort(np.hstack([cuts, centre + scale * _OWN_CUTS]), axis=1)
-        mass = np.diff(prior.cdf(cuts), prepend=0.0, append=1.0)
-        lower, upper = np.hstack([cuts[:, :1], cuts]), np.hstack([cuts, cuts[:, -1:]])
+            ends, unshrunk = self.label_knots[[0, -1]], self._unshrunk(rows)[0]
+            centre = np.clip(rows["score"][:, None], *ends) + unshrunk - np.clip(unshrunk, *ends)
+            cuts = np.hstack([cuts, centre + rows["scale"][:, None] * _OWN_CUTS])
+            cuts.sort(axis=1)
+        edges = np.hstack([cuts[:, :1], cuts, cuts[:, -1:]])
+        lower, upper = edges[:, :-1], edges[:, 1:]
         points = (lower + upper) / 2
         if prior.atoms is not None:
+            mass = self._masses(cuts)
             moment = np.diff(prior.partial_moments(cuts)[0], prepend=0.0, append=prior.mean)
             mean = np.clip(moment / np.maximum(mass, 1e-300), lower, upper)
             points = np.where(mass > 1e-9, mean, points)
-        return cuts, points, mass
+        return cuts, points
 
-    def _residuals(self, y: np.ndarray, estimate: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    def _masses(self, cuts: np.ndarray) -> np.ndarray:
+        return np.diff(self.prior.cdf(cuts), prepend=0.0, append=1.0)
+
+    def _near(self, estimate: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """An estimate that lies far beyond all labels speaks for the nearest of them."""
         low, high = self.label_knots[[0, -1]]
-        return (y - np.clip(estimate, low - 2 * scale, high + 2 * scale)) / scale
+        return np.clip(estimate, low - 2 * scale, high + 2 * scale)
 
-    def _statistics(self, rows: Data, y: np.ndarray) -> np.ndarray:
-        """[n, M, K] at the labels y [n, K]."""
-        scale = rows["scale"][:, None]
-        r = self._residuals(y, rows["score"][:, None], scale)
+    def _statistics(self, rows: Data, y: np.ndarray, r: np.ndarray, near: np.ndarray) -> np.ndarray:
+        """[n, M, K] at the labels y [n, K], in the precision of their residuals r from `near`."""
+        scale, found = rows["scale"][:, None], []
         damping = 1 / (1 + (r / _REACH) ** 2)
-        square, found = r * r * damping, []
+        square = r * r * damping
         for name in self.terms:
             match name:
                 case "residual":
@@ -189,16 +219,18 @@ class ScoreDesign:
                     found.append(1 / (1 + square) ** 2)
                 case "learner's residual":
                     for own in rows["estimates"].T[: len(self.learners), :, None]:
-                        theirs = self._residuals(y, own, scale) ** 2
+                        theirs = (
+                            r + ((near - self._near(own, scale)) / scale).astype(r.dtype)
+                        ) ** 2
                         found.append(-np.sqrt(theirs / (1 + theirs / _REACH**2) + 0.5))
                 case "label":
-                    found += hats(y, self.label_knots)
+                    found += hats(y, self.label_knots, r.dtype)
                 case "shared value":
                     atoms = self.prior.atoms
                     assert atoms is not None
                     nearest = atoms.points[np.argmax(atoms.masses)]
                     found.append(np.abs(y - nearest) < 1e-3 * self.prior.atom_width)
-        return np.stack(found, axis=1) if found else np.empty((len(y), 0, y.shape[1]))
+        return np.stack(found, axis=1) if found else np.empty((len(y), 0, y.shape[1]), r.dtype)
 
     def _covariates(self, rows: Data) -> np.ndarray:
         """[n, F], in the order of `coefficients`."""
@@ -221,7 +253,7 @@ class ScoreDesign:
         return mean + (rows["score"][:, None] - mean) / kept, np.sqrt(variance / kept)
 
     def _continuation(self, z: np.ndarray) -> np.ndarray:
-        return -self.trust * (_FREEDOM + 1) / 2 * np.log1p(z**2 / _FREEDOM)
+        return -self.trust * (_FREEDOM + 1) / 2 * np.log(1 + z**2 / _FREEDOM)
 
 
 def score_knots(score: np.ndarray, count: int) -> np.ndarray:
@@ -230,9 +262,9 @@ def score_knots(score: np.ndarray, count: int) -> np.ndarray:
     return np.linspace(low, high + 1e-9, count)
 
 
-def hats(x: np.ndarray, knots: np.ndarray) -> list[np.ndarray]:
+def hats(x: np.ndarray, knots: np.ndarray, dtype: DTypeLike = float) -> list[np.ndarray]:
     """The piecewise-linear functions that are one at one knot and zero at the others."""
-    place = np.interp(x, knots, np.arange(len(knots)))
+    place = np.interp(x, knots, np.arange(len(knots))).astype(dtype)
     return [np.maximum(1 - np.abs(place - k), 0.0) for k in range(len(knots))]
 
 
@@ -292,9 +324,8 @@ def _newton(
     def evaluate(theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """The log posterior, and the cells' probabilities before and after seeing the label."""
         joint = fixed + (cells.natural(theta)[:, None] @ cells.statistics)[:, 0]
-        totals = [NUMPY.logsumexp(each, 1) for each in (joint, joint + observed)]
-        value = weight @ (totals[1] - totals[0]) - 0.5 * np.sum(((theta - mean) / sd) ** 2)
-        return value, np.exp(joint - totals[0][:, None]), special.softmax(joint + observed, axis=1)
+        (total, before), (seen, after) = _normalised(joint), _normalised(joint + observed)
+        return weight @ (seen - total) - 0.5 * np.sum(((theta - mean) / sd) ** 2), before, after
 
     def information(probabilities: np.ndarray) -> np.ndarray:
         """The weighted sum over rows of the covariance of φ."""
@@ -327,6 +358,14 @@ def _newton(
             step = step / 2
         theta, (value, before, after) = theta + step, trial
     return theta, precision, value, steps
+
+
+def _normalised(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log of each row's total, and its probabilities."""
+    top = logs.max(axis=1, keepdims=True)
+    weights = np.exp(np.maximum(logs - top, -700.0))
+    total = weights.sum(axis=1, keepdims=True)
+    return (np.log(total) + top)[:, 0], weights / total
 
 
 SCORE = Program(_prior, _likelihood, {"coefficients": ("term",)}, quadratic=_quadratic)
