@@ -36,15 +36,23 @@ def read_whole(
     if ending in files.STATISTICAL:
         frame = _read_statistical(data, path, files.STATISTICAL[ending], encoding, label)
     elif ending in files.JSON_LINES:
-        # Arrow's reader would round long ids, and refuse NaN or a placeholder among numbers.
-        lines = enumerate(data.decode(encoding).removeprefix("\ufeff").split("\n"), 1)
-        frame = pd.DataFrame([_record(line, n) for n, line in lines if line.strip()], dtype=object)
+        frame = _read_json_lines(data.decode(encoding).removeprefix("\ufeff"))
     else:
         from pyarrow import feather, parquet
 
         reader = parquet if ending in files.PARQUET else feather
         frame = from_arrow(reader.read_table(pa.BufferReader(data)))
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+
+
+def _read_json_lines(text: str) -> pd.DataFrame:
+    """Arrow's reader would round long ids, and refuse NaN or a placeholder among numbers."""
+    lines = enumerate(text.split("\n"), 1)
+    frame = pd.DataFrame([_record(line, n) for n, line in lines if line.strip()], dtype=object)
+    fractional = ("floating", "mixed-integer-float")
+    return frame.astype(
+        {n: float for n in frame if pd.api.types.infer_dtype(frame[n]) in fractional}
+    )
 
 
 def _record(line: str, number: int) -> dict:
