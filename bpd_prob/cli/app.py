@@ -1,5 +1,7 @@
 """The entry point, and how a function becomes a command with shared flags and one-line errors."""
 
+import atexit
+import gc
 import inspect
 import io
 import os
@@ -91,6 +93,8 @@ def _root(
 def main(args: Sequence[str] | None = None) -> None:
     """Run `bpd` on `args`, by default the process's own. It always ends in `SystemExit`."""
     _configure_jax()
+    # Collecting the libraries' objects as Python exits takes a tenth of a small command's time.
+    atexit.register(gc.freeze)
     # A pipe's default encoding may lack the summary's Greek letters, or the user's own.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
