@@ -114,15 +114,13 @@ def _reach(ops: Ops, dtype: object) -> float:
 
 
 def _log_between(ops: Ops, tail_low: Array, tail_high: Array, straddles: Array) -> Array:
-    xp = ops.xp
-    share = xp.where(
-        straddles,
-        1 - xp.exp(tail_low) - xp.exp(tail_high),
-        -xp.expm1(-xp.abs(tail_low - tail_high)),
-    )
+    xp, larger = ops.xp, ops.xp.maximum(tail_low, tail_high)
+    # Not abs, whose second derivative makes torch import its compiler, which takes seconds.
+    gap = xp.minimum(tail_low, tail_high) - larger
+    share = xp.where(straddles, 1 - xp.exp(tail_low) - xp.exp(tail_high), -xp.expm1(gap))
     # An empty interval gets a negligible mass, not log 0, which would poison the gradients.
     share = xp.clip(share, min=xp.finfo(share.dtype).smallest_normal ** 0.25)
-    return xp.log(share) + xp.where(straddles, 0.0, xp.maximum(tail_low, tail_high))
+    return xp.log(share) + xp.where(straddles, 0.0, larger)
 
 
 @dataclass(frozen=True)
