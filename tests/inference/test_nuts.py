@@ -63,6 +63,26 @@ def test_a_scale_that_could_be_zero_mixes_well_and_keeps_its_distribution(conjug
     assert posterior.diagnostics.ess > 1.5 * skewed.diagnostics.ess
 
 
+def test_a_scale_with_a_thin_tail_down_to_zero_mixes_well_on_every_seed(conjugate):
+    """Data that measure a sum of variances leave one of them a little mass all the way to zero."""
+
+    def prior(backend, data):
+        part = backend.sample("part", backend.dist.HalfNormal(1.0))
+        backend.factor("sum", -0.5 * ((part**2 - 0.12) / 0.04) ** 2)
+        return conjugate.program.prior(backend, data) | {"part": part}
+
+    program = replace(conjugate.program, prior=prior, scales=("part",))
+    grid, levels = np.linspace(0, 1, 4001), np.array([0.005, 0.05, 0.5, 0.95])
+    mass = np.cumsum(halfnorm.pdf(grid) * np.exp(-0.5 * ((grid**2 - 0.12) / 0.04) ** 2))
+    quantiles = np.interp(levels, mass / mass[-1], grid)
+    for seed in range(4):
+        posterior = NUTS().fit(program, conjugate.data, seed=seed)
+        assert posterior.diagnostics.ess_tail > 1000
+        below = np.mean(posterior.draws["part"].reshape(-1, 1) < quantiles, axis=0)
+        error = np.sqrt(levels * (1 - levels) / posterior.diagnostics.ess_tail)
+        np.testing.assert_array_less(np.abs(below - levels), 4 * error)
+
+
 def test_statistics_have_arviz_names_and_correlations_cost_no_steps(posterior):
     stats = posterior.sample_stats
     assert set(stats) == {"lp", "energy", "acceptance_rate", "step_size", "n_steps", "diverging"}

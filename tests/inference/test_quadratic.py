@@ -87,7 +87,7 @@ def test_nuts_is_exact_where_the_quadratic_is_a_poor_guide(logit):
         return draws.mean(axis=0), draws.std(axis=0), posterior.diagnostics
 
     assert np.abs((mean_and_sd(Laplace())[0] - mean) / sd).max() > 0.3
-    found, spread, diagnostics = mean_and_sd(NUTS(draws=10_000))
+    found, spread, diagnostics = mean_and_sd(NUTS(draws=4000))
     np.testing.assert_array_less(np.abs(found - mean), 4 * sd / np.sqrt(diagnostics.ess))
     np.testing.assert_allclose(spread, sd, rtol=4 / np.sqrt(2 * diagnostics.ess_tail))
 

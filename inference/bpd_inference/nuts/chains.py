@@ -13,7 +13,7 @@ import numpy as np
 
 from bpd_inference.engine import BAD_START, Advance
 from bpd_inference.nuts.kernel import Kernel
-from bpd_inference.nuts.transitions import Chain, Settings, SinhArcsinh
+from bpd_inference.nuts.transitions import BoxCox, Chain, Settings
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 
@@ -52,7 +52,7 @@ def run_chains(
     else:
         metric = root if kernel.dense else np.linalg.norm(root, axis=0)
     widths = _SCATTERS if root is None else (_WHITENED_SCATTER, *_SCATTERS)
-    skew_map = SinhArcsinh.identity(kernel.size)
+    skew_map = BoxCox.identity(kernel.size)
     is_normal, budget = np.bool_(root is not None and kernel.dense), np.int64(kernel.budget)
     settings = Settings(metric, is_normal, skew_map, np.True_, np.float64(targets[0]), budget)
     chains = _scatter(kernel, settings, np.random.default_rng(seed), n_chains, widths)
@@ -61,7 +61,7 @@ def run_chains(
         chains, trace, _ = _run_all(kernel, settings, chains, length, advance)
         # The last window has to learn its metric under the final change of variable.
         if number == len(windows) - 1:
-            skew_map = SinhArcsinh.fit(
+            skew_map = BoxCox.fit(
                 settings.unwhiten(np.concatenate(trace["position"])), kernel.is_scale
             )
         change = whitening(trace["position"], trace["gradient"], dense=kernel.dense)

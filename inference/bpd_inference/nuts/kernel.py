@@ -12,10 +12,10 @@ import numpy as np
 
 from bpd_inference.engine import Init, data_size, in_double
 from bpd_inference.nuts.transitions import (
+    BoxCox,
     Chain,
     Run,
     Settings,
-    SinhArcsinh,
     run_transitions,
     unconstrain,
 )
@@ -119,7 +119,7 @@ def _compile(
     dense = size <= _DENSE_LIMIT if dense_mass is None else dense_mass
     real, whole = np.zeros(lanes), np.zeros(lanes, np.int64)
     metric = np.empty((size, size) if dense else size)
-    settings = Settings(metric, np.True_, SinhArcsinh.identity(size), np.True_, real[0], whole[0])
+    settings = Settings(metric, np.True_, BoxCox.identity(size), np.True_, real[0], whole[0])
     tuner = (real, real, real, whole, real)
     chains = Chain(np.zeros((lanes, size)), np.zeros((lanes, 2), np.uint32), tuner)
     lowered = jax.jit(transitions).lower(list(shapes), settings, chains, whole)

@@ -26,26 +26,28 @@ WIDEST_TURN = 1.2
 """The largest step in radians of a normal posterior's orbit. Three such steps make a U-turn."""
 
 _FEWEST_DRAWS = 200
-# A smaller α could be noise, and a larger one would make the far tail too steep.
-_LEAST_SKEW, _MOST_SKEW = 0.25, 0.75
+_POWERS = np.linspace(0.0, 2.0, 9)
+# Less skew than this, in widths, could be noise.
+_LEAST_SKEW = 0.2
 _TAIL = 1.645
 
 
-class SinhArcsinh(NamedTuple):
-    """A change of variable that takes the skew out of scales. Its fields c, w and α are [size].
+class BoxCox(NamedTuple):
+    """A change of variable that takes the skew out of scales. Its fields c, w and λ are [size].
 
-    The logarithm of a scale that could be zero has a long lower tail and a short upper one. No step
-    size suits both, and the scale mixes worst of all the unknowns. So chains move in v, where
+    The logarithm θ of a scale that could be zero has a long lower tail and a short upper one. No
+    step size suits both, and the scale mixes worst of all the unknowns. So chains move in v, where
 
-        θ = v − α (√(w² + (v − c)²) − w),        |α| < 1.
+        θ = c + log(softplus((1 + λ (v − c)) / w) / softplus(1 / w)) / λ,        θ = v if λ = 0.
 
-    The slope of this map turns from 1 + α to 1 − α around c. Its Jacobian is in the density, so the
-    posterior is the same for any c, w and α.
+    Around the centre c, v is linear in the scale's λ-th power. Where that would reach zero, θ's
+    exponential tail is drawn in to the width w of its bulk. The Jacobian is in the density, so the
+    posterior is the same for any c, w and λ.
     """
 
     centre: Array
     width: Array
-    skew: Array
+    power: Array
 
     @classmethod
     def identity(cls, size: int) -> Self:
@@ -53,24 +55,30 @@ class SinhArcsinh(NamedTuple):
 
     @classmethod
     def fit(cls, draws: np.ndarray, allowed: np.ndarray) -> Self:
-        """Give v normal quantiles, in the `allowed` columns of θ's draws [n, size].
+        """Give v symmetric quantiles, in the `allowed` columns of θ's draws [n, size].
 
         >>> logs = np.log(np.abs(np.random.default_rng(0).normal(size=(4000, 2))))
-        >>> SinhArcsinh.fit(logs, np.array([True, False])).skew.round(1)
-        array([0.7, 0. ])
+        >>> BoxCox.fit(logs, np.array([True, False])).power > 0
+        array([ True, False])
         """
         levels = special.ndtr([-_TAIL, -1, 0, 1, _TAIL])
         low, below, centre, above, high = np.quantile(draws, levels, axis=0)
         width = np.where(above > below, (above - below) / 2, 1.0)
-        skew = (centre - (low + high) / 2) / (width * (np.hypot(1, _TAIL) - 1))
-        clear = allowed & (np.abs(skew) > _LEAST_SKEW) & (len(draws) >= _FEWEST_DRAWS)
-        return cls(centre, width, np.where(clear, np.clip(skew, -_MOST_SKEW, _MOST_SKEW), 0.0))
+        clear = allowed & (centre - (low + high) / 2 > _LEAST_SKEW * width)
+        ends = np.clip([low - centre, high - centre], -100, 100)[:, None]
+        soft = np.logaddexp(0, 1 / width) * np.exp(_POWERS[1:, None] * ends)
+        left, right = width * (soft + np.log(-np.expm1(-soft))) - 1
+        best = _POWERS[1:][np.argmin(np.abs(right + left) / (right - left + 1e-300), axis=0)]
+        return cls(centre, width, np.where(clear & (len(draws) >= _FEWEST_DRAWS), best, 0.0))
 
     def apply(self, v: Array) -> tuple[Array, Array]:
         """θ, and the log Jacobian."""
-        offset = v - self.centre
-        root = jnp.sqrt(self.width**2 + offset**2)
-        return v - self.skew * (root - self.width), jnp.log1p(-self.skew * offset / root).sum()
+        bent = self.power > 0
+        z = (1 + self.power * (v - self.centre)) / self.width
+        soft = jax.nn.softplus(z)
+        logs = jnp.log(soft / jax.nn.softplus(1 / self.width)) / jnp.where(bent, self.power, 1.0)
+        log_slope = z - soft - jnp.log(soft * self.width)
+        return jnp.where(bent, self.centre + logs, v), jnp.where(bent, log_slope, 0.0).sum()
 
 
 class Chain(NamedTuple):
@@ -89,7 +97,7 @@ class Settings(NamedTuple):
 
     metric: Array
     is_normal: Array
-    skew_map: SinhArcsinh
+    skew_map: BoxCox
     tuning: Array
     target_accept: Array
     budget: Array
