@@ -94,6 +94,7 @@ CLASSES = {
     "kernel-ridges/1": "bpd_prob.estimators.score.default_learners:KernelRidges",
     "label-link/1": "bpd_prob.estimators.score.default_learners:LabelLink",
     "layer/1": "bpd_models.features.layer:Layer",
+    "level-expert/1": "bpd_prob.estimators.score.bag_scorer:LevelExpert",
     "ridge-expert/1": "bpd_prob.estimators.score.experts:RidgeExpert",
     "score-design/1": "bpd_models.programs.score:ScoreDesign",
     "score-head/1": "bpd_prob.estimators.score.fitted:Head",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from bpd_prob.data.cells import as_pandas
 from bpd_prob.data.names import Names, as_list, check_distinct, counted, find_columns, listing
@@ -156,6 +157,13 @@ class Bags:
             raise ValueError("the samples have changed since read_bags read them; call it again")
         return result
 
+    def reduce_sparse(self, summarise: Callable[[Chunk], sparse.sparray]) -> sparse.csr_array:
+        """Like `reduce`, for sums [m, k] that are mostly zero."""
+        bags, parts = zip(*self._source.map(partial(_summarise_sparse, summarise)), strict=True)
+        owners = np.concatenate(bags)
+        places = np.ones(len(owners)), (owners, np.arange(len(owners)))
+        return sparse.csr_array(places, (len(self), len(owners))) @ sparse.vstack(parts, "csr")
+
     def subsample(self, n: int, seed: int) -> Subsample:
         """A simple random sample of n rows, or all if there are fewer, in random order.
 
@@ -217,6 +225,10 @@ def _as_index(ids: ArrayLike) -> pd.Index:
 
 def _summarise(summarise: Callable, piece: Piece) -> tuple[np.ndarray, ...]:
     return piece.bags, piece.chunk.n_samples(), np.asarray(summarise(piece.chunk))
+
+
+def _summarise_sparse(summarise: Callable, piece: Piece) -> tuple[np.ndarray, sparse.sparray]:
+    return piece.bags, summarise(piece.chunk)
 
 
 def _stack(samples: Any) -> tuple[np.ndarray | pd.DataFrame, np.ndarray]:

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from bpd_inference import Advance, progress
 from bpd_models.labels import LabelSummary
 from bpd_models.likelihoods.joint import Simplex
 from bpd_models.targets import Target, label_bounds
 from bpd_prob.data.folds import count_units, make_folds
-from bpd_prob.embedding.embeddings import Embedder, Embeddings
+from bpd_prob.embedding.embeddings import Embedder, Embeddings, level_shares, with_many_levels
 from bpd_prob.embedding.pipeline import Covariates
 from bpd_prob.estimators.aggregate import NormalAggregate, Subgroups
 from bpd_prob.estimators.aggregate.families import share_total, sum_to
 from bpd_prob.estimators.base import BagModel, fitted
 from bpd_prob.estimators.examples import Examples
-from bpd_prob.estimators.score.bag_scorer import BagScorer
+from bpd_prob.estimators.score.bag_scorer import BagScorer, LevelExpert
 from bpd_prob.estimators.score.fitted import Head, learner_weights, second_stage, training_prior
 from bpd_prob.estimators.score.fitted_bags import FittedBagRegressor
 from bpd_prob.estimators.training_range import BagRange
@@ -96,6 +97,12 @@ class BagRegressor(BagModel):
         return model.subgroups(self.inputs(X)[0], by, y, self.device)
 
     def _prepare(self, examples: Examples, labels: LabelSummary, seed: int) -> FittedBagRegressor:
+        with progress("First stage") as advance:
+            return self._first_stage(examples, labels, seed, advance)
+
+    def _first_stage(
+        self, examples: Examples, labels: LabelSummary, seed: int, advance: Advance
+    ) -> FittedBagRegressor:
         bags, y, names = examples.X, examples.y, _embeddings(self.embedding)
         examples.require(_FEWEST_BAGS)
         simplex = _find_simplex(y, labels, self.shares)
@@ -110,6 +117,8 @@ class BagRegressor(BagModel):
         covariates = Covariates.fit(bags, self.use_bag_size)
         embedder = Embedder.fit(bags, names, self.n_landmarks, seed)
         embedded = embedder(bags, covariates.transform(bags), self.device)
+        embedded = replace(embedded, levels=level_shares(bags, embedder.encoder, covariates))
+        advance(1)
         order = embedded.canonical_order(y)
         embedded, z = embedded[order], labels.standardise(y).reshape(len(y), -1)[order]
         groups, folds = None if examples.groups is None else examples.groups[order], None
@@ -120,17 +129,21 @@ class BagRegressor(BagModel):
         for d in simplex.modelled if simplex else range(z.shape[1]):
             rng = np.random.default_rng(seed) if self.nonlinear else None
             label = z[:, d], weights[:, d], groups, folds
-            first_stages[d] = BagScorer.fit(embedded, *label, names, rng)
+            first_stages[d] = BagScorer.fit(embedded, *label, names, rng, advance)
 
         fields, rows = second_stage(examples, labels, target, first_stages, order, simplex)
+        experts = [each for head in fields["heads"] for each in head.scorer.experts.values()]
+        training_range = BagRange.fit(bags, y if self.use_bag_size else None)
+        if levels := [each for each in experts if isinstance(each, LevelExpert)]:
+            training_range = _spanning_effects(training_range, embedded, levels[0], seed)
         known: dict[str, Any] = {"names": labels.names, "bounds": bounds, "shares": bool(simplex)}
         known |= {"weights": examples.weights, "label_std": examples.label_std}
         return FittedBagRegressor(
             **fields,
-            training_range=BagRange.fit(bags, y if self.use_bag_size else None),
+            training_range=training_range,
             seed=seed,
             training=examples.training_data(rows, None),
-            embedder=embedder,
+            embedder=embedder.keeping({expert.embedding for expert in experts}),
             covariates=covariates,
             covariate_effects=np.array([_effects(h, embedded, labels) for h in fields["heads"]]),
             aggregate=NormalAggregate.fit(bags, y, seed=seed, **known),
@@ -160,6 +173,23 @@ def _find_simplex(y: np.ndarray, labels: LabelSummary, shares: bool | None) -> S
             "in every bag: add a column for the remainder, or divide by each bag's total"
         )
     return None
+
+
+def _spanning_effects(
+    known: BagRange, embedded: Embeddings, expert: LevelExpert, seed: int
+) -> BagRange:
+    """The range, with the levels that stand in for a new one at even quantiles of the effects."""
+    if known.covariates is None or known.covariates.values is None:
+        return known
+    schema, values = known.covariates.schema, known.covariates.values.copy()
+    effects = np.split(expert.effects, np.cumsum([each.shape[1] for each in embedded.levels])[:-1])
+    rng, places = np.random.default_rng(seed), (np.arange(len(values)) + 0.5) / len(values)
+    # The covariates' categories are the last.
+    for at, column in enumerate(reversed(with_many_levels(schema)), 1):
+        codes = embedded.levels[-at].argmax(axis=1)
+        chosen = codes[np.argsort(effects[-at][codes])][(places * len(codes)).astype(int)]
+        values[column] = rng.permutation(np.array([None, *schema.levels(column)])[chosen])
+    return replace(known, covariates=replace(known.covariates, values=values))
 
 
 def _effects(head: Head, embedded: Embeddings, labels: LabelSummary) -> np.ndarray:

@@ -1,18 +1,21 @@
 """`BagRegressor`'s first stage: regressions on several embeddings, scored on held-out bags."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
+from bpd_inference import Advance
 from bpd_models.features.forest import Forest
-from bpd_models.features.layer import Layer, variances
+from bpd_models.features.layer import Layer, principal_span, variances
+from bpd_models.random_effects import HeldOut, RandomEffects
 from bpd_prob.data.folds import Fold
 from bpd_prob.embedding.embeddings import Embeddings
 from bpd_prob.estimators.score.experts import RidgeExpert
 from bpd_prob.estimators.score.stack import Estimates, SizeNoise, Stack
 
-FOREST = "forest on summaries"
+FOREST, LEVELS = "forest on summaries", "effects of levels"
 
 # A covariate's prior weight, beside an embedding whose coordinates have a total variance of one.
 _COVARIATE = 0.5
@@ -20,6 +23,7 @@ _COVARIATE = 0.5
 _LEAST_SHARE = 0.04
 # Many bags can spare some for each leaf, which keeps the trees quick and the model file small.
 _BAGS_PER_LEAF_SIZE = 2500
+_LEVEL_FOLDS, _DRAWS = 10, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,72 @@ class BagExpert:
     def predict(self, embedded: Embeddings) -> np.ndarray:
         return self.ridge.predict(_design(embedded, self.embedding, self.gain))
 
+    def variance(self, embedded: Embeddings) -> np.ndarray:
+        """The posterior variance [n] of `predict`."""
+        return np.mean(self.ridge.deviations(_design(embedded, self.embedding, self.gain)) ** 2, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class LevelExpert:
+    """A ridge `expert`, plus the mean over a bag of the `effects` of its many levels.
+
+    `variances` are those of the effects, in units of `noise`². `share` is its share of the stack.
+    """
+
+    expert: BagExpert
+    effects: np.ndarray
+    variances: np.ndarray
+    noise: float
+    share: float = 1.0
+
+    @classmethod
+    def fit(
+        cls,
+        base: BagExpert,
+        embedded: Embeddings,
+        y: np.ndarray,
+        precision: np.ndarray,
+        folds: list[Fold] | None,
+    ) -> tuple[Self, HeldOut] | None:
+        """Fit the features of `base` again, jointly with the levels. None if those do not help.
+
+        A level's mean label is not handed to the other experts as a feature: beside the level's
+        indicator, the means of the other folds would give away a held-out bag's own label.
+        """
+        x, layer = _design(embedded, base.embedding, base.gain), base.ridge.layer
+        features, directions = principal_span(x) if layer is None else layer.features(x)
+        # A level's bags are spread over the folds, so each is scored with nearly all the others.
+        fold = np.argsort(np.lexsort(embedded.content())) % _LEVEL_FOLDS
+        for number, (_, test) in enumerate(folds or ()):
+            fold[test] = number
+        if not (found := RandomEffects.fit(features, embedded.levels, y, precision, fold)):
+            return None
+        fit, held_out = found
+        draws = fit.root @ np.random.default_rng(0).standard_normal((len(fit.root), _DRAWS))
+        weights = directions @ np.column_stack([fit.weights, draws])
+        intercept = np.r_[fit.intercept, -features.mean(axis=0) @ draws]
+        expert = BagExpert(base.embedding, base.gain, RidgeExpert(layer, weights, intercept, None))
+        return cls(expert, fit.effects, fit.variances, fit.noise), held_out
+
+    @property
+    def embedding(self) -> str:
+        return self.expert.embedding
+
+    def predict(self, embedded: Embeddings) -> np.ndarray:
+        return self.expert.predict(embedded) + sparse.hstack(embedded.levels) @ self.effects
+
+    def level_variance(self, embedded: Embeddings) -> np.ndarray:
+        """The variance [n] of the levels' part of `predict`, in units of `noise`²."""
+        return sparse.hstack(embedded.levels) ** 2 @ self.variances
+
+    def variance(self, embedded: Embeddings) -> np.ndarray:
+        """The posterior variance [n] of `predict`."""
+        return self.expert.variance(embedded) + self.noise**2 * self.level_variance(embedded)
+
+    def error(self, level_variance: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """The log size of the stack's errors, from that of the `others`, who ignore the levels."""
+        return self.share * np.log1p(level_variance) / 2 + (1 - self.share) * others
+
 
 @dataclass(frozen=True, eq=False)
 class BagScorer:
@@ -41,7 +111,7 @@ class BagScorer:
     `ranking` maps the name of every expert that was tried to its held-out R².
     """
 
-    experts: dict[str, BagExpert]
+    experts: dict[str, BagExpert | LevelExpert]
     forest: Forest | None
     ranking: dict[str, float]
 
@@ -55,8 +125,12 @@ class BagScorer:
         folds: list[Fold] | None,
         embeddings: tuple[str, ...],
         rng: np.random.Generator | None,
+        advance: Advance,
     ) -> tuple[Self, Estimates]:
-        """Fit standardised labels y [n]. Without `rng` only the linear experts are tried."""
+        """Fit standardised labels y [n]. Without `rng` only the linear experts are tried.
+
+        `advance` is called for each regression that is done.
+        """
         experts: dict[str, BagExpert] = {}
         held_out: dict[str, np.ndarray] = {}
 
@@ -68,6 +142,7 @@ class BagScorer:
             options = {"transform": name == "additive"}
             ridge, held_out[name] = RidgeExpert.fit(x, y, precision, folds, layer, **options)
             experts[name] = BagExpert(embedding, gain, ridge)
+            advance(1)
 
         def explained(name: str) -> float:
             return float(1 - weights @ (y - held_out[name]) ** 2 / (weights @ y**2 + 1e-300))
@@ -94,18 +169,28 @@ class BagScorer:
             table = _design(embedded, "summaries", 1.0)
             forest, votes, importances = Forest.fit(table, y, weights, groups, min_leaf, rng)
             held_out[FOREST], error = votes[0], _log_disagreement(votes[1])
+            advance(1)
             add("layer on summaries", "summaries", importances)
             for name in embeddings:
                 if name != "joint" or len(embeddings) == 1:
                     add(f"layer on {name}", name)
 
+        tried: dict[str, BagExpert | LevelExpert] = dict(experts)
+        base, level_variance = experts[max(experts, key=explained)], np.zeros(len(y))
+        if embedded.levels and (found := LevelExpert.fit(base, embedded, y, precision, folds)):
+            tried[LEVELS], (held_out[LEVELS], level_variance) = found
+
         every = Estimates(np.column_stack(list(held_out.values())), error, embedded.sizes)
         shares = dict(zip(held_out, Stack.fit(every, y, weights, groups)[0].shares, strict=True))
-        best, *others = sorted(experts, key=lambda name: -shares[name])
+        best, *others = sorted(tried, key=lambda name: -shares[name])
         kept = [best, *(name for name in others if shares[name] >= _LEAST_SHARE)]
+        if LEVELS in kept and isinstance(levels := tried[LEVELS], LevelExpert):
+            tried[LEVELS] = levels = replace(levels, share=float(shares[LEVELS]))
+            error = levels.error(level_variance, error)
         ranking = {name: explained(name) for name in held_out}
-        scorer = cls({name: experts[name] for name in kept}, forest, ranking)
-        return scorer, every._replace(values=np.column_stack([held_out[k] for k in scorer.names]))
+        scorer = cls({name: tried[name] for name in kept}, forest, ranking)
+        values = np.column_stack([held_out[name] for name in scorer.names])
+        return scorer, Estimates(values, error, embedded.sizes)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -117,12 +202,13 @@ class BagScorer:
         if self.forest:
             mean, spread = self.forest.predict(_design(embedded, "summaries", 1.0))
             values, error = [*values, mean], _log_disagreement(spread)
+        if isinstance(levels := self.experts.get(LEVELS), LevelExpert):
+            error = levels.error(levels.level_variance(embedded), error)
         return Estimates(np.column_stack(values), error, embedded.sizes)
 
     def variance(self, embedded: Embeddings) -> np.ndarray:
         """The variance [n] of the first stage's own error: that of its best ridge expert."""
-        best = next(iter(self.experts.values()))
-        return np.mean(best.ridge.deviations(_design(embedded, best.embedding, best.gain)) ** 2, 0)
+        return next(iter(self.experts.values())).variance(embedded)
 
 
 def _design(embedded: Embeddings, name: str, gain: float) -> np.ndarray:

@@ -1,18 +1,24 @@
 """A fitted `BagRegressor`: the score model on embedded bags."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bpd_models.backend import Array
+from bpd_models.features.sums import in_threads
 from bpd_prob.data import Bags
-from bpd_prob.embedding.embeddings import Embedder, Embeddings
+from bpd_prob.data.storage import InMemory, Piece
+from bpd_prob.embedding.embeddings import Embedder, Embeddings, level_shares
 from bpd_prob.embedding.pipeline import LOG_SIZE, Covariates
 from bpd_prob.estimators.aggregate import NormalAggregate, Subgroups
+from bpd_prob.estimators.fitted import Rows
+from bpd_prob.estimators.score.bag_scorer import LEVELS
 from bpd_prob.estimators.score.fitted import FittedScoreModel
 from bpd_prob.summary import Section
+
+_BLOCK_BAGS = 2000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,8 +36,21 @@ class FittedBagRegressor(FittedScoreModel):
 
     models_bag_sampling = True
 
+    def rows(self, X: Bags, device: str) -> Rows:
+        """Many small bags take less memory than their embeddings, so they are scored in blocks."""
+        score, n = super().rows, len(X)
+        if n <= _BLOCK_BAGS or X.sizes.mean() * len(X.columns) > len(self.embedder.features):
+            return score(X, device)
+        held = Bags(InMemory(Piece(np.arange(n), X.collect()), n), covariates=X.covariates)
+        blocks = np.array_split(np.arange(n), -(-n // _BLOCK_BAGS))
+        parts = in_threads(lambda at: score(held[at], device), blocks)
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
     def scorer_inputs(self, X: Bags, device: str) -> Embeddings:
-        return self.embedder(X, self.covariates.transform(X), device)
+        embedded = self.embedder(X, self.covariates.transform(X), device)
+        if not any(LEVELS in head.scorer.names for head in self.heads):
+            return embedded
+        return replace(embedded, levels=level_shares(X, self.embedder.encoder, self.covariates))
 
     def subgroups(self, bags: Bags, by: Any, y: Any, device: str) -> Subgroups:
         assert self.training_range is not None

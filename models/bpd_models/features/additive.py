@@ -66,7 +66,8 @@ class Marginal:
         """[bags, levels], each a mean over the tenth of the bag around that level."""
         cumulative = np.cumsum(histograms, axis=1)
         windows = (np.clip((cumulative - level) / 0.1 + 0.5, 0.0, 1.0) for level in levels)
-        return np.column_stack([np.diff(w, prepend=0.0) @ self.knots for w in windows])
+        steps = -np.diff(self.knots, append=0.0)
+        return np.column_stack([window @ steps for window in windows])
 
 
 def _smooth_functions(

@@ -11,7 +11,8 @@ from bpd_models.features.sums import in_threads
 _WORK, _FEWEST, _MOST = 8e6, 48, 200
 _ROWS_PER_TREE = 20_000
 _SHARE = 0.75
-_BLOCK = 2**17
+# Pairs of a row and a tree descend in blocks, and by some levels before those that are done leave.
+_BLOCK, _STRIDE = 2**14, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,17 +86,20 @@ class Forest:
 
     def predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the standard deviation of the trees' votes, each [n]."""
-        blocks = np.array_split(x.astype(np.float32), -(-len(x) * len(self.roots) // _BLOCK))
-        mean, spread = np.concatenate([self._vote(block) for block in blocks], axis=1)
-        return mean, spread
+        x, step = np.ascontiguousarray(x, np.float32), max(_BLOCK // len(x), 1)
+        # A few trees at a time, so that their nodes stay in the cache.
+        trees = (self.roots[start : start + step] for start in range(0, len(self.roots), step))
+        votes = np.concatenate([self.values[self._leaves(x, roots)] for roots in trees])
+        return votes.mean(axis=0, dtype=float), votes.std(axis=0, ddof=1, dtype=float)
 
-    def _vote(self, x: np.ndarray) -> np.ndarray:
-        node, row = np.repeat(self.roots, len(x)), np.tile(np.arange(len(x)), len(self.roots))
-        moving = np.arange(len(node))
+    def _leaves(self, x: np.ndarray, roots: np.ndarray) -> np.ndarray:
+        """The leaf [trees, n] in which each row ends."""
+        at, row = np.repeat(roots, len(x)), np.tile(np.arange(len(x)) * x.shape[1], len(roots))
+        leaves, moving = at.copy(), np.arange(len(at))
         while len(moving):
-            at = node[moving]
-            right = x[row[moving], self.columns[at]] > self.cuts[at]
-            node[moving] = child = self.children[at, right.view(np.uint8)]
-            moving = moving[child != at]
-        votes = self.values[node].reshape(len(self.roots), -1).astype(float)
-        return np.stack([votes.mean(axis=0), votes.std(axis=0, ddof=1)])
+            for _ in range(_STRIDE):
+                right = x.take(row + self.columns.take(at)) > self.cuts.take(at)
+                before, at = at, self.children.take(2 * at + right).astype(np.intp)
+            leaves[moving], inner = at, np.flatnonzero(at != before)
+            at, row, moving = at[inner], row[inner], moving[inner]
+        return leaves.reshape(len(roots), -1)

@@ -1,6 +1,7 @@
 """Tree-leaf embeddings: the share of a bag that falls in each leaf of random trees."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -42,16 +43,27 @@ class Leaves:
     def __len__(self) -> int:
         return sum(map(len, self.common))
 
-    def sums(self, x: np.ndarray, bag: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        """Weight in each slot [bags, len(self)], for rows x [n, p] sorted by their `bag`."""
-        by_column = np.ascontiguousarray(x.T, dtype=np.float32)
-        parts = []
-        for asked, cut, common in zip(self.columns, self.cuts, self.common, strict=True):
-            slot = _scatter(2 ** len(asked)) % len(common)
-            slot[common] = np.arange(len(common))
-            cell = bag * len(common) + slot[_leaf(by_column, asked, cut)]
-            parts.append(np.bincount(cell, weights, (bag[-1] + 1) * len(common)))
-        return np.hstack([part.reshape(bag[-1] + 1, -1) for part in parts], dtype=float)
+    @cached_property
+    def _slots(self) -> list[np.ndarray]:
+        """The slot of each leaf of each tree."""
+        tables = []
+        for asked, common in zip(self.columns, self.common, strict=True):
+            tables.append((_scatter(2 ** len(asked)) % len(common)).astype(np.uint8))
+            tables[-1][common] = np.arange(len(common))
+        return tables
+
+    def sums(
+        self, x: np.ndarray, bag: np.ndarray, weights: np.ndarray | None, out: np.ndarray
+    ) -> None:
+        """Fill `out` [bags, len(self)] with each slot's weight, for rows x [n, p] of each `bag`."""
+        by_column, widths = np.ascontiguousarray(x.T, np.float32), list(map(len, self.common))
+        parts, firsts = np.split(out, np.cumsum(widths)[:-1], axis=1), bag * max(widths)
+        for asked, cut, slots, part in zip(
+            self.columns, self.cuts, self._slots, parts, strict=True
+        ):
+            cell = firsts + slots.take(_leaf(by_column, asked, cut))
+            totals = np.bincount(cell, weights, len(out) * max(widths)).reshape(len(out), -1)
+            part[:] = totals[:, : part.shape[1]]
 
 
 def _leaf(by_column: np.ndarray, asked: np.ndarray, cuts: np.ndarray) -> np.ndarray:

@@ -1,3 +1,7 @@
+import io
+import re
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +10,8 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import bpd_prob as bp
+from bpd_prob.embedding.embeddings import Embedder
+from bpd_prob.estimators.score import bag_scorer, fitted_bags
 
 
 def normal_bags(y, sizes, rng):
@@ -197,6 +203,33 @@ def test_it_works_with_model_selection():
     assert cross_val_score(model, X, y, cv=2).min() > 0.6
     search = GridSearchCV(model, {"embedding": ["leaves", "additive"]}, cv=2).fit(X, y)
     assert search.best_params_ == {"embedding": "additive"}
+
+
+@pytest.mark.filterwarnings("ignore::bpd_prob.DataNotice")
+def test_blocks_of_bags_and_unused_embeddings_change_no_prediction(monkeypatch):
+    rng = np.random.default_rng(6)
+    sizes, region = rng.integers(1, 9, 300), rng.normal(size=300)
+    x, counts = rng.normal(size=(sizes.sum(), 2)), rng.integers(1, 4, sizes.sum())
+    X = bp.Bags.from_rows(x, sizes, weights=1 + x[:, 1] ** 2, counts=counts, covariates=region)
+    y = x[np.cumsum(sizes) - 1, 0] + region
+    # Only the best expert is kept, so the joint embedding or the leaves are of no use.
+    monkeypatch.setattr(bag_scorer, "_LEAST_SHARE", 1.0)
+    lean = bp.BagRegressor(random_state=0).fit(X, y)
+    monkeypatch.setattr(Embedder, "keeping", lambda self, names: self)
+    whole = clone(lean).fit(X, y)
+    assert len(lean.fitted_.embedder.features) < len(whole.fitted_.embedder.features)
+    wanted = whole.predict(X)
+    monkeypatch.setattr(fitted_bags, "_BLOCK_BAGS", 70)
+    assert lean.predict(X) == pytest.approx(wanted, abs=1e-4)
+
+
+def test_the_first_stage_shows_progress_on_a_terminal(skewed, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
+    monkeypatch.setattr(stream, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    bp.BagRegressor(random_state=0).fit(skewed[0][:60], skewed[1][:60])
+    steps = [int(count) for count in re.findall(r"First stage.*?(\d+)/\?", stream.getvalue())]
+    assert steps[0] == 0 < 5 < steps[-1]
 
 
 def test_bad_arguments_are_named(skewed):
