@@ -92,7 +92,7 @@ FIRST_STAGES = {
         "Boosting from zero": constant(table_scorer, "_KERNEL_SHARE", 0.0),
         "Boosting from the whole kernel ridge": constant(table_scorer, "_KERNEL_SHARE", 1.0),
         "No transformation of the label": constant(default_learners, "_MOST_KNOTS", 2),
-        "The kernel ridge blended also among copies": constant(
+        "No closer fit where most rows are copies": constant(
             table_scorer, "_repeat", lambda weights: False
         ),
         "The plain mean of the fold models": constant(

@@ -49,7 +49,7 @@ class _Uncalibrated(Predictive):
 
     warn: Callable[[int], None] = field(kw_only=True)
 
-    def _describe(self, levels: Array, *arguments: Any) -> Array:  # type: ignore[override]
+    def _describe(self, levels: Array, *arguments: Any) -> Array:
         if np.any(levels != 0.5):
             self.warn(5)
         return super()._describe(levels, *arguments)

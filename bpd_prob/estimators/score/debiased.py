@@ -27,7 +27,6 @@ from bpd_prob.estimators.score.table_scorer import (
     PLAIN,
     CrossFitting,
     DefaultScorer,
-    TableScorer,
     WrappingScorer,
 )
 from bpd_prob.estimators.training_range import TableRange
@@ -206,7 +205,7 @@ class DebiasedRegressor(TableModel):
         )
 
 
-def _frozen(model: Any, X: Any, labels: LabelSummary) -> dict[int, tuple[TableScorer, Estimates]]:
+def _frozen(model: Any, X: Any, labels: LabelSummary) -> dict[int, tuple[Any, Estimates]]:
     """The first stages of a model that was fitted to other rows."""
     model = copy.deepcopy(model)
     if hasattr(model, "forward"):

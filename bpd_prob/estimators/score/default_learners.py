@@ -24,6 +24,9 @@ BOOSTING = {
 }
 """LightGBM's parameters for each job. The plain and the reweighted trees are unlike on purpose."""
 
+CLOSE_FIT = {"learning_rate": 0.15, "num_leaves": MOST_LEAVES, "min_data_in_leaf": 1}
+"""The parameters that replace those where trees should reproduce their training rows."""
+
 # Every node scans every bin of every column that it may use, however few its rows.
 _MOST_BINS, _MOST_COLUMNS = 2**14, 256
 # A level's mean label is shrunk as by this many rows with the overall mean.
@@ -87,11 +90,11 @@ class Boosting:
         weights: np.ndarray,
         units: np.ndarray,
         levels: dict[int, int],
-        job: str,
+        job: dict[str, Any],
         seed: int,
         start: np.ndarray | float = 0.0,
     ) -> Self:
-        """Trees that predict y − `start`.
+        """Trees that predict y − `start`, with the parameters `job`.
 
         `levels` counts each category column's codes. Rows with equal `units` are dependent.
         """
@@ -104,7 +107,7 @@ class Boosting:
                 others = _level_means(codes[part != k], y[part != k], count)
                 x[part == k, column] = others[codes[part == k]]
         n, p = x.shape
-        options = {"num_leaves": 16 if n < 10_000 else MOST_LEAVES, **BOOSTING[job]}
+        options = {"num_leaves": 16 if n < 10_000 else MOST_LEAVES, **job}
         options["min_data_in_leaf"] = int(np.clip(n // 20, 1, options["min_data_in_leaf"]))
         options["max_bin"] = int(np.clip(_MOST_BINS // p, 15, 255))
         options |= {"feature_fraction": min(1.0, _MOST_COLUMNS / p), "seed": seed % 2**31}

@@ -290,7 +290,9 @@ def evidence(
     """Each head's distribution [draws, n] under its prior."""
     ends = np.cumsum([len(design.coefficients) for design in designs])
     each = zip(designs, np.split(draws["coefficients"], ends, axis=1), priors, strict=False)
-    return [own.evidence(_of_head(rows, d), *rest) for d, (own, *rest) in enumerate(each)]
+    return [
+        own.evidence(_of_head(rows, d), theta, prior) for d, (own, theta, prior) in enumerate(each)
+    ]
 
 
 def _under(designs: list[ScoreDesign], priors: list[Binned], draws: Parameters, data: Data) -> Any:

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +13,8 @@ from bpd_models.labels import LabelSummary
 from bpd_prob.data import Schema, as_table
 from bpd_prob.data.folds import Fold, take
 from bpd_prob.estimators.score.default_learners import (
+    BOOSTING,
+    CLOSE_FIT,
     Boosting,
     KernelRidges,
     LabelLink,
@@ -217,26 +218,27 @@ class DefaultScorer(TableScorer):
         starts = _KERNEL_SHARE * ridges
         levels = {i: len(schema.levels(i)) + 1 for i in range(matrix.shape[1]) if schema.levels(i)}
 
-        def grow(job: str, label: Any, own: Any, at: Any, start: Any, k: int) -> Boosting:
+        def grow(job: Any, label: Any, own: Any, at: Any, start: Any, k: int) -> Boosting:
             units = np.arange(len(at)) if plan.groups is None else plan.groups[at]
             rows = matrix[at], label[at], own[at], units
             # Each fold grows other random trees, so that together they are the steadier.
             return Boosting.fit(*rows, levels, job, seed + k, start[at])
 
         def grow_errors(roots: np.ndarray, halves: list[np.ndarray]) -> list[Boosting]:
-            return in_threads(partial(grow, "errors", roots, weights, start=0 * z, k=0), halves)
+            return in_threads(
+                lambda at: grow(BOOSTING["errors"], roots, weights, at, 0 * z, 0), halves
+            )
 
-        rare = _reweighting(z, weights)
-        jobs = [("plain", g, weights, at, starts[k], k) for k, at in enumerate(subsets)]
-        jobs += [("reweighted", z, rare, at, 0 * z, k) for k, at in enumerate(subsets)]
+        rare, repeats = _reweighting(z, weights), _repeat(weights)
+        first, second = (
+            BOOSTING[job] | (CLOSE_FIT if repeats else {}) for job in ("plain", "reweighted")
+        )
+        jobs = [(first, g, weights, at, starts[k], k) for k, at in enumerate(subsets)]
+        jobs += [(second, z, rare, at, 0 * z, k) for k, at in enumerate(subsets)]
         with progress("First stage", len(jobs)) as advance:
             models = in_threads(lambda job: _counted(advance, grow(*job)), jobs)
         tests = [test for _, test in plan.folds]
-        plain, reweighted, repeats = (
-            models[: len(subsets)],
-            models[len(subsets) :],
-            _repeat(weights),
-        )
+        plain, reweighted = models[: len(subsets)], models[len(subsets) :]
 
         def held_out(k: int, at: np.ndarray) -> np.ndarray:
             own = link.inverse(starts[k, at] + plain[k].predict(matrix[at]))
@@ -301,8 +303,8 @@ class DefaultScorer(TableScorer):
 def _repeat(weights: np.ndarray) -> bool:
     """Whether the weights count copies, and most rows are copies.
 
-    Then so will most new rows be. Held-out errors speak only for unseen rows, and would give much
-    of the blend to the ridge, which unlike the trees cannot reproduce a row that it has seen.
+    Then so will most new rows be, and held-out errors speak only for the others. So the trees fit
+    closely, and the ridge, which cannot reproduce a row that it has seen, stays out of the blend.
     """
     counts = weights / weights.min()
     return bool(np.allclose(counts, counts.round()) and counts.mean() > 2)

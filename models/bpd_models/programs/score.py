@@ -137,14 +137,9 @@ class ScoreDesign:
         """The cells of a likelihood."""
         cuts, points = self._partition(rows)
         log_mass = np.log(np.maximum(self._masses(cuts), 1e-300))
-        return ScoreCells(
-            self.prior,
-            cuts,
-            points,
-            log_mass,
-            *self._features(rows, points, np.float64),
-            rows.get("label_std"),
-        )
+        offset, statistics, covariates = self._features(rows, points, np.float64)
+        fixed = points, log_mass, offset, statistics, covariates, self._membership
+        return ScoreCells(self.prior, cuts, *fixed, rows.get("label_std"))
 
     def evidence(self, rows: Data, coefficients: np.ndarray, prior: Binned) -> CellEvidence:
         """The labels' distribution under any prior, for coefficients [draws, F].
@@ -152,14 +147,14 @@ class ScoreDesign:
         Single precision is ample for log evidence, and its exponentials are several times quicker.
         """
         cuts, points = self._partition(rows)
-        offset, statistics, covariates, membership = self._features(rows, points, np.float32)
-        weights = (coefficients[:, :, None] * membership).swapaxes(0, 1)
+        offset, statistics, covariates = self._features(rows, points, np.float32)
+        weights = (coefficients[:, :, None] * self._membership).swapaxes(0, 1)
         evidence = np.tensordot(covariates, weights, 1).astype(np.float32) @ statistics
         evidence += offset[:, None]
         return CellEvidence(prior, cuts, evidence.swapaxes(0, 1))
 
     def _features(self, rows: Data, points: np.ndarray, dtype: type) -> tuple[np.ndarray, ...]:
-        """The offset, statistics, covariates and membership of `ScoreCells`."""
+        """The offset, the statistics and the covariates of `ScoreCells`."""
         score, scale = rows["score"][:, None], rows["scale"][:, None]
         known, (unshrunk, width) = np.clip(points, *self.label_knots[[0, -1]]), self._unshrunk(rows)
         near = self._near(score, scale)
@@ -169,7 +164,7 @@ class ScoreDesign:
             self._continuation(((y - unshrunk) / width).astype(dtype)) for y in (points, known)
         )
         offset = far - edge - _TAIL_POWER / 2 * np.log(1 + (r / _REACH) ** 2)
-        return offset * bool(self.terms), statistics, self._covariates(rows), self._membership
+        return offset * bool(self.terms), statistics, self._covariates(rows)
 
     @cached_property
     def _membership(self) -> np.ndarray:
