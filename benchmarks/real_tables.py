@@ -2,7 +2,7 @@
 
     python benchmarks/real_tables.py --data DIR    # DIR/tables/NAME.csv.gz, with a label y
     python benchmarks/real_tables.py --data DIR --tables wine delays diabetes friedman
-    python benchmarks/real_tables.py --data DIR --speed
+    python benchmarks/real_tables.py --speed [--data DIR]    # without DIR, on tables that it makes
 
 At most 6,000 random rows of each table. Shuffled 3-fold cross-validation, pooled, at the
 predictive median. Balanced MAE is over 20 equal bins of the label's range, without those of under 5
@@ -125,13 +125,14 @@ def speed(names, data, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--tables", nargs="+", default=TABLES)
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--tables", nargs="+")
     parser.add_argument("--speed", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     warnings.simplefilter("ignore", bp.DataNotice)
-    (speed if options.speed else accuracy)(options.tables, options.data, options.seed)
+    names = options.tables or (TABLES if options.data else ("diabetes", "friedman", "delays"))
+    (speed if options.speed else accuracy)(names, options.data, options.seed)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,10 @@
 `nuts` times `refit("nuts")` on 1,000 bags or rows, beside `BDR` on the same bags. The rate is the
 least bulk ESS of any parameter, over the whole of that call. A first call imports JAX and compiles,
 and a second does neither. `long` times `to_frame` on 10⁵ bags of 10 and on 10⁶ rows, from models
-that were fitted to a tenth of those bags and a hundredth of those rows. `wide` times a fit and
-`to_frame` on 1,000 rows of 4,096 columns. Every line is measured in a new process. Only the public
-interface is used, so another release can be measured by putting it first on `PYTHONPATH`.
+that were fitted to a tenth of those bags, and to all or a hundredth of those rows.
+`wide` times a fit and `to_frame` on 1,000 rows of 4,096 columns. Every line is measured in a
+new process. Only the public interface is used, so another release can be measured by putting it
+first on `PYTHONPATH`.
 """
 
 import argparse
@@ -67,7 +68,8 @@ def main():
     jobs = {}
     if "long" in parts:
         jobs["10⁵ bags of 10"] = "BagRegressor", bags_of_ten, 10**5, 10**4
-        jobs["10⁶ rows"] = "DebiasedRegressor", table, 10**6, 10**4
+        jobs["10⁶ rows"] = "DebiasedRegressor", table, 10**6, 10**6
+        jobs["10⁶ rows, fitted to 10⁴"] = "DebiasedRegressor", table, 10**6, 10**4
     if "wide" in parts:
         wide = partial(table, features=4096)
         jobs["1,000 rows × 4,096 columns"] = "DebiasedRegressor", wide, 1000, 1000

@@ -68,6 +68,10 @@ def write_data(folder):
 def read(folder, data):
     """The inputs and labels that go by the name `data`."""
     labels = {"vector": ["y", "y2"], "shares": ["a", "b", "c"]}.get(data.split()[0], "y")
+    if "districts" in data:
+        table = pd.read_csv(folder / "table.csv").rename_axis("bag").reset_index()
+        table["district"] = "d" + (table["y"].rank(method="first") // 5).astype(str)
+        return bp.read_bags(table, bag="bag", label="y", features=["v"], covariates=["district"])
     if "bags" in data:
         columns = {"features": ["x", "z"] if "array" in data else ["x", "z", "kind"]}
         if "survey" in data:
@@ -130,6 +134,10 @@ def fitted_models(folder):
         "bag-shares": (
             bp.BagRegressor(**quick, embedding="additive", nonlinear=False),
             "shares bags",
+        ),
+        "bag-levels": (
+            bp.BagRegressor(**quick, embedding="additive", nonlinear=False),
+            "districts",
         ),
         "aggregate": (bp.AggregateRegressor(**quick), "survey bags"),
         "aggregate-shares": (bp.AggregateRegressor("multinomial", **quick), "shares bags"),

@@ -38,16 +38,18 @@ _KERNEL_ROWS = 20_000
 _LABELS_PER_KNOT, _MOST_KNOTS = 10, 41
 
 
-def table_matrix(schema: Schema, X: Any) -> np.ndarray:
-    """[rows, columns]: numbers, with blanks below them all, and levels by their number from 1."""
+def table_inputs(schema: Schema, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The trees' matrix [rows, columns], and the kernel's encoded rows.
+
+    The matrix holds numbers, with blanks below them all, and levels by their number from 1.
+    """
     table, matrix = as_table(X), np.empty((len(X), len(schema.columns)), order="F")
-    codes = schema.level_codes(table)
-    numeric = [i for i in range(matrix.shape[1]) if i not in codes]
-    numbers = schema.select(table).iloc[:, numeric].to_numpy(float)
-    matrix[:, numeric] = np.where(np.isnan(numbers), _BLANK, np.clip(numbers, _BLANK, -_BLANK))
-    for i, values in codes.items():
+    encoded, numeric = schema.encode(table), ~schema.is_indicator
+    numbers = np.clip(encoded[:, numeric], _BLANK, -_BLANK)
+    matrix[:, schema.sources[numeric]] = np.nan_to_num(numbers, copy=False, nan=_BLANK)
+    for i, values in schema.level_codes(table).items():
         matrix[:, i] = values + 1
-    return matrix
+    return matrix, encoded
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +79,7 @@ class LabelLink:
 
 @dataclass(frozen=True, eq=False)
 class Boosting:
-    """Boosted trees on a `table_matrix`, in which each level is replaced by its `level_means`."""
+    """Boosted trees on the matrix of `table_inputs`, with `level_means` in place of levels."""
 
     level_means: dict[int, np.ndarray]
     trees: BoostedTrees

@@ -10,7 +10,7 @@ import numpy as np
 from bpd_inference import progress
 from bpd_models.features.sums import in_threads
 from bpd_models.labels import LabelSummary
-from bpd_prob.data import Schema, as_table
+from bpd_prob.data import Schema
 from bpd_prob.data.folds import Fold, take
 from bpd_prob.estimators.score.default_learners import (
     BOOSTING,
@@ -18,7 +18,7 @@ from bpd_prob.estimators.score.default_learners import (
     Boosting,
     KernelRidges,
     LabelLink,
-    table_matrix,
+    table_inputs,
 )
 from bpd_prob.estimators.score.learners import fit_copy, predictions
 from bpd_prob.estimators.score.stack import Estimates
@@ -209,8 +209,8 @@ class DefaultScorer(TableScorer):
         seed: int,
     ) -> tuple[Self, Estimates]:
         """The scorer of labels y [n], and the estimates of the rows `plan.scored`."""
-        z, matrix, subsets = _standardised(labels, y), table_matrix(schema, X), plan.subsets()
-        link, encoded = LabelLink.fit(z), schema.encode(as_table(X))
+        z, subsets = _standardised(labels, y), plan.subsets()
+        link, (matrix, encoded) = LabelLink.fit(z), table_inputs(schema, X)
         g, independent = link(z), plan.interchangeable and plan.groups is None
         folds = None if independent else plan.folds
         kernel = KernelRidges.fit(encoded, g, weights, plan.order, subsets, folds)
@@ -266,8 +266,7 @@ class DefaultScorer(TableScorer):
         return (PLAIN, REWEIGHTED) if self.has_repeats else (PLAIN, REWEIGHTED, KERNEL)
 
     def __call__(self, X: Any) -> Estimates:
-        table = as_table(X)
-        matrix, encoded = table_matrix(self.schema, table), self.schema.encode(table)
+        matrix, encoded = table_inputs(self.schema, X)
         final = slice(self.n_folds, None) if len(self.plain) > self.n_folds else slice(None)
 
         def of_rows(start: int) -> Estimates:
@@ -286,8 +285,7 @@ class DefaultScorer(TableScorer):
         return super().variance(X) / max(self.n_folds - 1, 1)
 
     def _replicates(self, X: Any) -> np.ndarray:
-        inputs = table_matrix(self.schema, X), self.schema.encode(as_table(X))
-        return self._each(*inputs, slice(self.n_folds))[0]
+        return self._each(*table_inputs(self.schema, X), slice(self.n_folds))[0]
 
     def _each(self, matrix: np.ndarray, encoded: np.ndarray, models: slice) -> list[np.ndarray]:
         """The estimates [models, n] of the plain, the reweighted and the kernel learner."""

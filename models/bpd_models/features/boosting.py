@@ -37,7 +37,7 @@ class BoostedTrees:
 
         # One thread a model: models grow side by side, and no OpenMP team starts beside torch's.
         options |= {"num_threads": 1, "verbosity": -1, "force_col_wise": True, "use_missing": False}
-        options |= {"min_data_in_bin": 1, "feature_pre_filter": False}
+        options |= {"min_data_in_bin": 1, "feature_pre_filter": False, "enable_bundle": False}
         if not np.ptp(x, axis=0).any():
             empty = np.empty(0, np.int32)
             mean = np.array([[np.average(y, weights=weights)]])
@@ -83,14 +83,18 @@ class BoostedTrees:
     @cached_property
     def _tables(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
         """For each feature its distinct cuts, and the leaves [cuts + 1, trees] left by each bin."""
-        tables, bits = [], np.uint16 if self.values.shape[1] <= 16 else np.uint32
-        for column in np.unique(self.columns):
-            at = self.columns == column
-            cuts, place = np.unique(self.cuts[at], return_inverse=True)
-            table = np.full((len(cuts) + 1, len(self.values)), np.iinfo(bits).max, bits)
-            np.bitwise_and.at(table, (place + 1, self.trees[at]), self.masks[at].astype(bits))
-            tables.append((column, cuts, np.bitwise_and.accumulate(table)))
-        return tables
+        bits = np.uint16 if self.values.shape[1] <= 16 else np.uint32
+        order = np.lexsort((self.cuts, self.columns))
+        columns, cuts = self.columns[order], self.cuts[order]
+        is_first = np.diff(columns, prepend=-1) > 0
+        is_new = is_first | (np.diff(cuts, prepend=np.nan) != 0)
+        # All tables are built as one, in which a row without any cut comes before each feature's.
+        rows = np.cumsum(is_new) + np.cumsum(is_first) - 1
+        whole = np.full((rows.max(initial=-1) + 1, len(self.values)), np.iinfo(bits).max, bits)
+        np.bitwise_and.at(whole, (rows, self.trees[order]), self.masks[order].astype(bits))
+        own_cuts = np.split(cuts[is_new], np.flatnonzero(is_first[is_new]))[1:]
+        tables = map(np.bitwise_and.accumulate, np.split(whole, rows[is_first] - 1)[1:])
+        return list(zip(columns[is_first], own_cuts, tables, strict=True))
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """The sum over the trees [n]."""
