@@ -77,7 +77,7 @@ SECOND_STAGE = {
     "Label terms centred on zero": constant(score, "_MOST_UNDONE", 0.0),
     "Full trust beyond the labels": constant(score, "_HALF_TRUST", 0),
     "No cells around the score": constant(score, "_OWN_CUTS", np.empty(0)),
-    "6 common cells, not 24": constant(score, "_COMMON_CELLS", 6),
+    "6 common cells, not 16": constant(score, "_COMMON_CELLS", 6),
     "3 label knots, not 6": constant(score, "_LABEL_KNOTS", 3),
     "2 score knots, not 4": constant(score, "_SCORE_KNOTS", 2),
     "Equal weights in the stack": constant(stack, "_EQUAL_WEIGHTS", 1e9),

@@ -50,7 +50,7 @@ TERMS = {
 _SCORE_KNOTS, _LABEL_KNOTS, _MOST_UNDONE = 4, 6, 2.5**2
 # Every row has cuts that follow the labels, and its own around its score, in units of its scale.
 _COMMON_CELLS = 16
-_OWN_CUTS = np.r_[-1e3, -50, -16, 1.6 * np.sinh(np.linspace(-2.2, 2.2, 20)), 16, 50, 1e3]
+_OWN_CUTS = np.r_[-1e3, -50, -16, 1.6 * np.sinh(np.linspace(-2.2, 2.2, 28)), 16, 50, 1e3]
 _OUTER_CUTS = np.array([0.0, 0.1, 0.3, 1.0])
 # Beyond the labels the evidence is Student's, and counts half with this many examples.
 _FREEDOM, _HALF_TRUST = 8, 100

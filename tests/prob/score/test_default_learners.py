@@ -71,3 +71,14 @@ def test_the_first_stage_shows_progress_on_a_terminal(learner, data, monkeypatch
     monkeypatch.setenv("TERM", "xterm")
     bp.DebiasedRegressor(learner, random_state=0).fit(data[0][:60], data[1][:60])
     assert "First stage" in stream.getvalue()
+
+
+def test_under_the_training_target_a_wrapped_learner_is_no_worse():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(6000, 6))
+    y = np.exp(0.5 * X[:, 0] + 0.3 * X[:, 1] * X[:, 2] + 0.3 * rng.normal(size=6000))
+    learner = HistGradientBoostingRegressor(max_iter=50)
+    model = bp.DebiasedRegressor(learner, target="train", random_state=0).fit(X[:2000], y[:2000])
+    gaps = [np.abs(each.predict(X[2000:]) - y[2000:]) for each in (model, model.estimator_)]
+    excess = gaps[0] - gaps[1]
+    assert excess.mean() < 3 * excess.std() / np.sqrt(len(excess))
