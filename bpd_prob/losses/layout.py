@@ -95,12 +95,13 @@ def _label_size(shape: torch.Size, dim: int | None) -> int:
         )
     else:
         found = shape[1]
-    if dim not in (None, found):
+    # Under torch.compile a size may be symbolic, and older versions then get `in` wrong.
+    if dim is not None and dim != found:
         raise ValueError(
             f"the loss is for labels of size {dim}, but shape {list(shape)} holds labels of size "
             f"{found} on axis 1: pass [B, {dim}] or [B, {dim}, H, W], or fit the prior to them"
         )
-    return found
+    return dim or found
 
 
 def _one_per_label(shape: torch.Size, dim: int) -> tuple[int, ...]:
