@@ -1,27 +1,29 @@
 """The score models' sampling, and their fits and predictions on long and on wide inputs.
 
-    python benchmarks/score_speed.py [nuts] [long] [wide]
+    python benchmarks/score_speed.py [nuts] [long] [wide] [compare]
 
 `nuts` times `refit("nuts")` on 1,000 bags or rows, beside `BDR` on the same bags. The rate is the
 least bulk ESS of any parameter, over the whole of that call. A first call imports JAX and compiles,
 and a second does neither. `long` times `to_frame` on 10⁵ bags of 10 and on 10⁶ rows, from models
 that were fitted to a tenth of those bags, and to all or a hundredth of those rows.
-`wide` times a fit and `to_frame` on 1,000 rows of 4,096 columns. Every line is measured in a
-new process. Only the public interface is used, so another release can be measured by putting it
-first on `PYTHONPATH`.
+`wide` times a fit and `to_frame` on 1,000 rows of 4,096 columns. `compare` times the
+comparison of `DebiasedRegressor` and `BayesianPD` on 10⁴ rows, after a small one that does the
+imports. Every line is measured in a new process. Only the public interface is used, so another
+release can be measured by putting it first on `PYTHONPATH`.
 """
 
 import argparse
 import os
+import warnings
 from functools import partial
 
 import numpy as np
 from harness import fastest, header, in_new_process, row
-from sweep_jobs import bags, examples, table
+from sweep_jobs import analyses, bags, examples, table
 
 import bpd_prob as bp
 
-PARTS = ("nuts", "long", "wide")
+PARTS = ("nuts", "long", "wide", "compare")
 
 
 def sampling(name):
@@ -38,6 +40,12 @@ def fit_and_frame(name, make, n, n_train):
     (X, y), model = make(n), getattr(bp, name)(random_state=0)
     fit = fastest(partial(model.fit, X[:n_train], y[:n_train]), 1)
     return fit, fastest(lambda: model.predict_dist(X).to_frame(), 1)
+
+
+def comparison():
+    with warnings.catch_warnings(action="ignore"):
+        steps = (next(analyses("DebiasedRegressor", n))[1] for n in (100, 10**4))
+        return [fastest(step, 1) for step in steps][-1]
 
 
 def bags_of_ten(n):
@@ -65,6 +73,8 @@ def main():
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     if "nuts" in parts:
         compare_sampling()
+    if "compare" in parts:
+        print(f"\n`compare` on 10⁴ rows: {in_new_process(comparison):.1f} s")
     jobs = {}
     if "long" in parts:
         jobs["10⁵ bags of 10"] = "BagRegressor", bags_of_ten, 10**5, 10**4
