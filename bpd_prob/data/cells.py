@@ -233,6 +233,10 @@ def infer_kind(column: pd.Series, *, written: bool = False) -> str:
     counts = column.astype("str").value_counts(sort=False)
     values = written_values(counts.index.to_series())
     counts, values = counts.to_numpy()[values.notna()], values.dropna()
+    as_words = TEXT if len(counts) >= max(0.8 * counts.sum(), 10) else CATEGORY
+    # The patterns below take long to compile, and none of them matches a plain word.
+    if len(values) and not values.str.contains(r"\d|^(?:true|false)$").any():
+        return as_words
     if 2 * counts[looks_dated(values)].sum() > counts.sum():
         return DATE
     numeric, measured = looks_numeric(values), values.str.fullmatch(_MEASUREMENT).to_numpy()
@@ -246,7 +250,7 @@ def infer_kind(column: pd.Series, *, written: bool = False) -> str:
     # A placeholder may fill most cells, but it is only one of the distinct values.
     if 2 * counts[numeric].sum() >= counts.sum() or numeric.sum() > max((~numeric).sum(), 2):
         return NUMERIC
-    return TEXT if len(counts) >= max(0.8 * counts.sum(), 10) else CATEGORY
+    return as_words
 
 
 def is_padding(column: pd.Series) -> bool:

@@ -18,7 +18,7 @@ from bpd_models.priors import Atoms, LabelPrior
 from bpd_models.quantiles import TOLERANCE, invert, invert_with_atoms
 
 # Elements of [draws, rows, width] worked on at once: small enough to stay in cache.
-_BLOCK = 2**19
+_BLOCK = 2**20
 # A prediction is at a bound when this much of its mass lies in this outer share of the range.
 _PILE, _RIM = 0.25, 0.02
 _MOST_SAMPLES, _MOST_SAMPLED_VALUES = 10**6, 5 * 10**8

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.introspect import opt_func_info
 
 from bpd_models.backend import torch_device
-from bpd_models.features.sums import BLOCK_BYTES, bag_sums
+from bpd_models.features.sums import BLOCK_BYTES, bag_sums, serial_product
 
 # Single precision is used only where its speed is felt, and where the cancellation in
 # |x|² − 2x·u + |u|² leaves a kernel value right to about 1e-6.
@@ -122,7 +122,7 @@ class KernelExpansion:
         values = np.empty((len(x), len(self)))
         for rows in (slice(start, start + step) for start in range(0, len(x), step)):
             block = features(rows)
-            values[rows] = _product(block, self.coefficients.astype(block.dtype))
+            values[rows] = serial_product(block, self.coefficients.astype(block.dtype))
         if weights is not None:
             values *= weights[:, None]
         return np.add.reduceat(values, offsets[:-1])
@@ -219,8 +219,6 @@ def _distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 # Far enough for any kernel to vanish, and near enough for a square to fit in single precision.
 _FARTHEST = 1e12
-# OpenBLAS starts its own threads for a product of more multiplications than this.
-_SERIAL_PRODUCT = 2**18
 # exp2 is the quicker where NumPy has a vectorised one, and the slower elsewhere.
 _HAS_EXP2 = "baseline" not in opt_func_info("^exp2$")["exp2"]["ff"]["current"]
 _POWER, _LOG_E = (np.exp2, np.log2(np.e)) if _HAS_EXP2 else (np.exp, 1.0)
@@ -266,19 +264,4 @@ def stock_kernel(
         samples *= (1.0 / length_scale[:, None]).astype(dtype)
     np.clip(samples, -_FARTHEST, _FARTHEST, out=samples)
     np.einsum("pn,pn->n", samples, samples, out=right[-2])
-    return lambda rows: profile(_product(right[:, rows].T, left))
-
-
-def _product(tall: np.ndarray, small: np.ndarray) -> np.ndarray:
-    """tall @ small, in pieces that BLAS keeps on the calling thread.
-
-    Blocks of samples already run in threads, and BLAS's own limit belongs to the whole process.
-    """
-    step = _SERIAL_PRODUCT // small.size
-    if step < 64:
-        return tall @ small
-    result, whole = np.empty((len(tall), small.shape[1]), small.dtype), len(tall) // step * step
-    pieces = tall[:whole].reshape(-1, step, tall.shape[1])
-    np.matmul(pieces, small, out=result[:whole].reshape(-1, step, small.shape[1]))
-    np.matmul(tall[whole:], small, out=result[whole:])
-    return result
+    return lambda rows: profile(serial_product(right[:, rows].T, left))

@@ -6,6 +6,8 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from bpd_models.features.sums import serial_product
+
 ANCHORS = 400
 """The most points that a layer compares every example with."""
 # The length scale, in root-mean-square distances between examples.
@@ -78,7 +80,7 @@ class Layer:
         return self(x, whiten.astype(np.float32 if len(x) > 5 * ANCHORS else float)), whiten
 
     def __call__(self, embeddings: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The kernel (1 + √3 r) exp(−√3 r) times weights [m, ...].
+        """The kernel (1 + √3 r) exp(−√3 r) times weights [m, k].
 
         Products have the weights' precision. The kernel's values need only single precision.
         """
@@ -86,14 +88,16 @@ class Layer:
         anchors = (self.anchors - centre) * stretch
         across = np.c_[-2 * anchors, np.ones(len(anchors)), np.sum(anchors**2, axis=1)]
         across = across.T.astype(weights.dtype, order="C")
-        result = np.empty((len(embeddings), *weights.shape[1:]))
+        result = np.empty((len(embeddings), weights.shape[1]))
         for start in range(0, len(embeddings), _BLOCK):
             x = (embeddings[start : start + _BLOCK] - centre) * stretch
             x = np.column_stack([x, np.vecdot(x, x), np.ones(len(x))]).astype(weights.dtype)
-            block = (x @ across).astype(np.float32, copy=False)
+            block = serial_product(x, across).astype(np.float32, copy=False)
             np.sqrt(np.abs(block, out=block), out=block)
             decay = np.negative(block)
             block += 1.0
             block *= np.exp(decay, out=decay)
-            result[start : start + _BLOCK] = block.astype(weights.dtype, copy=False) @ weights
+            result[start : start + _BLOCK] = serial_product(
+                block.astype(weights.dtype, copy=False), weights
+            )
         return result

@@ -13,6 +13,8 @@ from threadpoolctl import ThreadpoolController
 # Small enough for the cache, and large enough that threads seldom wait for the interpreter.
 BLOCK_BYTES = 2**21
 _RUN = 128
+# OpenBLAS starts its own threads for a product of more multiplications than this.
+_SERIAL_PRODUCT = 2**18
 
 
 def bag_sums(
@@ -81,6 +83,22 @@ def in_threads(function: Callable[..., Any], *items: Iterable[Any]) -> list[Any]
         return list(map(function, *items))
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(function, *items))
+
+
+def serial_product(tall: np.ndarray, small: np.ndarray) -> np.ndarray:
+    """tall @ small, in pieces that BLAS keeps on the calling thread.
+
+    For work that already runs in threads, from which BLAS's waiting threads would take the cores.
+    BLAS's own limit belongs to the whole process.
+    """
+    step = _SERIAL_PRODUCT // max(small.size, 1)
+    if step < 16:
+        return tall @ small
+    result, whole = np.empty((len(tall), small.shape[1]), small.dtype), len(tall) // step * step
+    pieces = tall[:whole].reshape(-1, step, tall.shape[1])
+    np.matmul(pieces, small, out=result[:whole].reshape(-1, step, small.shape[1]))
+    np.matmul(tall[whole:], small, out=result[whole:])
+    return result
 
 
 @cache

@@ -75,7 +75,7 @@ class CellEvidence:
     def mixed(self) -> "CellProbabilities":
         """The average over the first axis."""
         weights = np.exp(self._log_joint)
-        totals = weights @ np.ones(self.width, weights.dtype)
+        totals = np.einsum("...k->...", weights)
         mixture = np.einsum("d...,d...k->...k", 1 / totals, weights)
         return CellProbabilities.of(self._cells, mixture[None])
 

@@ -21,6 +21,7 @@ from numpy.typing import DTypeLike
 from scipy import linalg
 
 from bpd_models.backend import NUMPY, Backend, Data, Ops, Parameters, Program, Quadratic
+from bpd_models.features.sums import serial_product
 from bpd_models.likelihoods.joint import Joint, Shares
 from bpd_models.likelihoods.score import ScoreCells, ScoreLikelihood
 from bpd_models.likelihoods.steps import CellEvidence
@@ -148,8 +149,10 @@ class ScoreDesign:
         """
         cuts, points = self._partition(rows)
         offset, statistics, covariates = self._features(rows, points, np.float32)
-        weights = (coefficients[:, :, None] * self._membership).swapaxes(0, 1)
-        evidence = np.tensordot(covariates, weights, 1).astype(np.float32) @ statistics
+        weights = coefficients.T[:, :, None] * self._membership[:, None]
+        natural = serial_product(covariates, weights.reshape(len(weights), weights[:1].size))
+        shape = len(cuts), len(coefficients), statistics.shape[1]
+        evidence = natural.astype(np.float32).reshape(shape) @ statistics
         evidence += offset[:, None]
         return CellEvidence(prior, cuts, evidence.swapaxes(0, 1))
 
