@@ -92,7 +92,7 @@ def serial_product(tall: np.ndarray, small: np.ndarray) -> np.ndarray:
     BLAS's own limit belongs to the whole process.
     """
     step = _SERIAL_PRODUCT // max(small.size, 1)
-    if step < 16:
+    if step < 16 or len(tall) <= step or not small.size:
         return tall @ small
     result, whole = np.empty((len(tall), small.shape[1]), small.dtype), len(tall) // step * step
     pieces = tall[:whole].reshape(-1, step, tall.shape[1])

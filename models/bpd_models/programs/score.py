@@ -172,7 +172,7 @@ class ScoreDesign:
     @cached_property
     def _membership(self) -> np.ndarray:
         members = np.array([m for _, m, _, _ in self.coefficients], int)
-        return 1.0 * (members[:, None] == np.unique(members))
+        return 1.0 * (members[:, None] == np.arange(members.max(initial=-1) + 1))
 
     def _partition(self, rows: Data) -> tuple[np.ndarray, np.ndarray]:
         """Each row's cuts, and its cells' representative labels."""
