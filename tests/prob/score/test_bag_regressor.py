@@ -188,7 +188,7 @@ def test_subgroups_recover_the_known_truth(votes):
     assert abs(contrast.mean() - true) < 3 * contrast.std() < abs(true)
 
 
-@pytest.mark.parametrize("engine", ["map", "svi", bp.NUTS(draws=1000, warmup=300, chains=2)])
+@pytest.mark.parametrize("engine", ["map", "svi", "nuts"])
 def test_engines_agree(engine):
     X, y = bp.datasets.make_gamma_bags(140, sizes=np.resize([10, 60], 140), random_state=0)
     laplace = bp.BagRegressor(random_state=0).fit(X[:100], y[:100])
