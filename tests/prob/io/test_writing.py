@@ -73,5 +73,7 @@ def test_written_ids_stay_text_and_never_become_formulas(tmp_path):
 
 def test_a_workbook_takes_a_polars_table_and_ids_with_a_time_zone(tmp_path):
     frame = pd.DataFrame({"id": pd.to_datetime(["2020-01-01 12:00+00:00"])})
-    write_table(pl.from_pandas(frame), tmp_path / "p.xlsx")
+    write_table(
+        pl.DataFrame({name: list(column) for name, column in frame.items()}), tmp_path / "p.xlsx"
+    )
     assert read_frame(tmp_path / "p.xlsx")["id"].tolist() == ["2020-01-01 12:00:00+00:00"]
