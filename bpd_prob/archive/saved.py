@@ -12,7 +12,7 @@ import pandas as pd
 from bpd_models.predictive import Predictive
 from bpd_prob.archive import manifest, records, registry
 from bpd_prob.archive.errors import ModelFileError
-from bpd_prob.data import Bags, Schema
+from bpd_prob.data import Bags
 from bpd_prob.estimators.fitted import FittedModel
 from bpd_prob.estimators.training_range import BagRange
 
@@ -54,11 +54,6 @@ class SavedModel:
     @property
     def takes_bags(self) -> bool:
         return isinstance(self.fitted.training_range, BagRange)
-
-    @property
-    def covariate_schema(self) -> Schema | None:
-        known = self.fitted.training_range
-        return known.covariates.schema if isinstance(known, BagRange) and known.covariates else None
 
     def predict_dist(
         self, X: Bags | pd.DataFrame, target: Any, device: str, **options: Any

@@ -125,7 +125,7 @@ class Input:
         if not self.columns.bag:
             return bp.read_table(self._table, **options | changes)
         options["counts"] = self._counts()
-        options["covariate_schema"] = None if model is None else model.covariate_schema
+        options["covariate_schema"] = None if model is None else model.fitted.covariate_schema
         return bp.read_bags(self._table, stream=self.reading.stream, **options | changes)
 
     def beside(self, X: Any, names: list[str], role: str) -> "pd.DataFrame":

@@ -33,7 +33,6 @@ from bpd_prob.data.folds import by_example, group_codes
 from bpd_prob.estimators.arviz import to_arviz
 from bpd_prob.estimators.examples import Examples, label_errors, sample_weights, wild_labels
 from bpd_prob.estimators.fitted import FittedModel, Problem, TrainingData
-from bpd_prob.estimators.training_range import BagRange
 from bpd_prob.summary import Summary
 
 
@@ -285,8 +284,7 @@ class BagModel(BayesianRegressor):
     @property
     def covariate_schema_(self) -> Schema | None:
         """The fitted bag-level columns, if any, which `read_bags` takes as `covariate_schema=`."""
-        known = self.fitted_.training_range
-        return known.covariates.schema if isinstance(known, BagRange) and known.covariates else None
+        return self.fitted_.covariate_schema
 
     def inputs(self, X: Any) -> tuple[Bags, pd.Index]:
         bags = as_bags(X)

@@ -102,6 +102,12 @@ class FittedModel(ABC):
         return self.training_range.schema if self.training_range else None
 
     @property
+    def covariate_schema(self) -> Schema | None:
+        """The bag-level columns, if there are any."""
+        known = self.training_range
+        return known.covariates.schema if isinstance(known, BagRange) and known.covariates else None
+
+    @property
     def predictive_draws(self) -> int:
         """How many posterior draws a prediction averages over."""
         return 200

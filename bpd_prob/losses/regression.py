@@ -31,7 +31,7 @@ class _WarnOnce:
     def __init__(self) -> None:
         self.done = False
 
-    def __call__(self, levels: int = 4) -> None:
+    def __call__(self, stacklevel: int = 4) -> None:
         if not self.done:
             self.done = True
             warnings.warn(
@@ -39,7 +39,7 @@ class _WarnOnce:
                 "overfits: call loss.calibrate(pred, y) on held-out data, or call the loss on "
                 "validation batches after loss.eval()",
                 LossWarning,
-                stacklevel=levels,
+                stacklevel=stacklevel,
             )
 
 

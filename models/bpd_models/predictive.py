@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Protocol, Self
@@ -12,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bpd_models.backend import NUMPY, Array, Likelihood
-from bpd_models.features.sums import thread_count
+from bpd_models.features.sums import in_threads
 from bpd_models.likelihoods.steps import CellEvidence, Histogram
 from bpd_models.priors import Atoms, LabelPrior
 from bpd_models.quantiles import TOLERANCE, invert, invert_with_atoms
@@ -314,15 +313,7 @@ class Predictive:
 
     def _map(self, function: Callable[[slice, Any], Array]) -> list[Array]:
         """`function(rows, block)` for every block, on as many threads as BLAS may use."""
-        slices = self._slices()
-
-        def of_rows(rows: slice) -> Array:
-            return function(rows, self.likelihood(rows))
-
-        if (threads := min(len(slices), thread_count())) < 2:
-            return list(map(of_rows, slices))
-        with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(of_rows, slices))
+        return in_threads(lambda rows: function(rows, self.likelihood(rows)), self._slices())
 
     @cached_property
     def _moments(self) -> Array:

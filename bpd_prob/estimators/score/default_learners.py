@@ -94,7 +94,7 @@ class Boosting:
         levels: dict[int, int],
         job: dict[str, Any],
         seed: int,
-        start: np.ndarray | float = 0.0,
+        start: np.ndarray,
     ) -> Self:
         """Trees that predict y − `start`, with the parameters `job`.
 

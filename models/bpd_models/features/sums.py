@@ -78,11 +78,12 @@ def thread_count() -> int:
 
 
 def in_threads(function: Callable[..., Any], *items: Iterable[Any]) -> list[Any]:
-    """`map` on `thread_count` threads."""
-    if (threads := thread_count()) == 1:
-        return list(map(function, *items))
+    """`map` on up to `thread_count` threads. A single item stays on the calling thread."""
+    columns = [list(each) for each in items]
+    if (threads := min(len(columns[0]), thread_count())) < 2:
+        return list(map(function, *columns))
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(function, *items))
+        return list(pool.map(function, *columns))
 
 
 def serial_product(tall: np.ndarray, small: np.ndarray) -> np.ndarray:
