@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from bpd_models.likelihoods.families import GAUSSIAN, Family
 from bpd_models.likelihoods.losses import shifted_predictive
 from bpd_models.predictive import Predictive
-from bpd_models.priors import GaussianMixture, Independent, LabelPrior, Uniform
+from bpd_models.priors import GaussianMixture, LabelPrior
 
 NAMES = ("mean", "median", "lower", "upper")
 
@@ -27,17 +27,6 @@ _MOST_KNOTS = 2**16
 _REACH = 1e3
 # The most points of a lattice whose steps a table resolves one by one.
 _MOST_STEPS = 400
-
-
-def marginals(prior: Any) -> tuple[Any, ...]:
-    """The prior of each label dimension."""
-    if isinstance(prior, Independent):
-        return prior.marginals
-    if isinstance(prior, Uniform) and prior.dim > 1:
-        return tuple(map(Uniform, prior.low, prior.high))
-    if isinstance(prior, GaussianMixture) and prior.dim > 1:
-        return tuple(map(prior.marginal, range(prior.dim)))
-    return (prior,)
 
 
 def evidence_module(
@@ -61,7 +50,7 @@ def evidence_module(
                 "or target=bp.priors.Independent.fit(y)"
             )
         return MixtureSummary(prior, line, level)
-    columns = list(zip(marginals(prior), line.T, strict=True))
+    columns = list(zip(prior.marginals, line.T, strict=True))
     if predicted_noise:
         return EachDimension([EvidenceSummary(part, family, one, level) for part, one in columns])
 
@@ -78,7 +67,7 @@ def evidence_module(
             ends = min(usual.quantile([0.0, 1.0]), key=abs) + scale * np.array([-4, 4])
         return SummaryTable(predict, (ends - offset) / (slope or 1.0), scale, level)
 
-    usual = marginals(train or prior)
+    usual = (train or prior).marginals
     return EachDimension([table(p, u, *one) for (p, one), u in zip(columns, usual, strict=True)])
 
 
@@ -180,19 +169,10 @@ class _Pieces(nn.Module):
 
     def __init__(self, prior: LabelPrior, cuts: np.ndarray, level: float) -> None:
         super().__init__()
-        cells = prior.to_binned()
-        atoms = cells.atoms
-        points, masses = (np.empty(0),) * 2 if atoms is None else (atoms.points, atoms.masses)
-        self.lattice = _lattice(atoms)
-        cuts = cuts if atoms is None else atoms.edge_above(cuts)
-        edges = np.union1d(cells.edges, np.r_[cuts, points].clip(*cells.edges[[0, -1]]))
-        density = np.exp(cells.log_density)[np.searchsorted(cells.edges, edges[:-1], "right") - 1]
-        mass = np.r_[density * np.diff(edges) * (1.0 if atoms is None else atoms.rest), masses]
-        low, high = np.r_[edges[:-1], points], np.r_[edges[1:], points]
-        order = np.lexsort([high, low])
-        order = order[mass[order] > 0]
-        self.middles = (low[order] + high[order]) / 2
-        _register(self, low=low[order], high=high[order], log_mass=np.log(mass[order]))
+        table, self.lattice = prior.to_binned().cumulative, _lattice(prior.atoms)
+        low, high, mass = table.parted(table.position(cuts))
+        self.middles = (low + high) / 2
+        _register(self, low=low, high=high, log_mass=np.log(mass))
         _register(self, levels=_levels(level))
 
     def _located(self, p: Tensor) -> tuple[Tensor, Tensor]:

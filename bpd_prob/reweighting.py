@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bpd_models.priors import Binned, LabelPrior, to_numpy
-from bpd_models.priors.interface import require_scalar
+from bpd_models.priors.checks import require_scalar
 
 MAX_RATIO = 200.0
 """The greatest weight over a typical label's, so that a few rare labels cannot be the whole fit."""

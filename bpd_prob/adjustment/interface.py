@@ -9,10 +9,10 @@ import pandas as pd
 
 from bpd_models.backend import NUMPY
 from bpd_models.likelihoods.reweighted import FLOOR, density_ratio
-from bpd_models.likelihoods.shifted import Shifted, with_density
+from bpd_models.likelihoods.shifted import Shifted
 from bpd_models.predictive import Predictive
 from bpd_models.priors import Binned, Independent, LabelPrior, is_tensor, to_numpy
-from bpd_models.targets import Target, label_noise, marginals_of
+from bpd_models.targets import Target, label_noise
 from bpd_prob.adjustment.solvers import (
     ColumnAdjustment,
     ScalarAdjustment,
@@ -219,7 +219,8 @@ class Adjuster:
         """What adjusts standardised predictions, or None if nothing is to change."""
         targets, labels, floor = self.targets, self.targets.labels, self.floor
         noise, as_trained = np.asarray(noise / labels.scale), targets.is_train(self.spec)
-        train: Any = with_density(targets.train).standardised(labels.shift, labels.scale)  # type: ignore[arg-type]
+        assert targets.train is not None
+        train = targets.train.with_density().standardised(labels.shift, labels.scale)
         wanted: Any = None if as_trained else targets.standardised(self.spec)
         if train.dim == 1 or as_trained:
             if (ratio := targets.ratio(self.spec, noise, floor)) is None:
@@ -237,7 +238,7 @@ class Adjuster:
         columns: Any = zip(
             ratios,
             aims,
-            marginals_of(train),
+            train.marginals,
             map(np.asarray, noise),
             [floor] * train.dim,
             strict=True,

@@ -6,14 +6,13 @@ the label's own units.
 
 import re
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bpd_inference import Posterior, log_prior, to_datatree
 from bpd_models.backend import NUMPY, Parameters
-from bpd_models.predictive import Predictive
+from bpd_models.labels import LabelUnits
 from bpd_prob.data import notify
 from bpd_prob.estimators.fitted import FittedModel, TrainingData
 
@@ -39,21 +38,17 @@ def log_likelihood(
     fit: FittedModel, draws: Parameters, purpose: str, at: Any = slice(None)
 ) -> np.ndarray:
     """log p(y | θ) [draws, rows] of the training labels `at`: a mass at an atom, else a density."""
-    z, dist = fit.training_data(purpose).rows["y"][at], _first_draw(fit, purpose, at)
-    logs = np.concatenate([each.log_prob(z) for each in fit.likelihoods(draws, purpose, at)])
-    # A change of units stretches densities and not masses. A predictive knows which are which.
-    standardised = np.concatenate([block.log_prob(z[rows])[0] for rows, block in dist.blocks()])
-    possible = np.isfinite(standardised)
-    return logs + np.subtract(
-        dist.log_prob(dist.restore(z)), standardised, out=np.zeros(len(z)), where=possible
-    )
+    logs = fit.for_training_rows(lambda each, z, _: each.log_prob(z), draws, purpose, at)
+    return logs - _units(fit, purpose).log_jacobian(fit.training_data(purpose).rows["y"][at])
 
 
 def replicates(fit: FittedModel, draws: Parameters, purpose: str, seed: int) -> np.ndarray:
     """The training labels, followed by a simulated set for each draw: [1 + draws, rows, ...]."""
-    rng, z = np.random.default_rng(seed).spawn(1)[0], fit.training_data(purpose).rows["y"]
-    simulated = [each.sample(rng) for each in fit.likelihoods(draws, purpose)]
-    return _first_draw(fit, purpose, slice(None)).restore(np.concatenate([z[None], *simulated]))
+    simulated = fit.for_training_rows(
+        lambda each, _, block: each.sample(np.random.default_rng([seed, 1 + block])), draws, purpose
+    )
+    z = fit.training_data(purpose).rows["y"]
+    return _units(fit, purpose).restore(np.concatenate([z[None], simulated]))
 
 
 def to_arviz(fit: FittedModel, draws: int | None) -> Any:
@@ -93,12 +88,13 @@ def _log_prior(fit: FittedModel) -> dict[str, np.ndarray] | None:
         return None
 
 
-def _first_draw(fit: FittedModel, purpose: str, at: Any) -> Predictive:
-    """The program's likelihood of the training rows under one draw, for its units and atoms."""
-    training = fit.training_data(purpose)
-    rows = {name: values[at] for name, values in training.rows.items()}
-    likelihood: Any = partial(fit.program.likelihood, NUMPY)
-    return fit.mixture(likelihood, fit.posterior.thinned(1), rows, training.index[at])
+def _units(fit: FittedModel, purpose: str) -> LabelUnits:
+    """With the atoms of the program's likelihood. That of measured labels has no marginals."""
+    row = {name: values[:1] for name, values in fit.training_data(purpose).rows.items()}
+    likelihood = fit.program.likelihood(NUMPY, fit.posterior.thinned(1), fit.data(row))
+    atoms = tuple(each.atoms for each in getattr(likelihood, "marginals", ()))
+    shift, scale = fit.labels.shift, fit.labels.scale
+    return LabelUnits(shift, scale, atoms or (None,) * np.size(scale), np.shape(scale))
 
 
 def _with_each_label(tree: Any, names: list[str]) -> Any:

@@ -1,7 +1,7 @@
 """The immutable result of a fit, which predicts, and which analysis, plots and files read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -11,6 +11,7 @@ import pandas as pd
 
 from bpd_inference import Diagnostics, Posterior, resolve_engine, summarise
 from bpd_models.backend import NUMPY, Array, Data, Likelihood, Parameters, Program
+from bpd_models.features.sums import in_threads
 from bpd_models.joined import JoinedPredictive
 from bpd_models.labels import LabelSummary
 from bpd_models.likelihoods.joint import Pooled
@@ -28,7 +29,7 @@ Predictor = Callable[[Parameters, Data], Distribution]
 """The distribution of standardised labels, for each posterior draw and row. It can be pickled."""
 
 # Pairs of a draw and a training label whose likelihood is held at once.
-_BLOCK = 2**12
+_BLOCK = 2**13
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,19 +218,30 @@ class FittedModel(ABC):
         rows = {name: values[at] for name, values in training.rows.items() if name != "y"}
         return self.predictive(rows, training.index[at], target)
 
-    def likelihoods(
-        self, draws: Parameters, purpose: str, at: Any = slice(None)
-    ) -> Iterator[Likelihood]:
-        """The likelihood of the training rows `at`, for one block of `draws` after another."""
+    def for_training_rows(
+        self,
+        function: Callable[[Likelihood, Array, int], Array],
+        draws: Parameters,
+        purpose: str,
+        at: Any = slice(None),
+    ) -> Array:
+        """Results [draws, rows, ...] for the training rows `at`, a block of them at a time.
+
+        `function` gets a block's likelihood, its standardised labels and its number.
+        """
         rows = {name: values[at] for name, values in self.training_data(purpose).rows.items()}
-        data, step = self.data(rows), max(1, _BLOCK // rows["y"].size)
-        for start in range(0, len(next(iter(draws.values()))), step):
-            block = {name: values[start : start + step] for name, values in draws.items()}
-            yield self.program.likelihood(NUMPY, block, data)
+        step = max(1, _BLOCK // (len(next(iter(draws.values()))) * rows["y"][0].size))
+
+        def of_block(number: int) -> Array:
+            some = {name: values[number * step :][:step] for name, values in rows.items()}
+            likelihood = self.program.likelihood(NUMPY, draws, self.data(some))
+            return function(likelihood, some["y"], number)
+
+        return np.concatenate(in_threads(of_block, range(-(-len(rows["y"]) // step))), axis=1)
 
     def variance_parts(self, X: Any, index: pd.Index, target: Any, device: str) -> pd.DataFrame:
         """The predictive variance in columns by its source, with a second level for vectors."""
-        means, variances = _moments_by_draw(self.predict(X, index, target, device))
+        means, variances = self.predict(X, index, target, device).moments_by_draw()
         parts = {"label_noise": variances.mean(axis=0), "weights": means.var(axis=0)}
         return self.parts_table(parts, index)
 
@@ -245,7 +257,7 @@ class FittedModel(ABC):
 
         For a table model that is the predictive mean of a row.
         """
-        return _moments_by_draw(self.predict(frame, frame.index, target, device))[0]
+        return self.predict(frame, frame.index, target, device).moments_by_draw()[0]
 
     def reported_posterior(self) -> Posterior:
         """The posterior, with the parameters that have the label's units converted to them."""
@@ -280,21 +292,8 @@ def _predict_block(
 
 
 def _pool(likelihoods: list[Callable[[slice], Distribution]], block: slice) -> Pooled:
-    return Pooled.of([likelihood(block) for likelihood in likelihoods])
+    return Pooled(tuple(likelihood(block) for likelihood in likelihoods))
 
 
 def _is_far(inputs: BagRange | TableRange, X: Any, also: Callable[[], Array] | None) -> Array:
     return inputs.far(X) | (also() if also else False)
-
-
-def _moments_by_draw(dist: Predictive) -> tuple[np.ndarray, np.ndarray]:
-    """Means and variances [draws, rows, ...] in the label's units."""
-    if isinstance(dist, JoinedPredictive):
-        # Rows with imputed cells have more draws than the others, whose draws are repeated.
-        parts = [np.array(_moments_by_draw(part)) for part in dist.parts]
-        most = max(part.shape[1] for part in parts)
-        joined = np.concatenate([p[:, np.arange(most) % p.shape[1]] for p in parts], axis=2)
-        means, variances = joined[:, :, np.argsort(np.concatenate(dist.positions))]
-        return means, variances
-    means, variances = np.concatenate([block.moments() for _, block in dist.blocks()], axis=2)
-    return dist.shift + dist.scale * means, dist.scale**2 * variances

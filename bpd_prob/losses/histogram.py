@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bpd_models.likelihoods.shifted_mixtures import IndependentColumns
+from bpd_models.backend import NUMPY
+from bpd_models.likelihoods.joint import Joint, Product
 from bpd_models.likelihoods.soft_bins import CRPS_WEIGHT, POWER, SMOOTHING, SoftBins, cell_cuts
 from bpd_models.predictive import Distribution, Predictive
 from bpd_models.priors import Binned, Independent, LabelPrior, to_numpy
 from bpd_models.targets import Target
-from bpd_prob.export import HistogramSummary, marginals
+from bpd_prob.export import HistogramSummary
 from bpd_prob.losses.calibration import HeldOutSample, fit_temperature
 from bpd_prob.losses.checks import ScaleCheck, has_values
 from bpd_prob.losses.fused.cells import FusedCells, cell_losses
@@ -60,7 +61,7 @@ class HistogramLoss(RegressionLoss):
     ) -> None:
         super().__init__()
         self.reduction, self.fused = check_reduction(reduction), fused
-        parts = prior if isinstance(prior, list | tuple) else marginals(prior)
+        parts = prior if isinstance(prior, list | tuple) else getattr(prior, "marginals", [prior])
         options = {"smoothing": smoothing, "power": power, "crps_weight": crps_weight}
         self.prior = PriorState(tuple(map(_as_binned, parts)), partial(_bins_of, **options))
         self.dim, self._scale_check = len(parts), ScaleCheck()
@@ -174,7 +175,7 @@ class HistogramLoss(RegressionLoss):
     ) -> list[tuple[Any, np.ndarray, slice, np.ndarray]]:
         """Each dimension's target prior, cuts, outputs, and the matrix from those to evidence."""
         targets = Target.of(self._training_prior(), bounds=bounds, label_scale=label_scale)
-        priors = marginals(targets.resolve(target))
+        priors = (targets.resolve(target) or targets.flat).marginals
         fitted = self._calibration()
         temperatures = np.ones(self.dim) if fitted is None else fitted
         columns = zip(priors, self._bins, self._spans(), temperatures, strict=True)
@@ -239,23 +240,4 @@ def _bins_of(*priors: Binned, **options: float) -> tuple[SoftBins, ...]:
 
 
 def _side_by_side(parts: list[Predictive], rows: slice) -> Distribution:
-    return _Heads(tuple(part.likelihood(rows) for part in parts))
-
-
-class _Heads(IndependentColumns):
-    """The distribution of vector labels, from that of each dimension's head."""
-
-    row_fields: ClassVar[tuple[str, ...]] = ()
-
-    @property
-    def atoms(self) -> tuple[Any, ...]:
-        return tuple(part.atoms for part in self.parts)
-
-    def log_prob(self, y: np.ndarray) -> np.ndarray:
-        return np.sum([part.log_prob(y[..., d]) for d, part in enumerate(self.parts)], axis=0)
-
-    def mixed(self) -> "_Heads":
-        return _Heads(tuple(part.mixed() for part in self.parts))
-
-    def quantile(self, u: np.ndarray) -> np.ndarray:
-        return np.stack([part.quantile(u[..., d]) for d, part in enumerate(self.parts)], axis=-1)
+    return Joint(NUMPY, tuple(cast(Product, part.likelihood(rows)) for part in parts))

@@ -14,7 +14,7 @@ from bpd_models.backend import Array
 from bpd_models.labels import LabelSummary
 from bpd_models.likelihoods.families import GAUSSIAN, Family
 from bpd_models.likelihoods.losses import shifted_predictive
-from bpd_models.predictive import Predictive
+from bpd_models.predictive import Predictive, Summary
 from bpd_models.priors import LabelPrior, to_numpy
 from bpd_models.targets import Target
 from bpd_prob.export import evidence_module
@@ -49,10 +49,10 @@ class _Uncalibrated(Predictive):
 
     warn: Callable[[int], None] = field(kw_only=True)
 
-    def _describe(self, levels: Array, *arguments: Any) -> Array:
+    def _summary(self, levels: Array, tolerance: float, with_bounds: bool = False) -> Summary:
         if np.any(levels != 0.5):
             self.warn(5)
-        return super()._describe(levels, *arguments)
+        return super()._summary(levels, tolerance, with_bounds)
 
 
 class RegressionLoss(HostModule):

@@ -1,18 +1,19 @@
 """Several predictives, each for some of the rows, joined into one."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from bpd_models.backend import Array
-from bpd_models.predictive import Distribution, Predictive
+from bpd_models.labels import LabelUnits
+from bpd_models.predictive import Distribution, Predictive, Question, Summary
 from bpd_models.priors import Atoms
-from bpd_models.quantiles import TOLERANCE
+from bpd_models.priors.interface import Seed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,10 +21,10 @@ class JoinedPredictive(Predictive):
     """Each of `parts` answers for the rows at its entry of `positions`.
 
     The parts may come from different models, such as those of cross-validation. They keep their own
-    units and posterior draws, so the whole has no `blocks`.
+    units and posterior draws, so the whole has no `likelihood`.
 
     >>> low, high = (Predictive.from_grid([end - 2, end], [[0.0]]) for end in (2, 8))
-    >>> JoinedPredictive.of([low, high], [[1], [0]], pd.RangeIndex(2)).mean().tolist()
+    >>> JoinedPredictive.of([low, high], [[1], [0]], pd.RangeIndex(2)).mean().round(6).tolist()
     [7.0, 1.0]
     """
 
@@ -52,52 +53,48 @@ class JoinedPredictive(Predictive):
         by_dimension = zip(*(part.atoms for part in self.parts), strict=True)
         return tuple(max(found, key=_generality) for found in by_dimension)
 
-    def mean(self) -> Array:
-        return _join((part.mean() for part in self.parts), self.positions)
-
-    def std(self) -> Array:
-        return _join((part.std() for part in self.parts), self.positions)
-
-    def quantile(self, q: ArrayLike, *, tolerance: float = TOLERANCE) -> Array:
-        found = (part.quantile(q, tolerance=tolerance) for part in self.parts)
-        return _join(found, self.positions, axis=np.ndim(q))
+    @cached_property
+    def units(self) -> LabelUnits:
+        first = self.parts[0].units
+        return LabelUnits(0.0, 1.0, (None,) * len(first.atoms), first.shape)
 
     def log_prob(self, y: ArrayLike) -> Array:
-        return self._at_labels(y, lambda part, labels: part.log_prob(labels))
+        # The whole has shift 0 and scale 1, so this only checks the labels and orders them.
+        labels = self.standardise(y)
+        return _join((part.log_prob(labels[at]) for part, at in self._each), self.positions)
 
-    def cdf(self, y: ArrayLike) -> Array:
-        return self._at_labels(y, lambda part, labels: part.cdf(labels))
-
-    def mass(self, y: ArrayLike) -> Array:
-        return self._at_labels(y, lambda part, labels: part.mass(labels))
-
-    def cdf_table(self, points: ArrayLike) -> Array:
-        return _join((part.cdf_table(points) for part in self.parts), self.positions, axis=1)
-
-    def sample(self, n: int = 1, random_state: Any = None) -> Array:
+    def sample(self, n: int = 1, random_state: Seed = None) -> Array:
         """Labels [n, rows]. Only the rows of one part share a posterior draw."""
         rng = np.random.default_rng(random_state)
         return _join((part.sample(n, rng) for part in self.parts), self.positions, axis=1)
 
-    def restore(self, z: Array) -> Array:
-        return z
+    def moments_by_draw(self) -> tuple[Array, Array]:
+        """A part that has fewer draws than another repeats them."""
+        parts = [np.array(part.moments_by_draw()) for part in self.parts]
+        draws = np.arange(max(part.shape[1] for part in parts))
+        means, variances = _join((p[:, draws % p.shape[1]] for p in parts), self.positions, axis=2)
+        return means, variances
 
-    def _summary(self, level: float) -> tuple[Array, ...]:
-        by_column = zip(*(part._summary(level) for part in self.parts), strict=True)
-        *columns, at_bound = (_join(found, self.positions) for found in by_column)
-        if self.default_bounds is not None:
+    def _summary(self, levels: Array, tolerance: float, with_bounds: bool = False) -> Summary:
+        parts = [part._summary(levels, tolerance, with_bounds) for part in self.parts]
+        at_bound = _join((part.at_bound for part in parts), self.positions)
+        if with_bounds and self.default_bounds is not None:
             at_bound = self._is_piled(self.cdf_table(self._rims()))
-        return *columns, at_bound
+        return Summary(
+            _join((part.mean for part in parts), self.positions),
+            _join((part.std for part in parts), self.positions),
+            _join((part.quantiles for part in parts), self.positions, axis=1),
+            at_bound,
+        )
+
+    def _at_labels(self, question: Question, labels: list[Array]) -> Array:
+        ordered = [self.standardise(y) for y in labels]
+        found = (part._at_labels(question, [y[at] for y in ordered]) for part, at in self._each)
+        return _join(found, self.positions, axis=1)
 
     @property
-    def _layout(self) -> tuple[int, tuple[int, ...], int]:
-        return self.parts[0]._layout
-
-    def _at_labels(self, y: ArrayLike, function: Callable[[Predictive, Array], Array]) -> Array:
-        # The whole has shift 0 and scale 1, so this only checks the labels and orders them.
-        labels = self.standardise(y)
-        found = map(function, self.parts, (labels[at] for at in self.positions))
-        return _join(found, self.positions)
+    def _each(self) -> Iterable[tuple[Predictive, np.ndarray]]:
+        return zip(self.parts, self.positions, strict=True)
 
 
 def _join(values: Iterable[Array], positions: Sequence[np.ndarray], axis: int = 0) -> Array:
@@ -116,4 +113,4 @@ def _far(parts: Sequence[Predictive], positions: Sequence[np.ndarray]) -> Array:
 
 
 def _no_blocks(rows: slice) -> Distribution:
-    raise TypeError("these rows were predicted by different models: use the blocks of .parts")
+    raise TypeError("these rows were predicted by different models: use .parts")

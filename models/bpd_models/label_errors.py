@@ -3,7 +3,7 @@
 import numpy as np
 
 from bpd_models.backend import NUMPY
-from bpd_models.likelihoods.cells import Cells
+from bpd_models.likelihoods.shifted import Shifted
 from bpd_models.priors import Binned
 from bpd_models.programs.closed_form import even_levels
 
@@ -36,9 +36,7 @@ def true_labels(
     for _ in range(_ROUNDS if noisy.any() else 0):
         prior = Binned.fit(drawn, weights=weights, bounds=bounds).spread()
         drawn = drawn.copy()
-        drawn[noisy] = Cells(
-            NUMPY, y[noisy], errors[noisy], prior.edges, np.maximum(prior.log_density, -700.0)
-        ).quantile(levels)
+        drawn[noisy] = Shifted(NUMPY, y[noisy], errors[noisy], prior).on_cells.quantile(levels)
         drawn = _reflected(drawn, bounds)
     return drawn, weights
 

@@ -1,11 +1,13 @@
 """The training labels' names, range and units."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from bpd_models.backend import Array
+from bpd_models.priors import Atoms
 from bpd_models.priors.tally import Tally
 
 
@@ -65,6 +67,46 @@ class LabelSummary:
                 which = "" if len(self.levels) == 1 else f" ({self.names[d] if self.names else d})"
                 lines[f"yes/no label{which}"] = f"{words[1]!r} is 1 and {words[0]!r} is 0"
         return lines
+
+
+@dataclass(frozen=True, eq=False)
+class LabelUnits:
+    """Labels of the given `shape`, () or (D,), that are `shift` + `scale` · z.
+
+    `atoms` are those of z, for each dimension.
+    """
+
+    shift: Array
+    scale: Array
+    atoms: tuple[Atoms | None, ...]
+    shape: tuple[int, ...]
+
+    @property
+    def label_atoms(self) -> tuple[Atoms | None, ...]:
+        """The atoms in the label's units."""
+        units = (np.broadcast_to(each, len(self.atoms)) for each in (self.shift, self.scale))
+        columns = zip(self.atoms, *units, strict=True)
+        return tuple(atoms and atoms.unstandardised(*own) for atoms, *own in columns)
+
+    def restore(self, z: Array) -> Array:
+        """The labels for z [..., *shape], with exact atoms."""
+        y = self.shift + self.scale * z
+        exact = self._by_column(Atoms.restored, z, y)
+        # Atoms that were standardised in other units than these restore to those.
+        return np.where(np.abs(exact - y) <= 1e-9 * self.scale + 1e-14 * np.abs(y), exact, y)
+
+    def log_jacobian(self, z: Array) -> Array:
+        """[n]. A change of units stretches a density, and leaves an atom's mass alone."""
+        is_atom = self._by_column(Atoms.contains, z, np.zeros(z.shape, dtype=bool))
+        return np.where(is_atom, 0.0, np.log(self.scale)).reshape(len(z), -1).sum(axis=1)
+
+    def _by_column(self, method: Callable[[Atoms, Array], Array], z: Array, other: Array) -> Array:
+        """A method of each dimension's atoms on its part of `z`, or `other` if it has none."""
+        found, columns = (each.reshape(-1, len(self.atoms)) for each in (np.array(other), z))
+        for d, atoms in enumerate(self.atoms):
+            if atoms is not None:
+                found[:, d] = method(atoms, columns[:, d])
+        return found.reshape(z.shape)
 
 
 def show(values: Array) -> str:

@@ -8,10 +8,9 @@ import numpy as np
 from bpd_models.backend import Array
 from bpd_models.labels import LabelSummary, show
 from bpd_models.likelihoods.reweighted import FLOOR, density_ratio
-from bpd_models.likelihoods.shifted import with_density
 from bpd_models.priors import Binned, GaussianMixture, Independent, LabelPrior, Uniform
 from bpd_models.priors.binned import FINE_LATTICE, snapped
-from bpd_models.priors.interface import as_bounds, require_within
+from bpd_models.priors.checks import as_bounds, require_within
 from bpd_models.priors.support import NATURAL_LIMITS
 
 _OPEN = np.array([-np.inf, np.inf])
@@ -80,7 +79,7 @@ class Target:
         if labels is None:
             if train_prior is None:
                 raise ValueError("a target needs the training labels' prior or their summary")
-            labels = _summary_of(with_density(train_prior))
+            labels = _summary_of(train_prior.with_density())
         dim, ends = np.size(labels.scale), label_bounds(bounds, np.size(labels.scale))
         unbounded = _is_unbounded(bounds)
         options = marginals, unbounded, label_scale, np.asarray(extrapolates)
@@ -143,7 +142,7 @@ class Target:
             raise ValueError(
                 f"the target prior has {prior.dim} dimensions, but the labels have {dim}"
             )
-        is_train, prior = prior is self.train, with_density(prior)
+        is_train, prior = prior is self.train, prior.with_density()
         if dim > 1 and isinstance(prior, GaussianMixture):
             # The training labels respect the bounds already.
             if self.bounds is None or is_train:
@@ -152,7 +151,7 @@ class Target:
                 "a mixture on vector labels cannot be cut to bounds: leave bounds= out, or use a "
                 "Uniform or Independent target"
             )
-        columns = marginals_of(prior), _each_dimension(self.bounds, dim), self._scalar_priors
+        columns = prior.marginals, _each_dimension(self.bounds, dim), self._scalar_priors
         parts = tuple(
             _with_atoms_of(train, _truncated(part, ends, not self.unbounded))
             for part, ends, train in zip(*columns, strict=True)
@@ -214,10 +213,14 @@ class Target:
         return {"target": repr(getattr(spec, "prior", spec))}
 
     @property
-    def _scalar_priors(self) -> tuple[Any, ...]:
+    def _scalar_priors(self) -> tuple[LabelPrior | None, ...]:
         """The training prior of each label dimension, or None."""
         known = self.marginals or self.train
-        return (None,) * np.size(self.labels.scale) if known is None else marginals_of(known)
+        return (
+            (None,) * np.size(self.labels.scale)
+            if known is None
+            else known.with_density().marginals
+        )
 
 
 def label_bounds(bounds: Any, dim: int, y: np.ndarray | None = None) -> np.ndarray | None:
@@ -254,18 +257,6 @@ def _is_unbounded(bounds: Any) -> bool:
     return bounds is not None and all(np.isinf(np.array(end, dtype=float)).all() for end in bounds)
 
 
-def marginals_of(prior: Any) -> tuple[Any, ...]:
-    """The scalar prior of each label dimension."""
-    prior = with_density(prior)
-    if prior.dim == 1:
-        return (prior,)
-    if isinstance(prior, Uniform):
-        return tuple(map(Uniform, prior.low, prior.high))
-    if isinstance(prior, Independent):
-        return tuple(map(with_density, prior.marginals))
-    return tuple(map(prior.marginal, range(prior.dim)))
-
-
 def _each_dimension(bounds: np.ndarray | None, dim: int) -> np.ndarray:
     """The bounds as [D, 2], infinite where none is stated."""
     return np.tile(_OPEN, (dim, 1)) if bounds is None else bounds.reshape(2, dim).T
@@ -278,25 +269,26 @@ def _finite(ends: np.ndarray, labels: LabelSummary) -> np.ndarray:
     return np.where(np.isinf(ends), far, ends)
 
 
-def _narrowed(ends: np.ndarray, prior: Any) -> np.ndarray:
+def _narrowed(ends: np.ndarray, prior: LabelPrior | None) -> np.ndarray:
     """Bounds [2] with an open end closed at the prior's limit, if that leaves any room."""
-    limits = getattr(prior, "limits", None)
+    limits = None if prior is None else prior.limits
     closed = ends if limits is None else np.where(np.isinf(ends), limits, ends)
     return closed if closed[0] < closed[1] else ends
 
 
-def _is_restricted(train: Any) -> bool:
+def _is_restricted(train: LabelPrior | None) -> bool:
     """Whether the labels have atoms, or stop where amounts and shares do."""
-    limits = getattr(train, "limits", None)
-    return limits is not None and bool(train.atoms or np.isin(limits, NATURAL_LIMITS).any())
+    if train is None or train.limits is None:
+        return False
+    return bool(train.atoms or np.isin(train.limits, NATURAL_LIMITS).any())
 
 
 def _is_closed_list(prior: Any) -> bool:
     return bool(prior.atoms and not prior.atoms.rest and np.isfinite(prior.limits).all())
 
 
-def _has_heavy_tail(train: Any) -> bool:
-    if getattr(train, "extent", None) is None or train.extent[0] <= 0:
+def _has_heavy_tail(train: LabelPrior | None) -> bool:
+    if train is None or train.extent is None or train.extent[0] <= 0:
         return False
     middle, high = train.quantile([0.5, 0.99])
     return bool(high > 10 * middle)
@@ -305,17 +297,21 @@ def _has_heavy_tail(train: Any) -> bool:
 def _summary_of(prior: LabelPrior) -> LabelSummary:
     """Units, and the range of the labels that the prior was fitted to or of nearly all its mass."""
     rows = []
-    for part in marginals_of(prior):
+    for part in prior.marginals:
         low, first, middle, last, high = part.quantile([1e-3, 0.05, 0.5, 0.95, 1 - 1e-3])
-        ends = (low, high) if getattr(part, "extent", None) is None else part.extent
+        ends = (low, high) if part.extent is None else part.extent
         rows.append((middle, (last - first) / 3.3 or part.std or np.ptp(ends), *ends))
-    count = getattr(prior, "count", None) or _NOMINAL_COUNT
+    count = prior.count or _NOMINAL_COUNT
     shift, scale, low, high = rows[0] if prior.dim == 1 else np.transpose(rows)
     return LabelSummary(shift, scale, low, high, int(count))
 
 
 def _balanced(
-    train: Any, labels: LabelSummary, bounds: np.ndarray, label_scale: str, extrapolates: bool
+    train: LabelPrior | None,
+    labels: LabelSummary,
+    bounds: np.ndarray,
+    label_scale: str,
+    extrapolates: bool,
 ) -> tuple[LabelPrior, np.ndarray, str]:
     """One label's balanced prior, the ends of it that are defaults, and words that describe it."""
     in_logs = label_scale == "log"
@@ -345,7 +341,7 @@ def _balanced(
         train = Binned.fit(
             np.linspace(labels.low, labels.high, max(labels.count, 1)) + 1e-9 * labels.scale
         )
-    count = getattr(train, "count", None) or labels.count
+    count = train.count or labels.count
     ends = np.array([max(bounds[0], 0.0), bounds[1]]) if in_logs else bounds
     cells = _truncated(train, ends, True).to_binned()
     if in_logs and (cells.atoms is None or cells.atoms.rest):
@@ -368,7 +364,7 @@ def _truncated(prior: Any, bounds: np.ndarray, at_limits: bool) -> Any:
     return (prior.to_binned() if isinstance(prior, Uniform) else prior).truncated(bounds)
 
 
-def _with_atoms_of(train: Any, prior: Any) -> Any:
+def _with_atoms_of(train: LabelPrior | None, prior: Any) -> Any:
     """A scalar prior without atoms, moved to the labels that `train` says can occur.
 
     An atom gets the prior's density there times the stretch of labels that it counts as. Beside a
@@ -378,7 +374,7 @@ def _with_atoms_of(train: Any, prior: Any) -> Any:
         return prior
     cells, seen = prior.to_binned(), train.atoms
     values, masses, rest = np.empty(0), np.empty(0), float(bool(seen.rest or seen.spacing))
-    if not seen.spacing or np.ptp(train.extent) > FINE_LATTICE * seen.spacing:
+    if not seen.spacing or np.ptp(np.asarray(train.extent)) > FINE_LATTICE * seen.spacing:
         values, density = seen.points, np.exp(prior.log_prob(seen.points))
         masses = (
             np.minimum(density * train.to_binned().atom_width, seen.masses) if rest else density

@@ -76,7 +76,9 @@ def test_a_measured_label_integrates_over_the_true_one(prior):
     mass, measured = 0.002 * np.exp(true), Measured(NUMPY, loc, scale, prior, error)
     density, below = (np.sum(mass * f(y, grid, error), 0) for f in (stats.norm.pdf, stats.norm.cdf))
     np.testing.assert_allclose(measured.log_prob(y), np.log(density), atol=1e-4)
-    np.testing.assert_allclose(measured.cdf(y), below, atol=0.005)
+    many = Measured(NUMPY, np.tile(loc, (4000, 1)), scale, prior, error)
+    share = np.mean(many.sample(np.random.default_rng(0)) <= y, axis=0)
+    np.testing.assert_allclose(share, below, atol=4 * 0.5 / np.sqrt(4000))
 
 
 def test_true_labels_lose_the_errors_and_keep_their_shape():

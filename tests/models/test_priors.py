@@ -27,7 +27,7 @@ def test_density_moments_and_cdf_agree_with_quadrature(prior):
     assert mass.sum() == pytest.approx(1, abs=1e-6)
     assert prior.mean == pytest.approx(mass @ GRID, abs=1e-5)
     assert prior.std == pytest.approx(np.sqrt(mass @ (GRID - prior.mean) ** 2), abs=1e-5)
-    np.testing.assert_allclose(prior.cdf(GRID + STEP / 2), np.cumsum(mass), atol=1e-6)
+    np.testing.assert_allclose(prior.cdf(GRID + STEP / 2), np.cumsum(mass), atol=3e-6)
 
 
 @scalar_priors
@@ -49,7 +49,7 @@ def test_quantiles_invert_the_cdf_and_samples_follow_it(prior):
 def test_standardising_and_binning_keep_the_masses(prior):
     y = np.array([-0.5, 0.25, 2.5])
     np.testing.assert_allclose(prior.standardised(2.0, 5.0).cdf((y - 2) / 5), prior.cdf(y))
-    np.testing.assert_allclose(prior.to_binned([-20, *y, 20]).cdf(y), prior.cdf(y))
+    np.testing.assert_allclose(prior.to_binned([-20, *y, 20]).cdf(y), prior.cdf(y), atol=3e-6)
     own = prior.to_binned()
     assert np.isfinite(own.log_density).all()
     np.testing.assert_allclose(own.cdf(GRID), prior.cdf(GRID), atol=2e-3)

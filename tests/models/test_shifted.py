@@ -29,6 +29,13 @@ VECTOR = {
     "grid": Grid((BINNED.edges, np.array([-1.0, 1.0, 2.0])), np.log([[1, 5], [9, 1], [2, 2]])),
 }
 N_SAMPLES = 4000
+# The quadrature's error, in probability and in standard deviations.
+CELL_ERROR = 1e-3
+
+
+def cdf(dist, y):
+    columns = zip(dist.marginals, np.reshape(y, (len(y), -1)).T, strict=True)
+    return np.transpose([part.cdf(column) for part, column in columns]).reshape(y.shape)
 
 
 @pytest.mark.parametrize("prior", SCALAR.values(), ids=SCALAR)
@@ -42,19 +49,41 @@ def test_scalar_density_cdf_moments_and_samples_agree(prior):
     mass = np.exp(at(len(y)).log_prob(y)[0]) * step
     mean = mass @ y
     assert mass.sum() == pytest.approx(1, abs=1e-6)
-    np.testing.assert_allclose(np.ravel(at(1).moments()), [mean, mass @ (y - mean) ** 2], atol=1e-5)
-    np.testing.assert_allclose(at(len(y)).cdf(y + step / 2)[0], np.cumsum(mass), atol=1e-6)
+    moments = [mean, mass @ (y - mean) ** 2]
+    np.testing.assert_allclose(np.ravel(at(1).moments()), moments, atol=2 * CELL_ERROR)
+    np.testing.assert_allclose(cdf(at(len(y)), y + step / 2), np.cumsum(mass), atol=CELL_ERROR)
     drawn = at(N_SAMPLES).sample(np.random.default_rng(0))[0]
-    assert stats.kstest(at(N_SAMPLES).cdf(drawn)[0], "uniform").pvalue > 1e-3
+    assert stats.kstest(cdf(at(N_SAMPLES), drawn), "uniform").pvalue > 1e-3
 
 
 @pytest.mark.parametrize("loc", [-300.0, -25.0, -9.0, 0.4, 9.0, 25.0, 300.0])
 def test_a_truncated_cdf_is_accurate_however_far_the_evidence_is(loc):
     prior = GaussianMixture([1.0], [0.0], [1.0], bounds=(-1, 2))
-    y, sd = np.r_[-3, -1, -1 + np.geomspace(1e-4, 2.999, 30), 2, 5], 0.5**0.5
-    exact = stats.truncnorm((-1 - loc / 2) / sd, (2 - loc / 2) / sd, loc / 2, sd).cdf(y)
-    found = Shifted(NUMPY, np.full(len(y), loc), np.ones(1), prior).cdf(y)
-    np.testing.assert_allclose(found, exact, rtol=1e-7, atol=1e-60)
+    sd, levels = 0.5**0.5, np.r_[1e-4, 0.01, 0.3, 0.5, 0.9, 0.9999]
+    y = stats.truncnorm((-1 - loc / 2) / sd, (2 - loc / 2) / sd, loc / 2, sd).ppf(levels)
+    found = cdf(Shifted(NUMPY, np.full(len(y) + 2, loc), np.ones(1), prior), np.r_[-3, y, 5])
+    np.testing.assert_allclose(found, np.r_[0, levels, 1], atol=2 * CELL_ERROR)
+    np.testing.assert_allclose([found[1], 1 - found[-2]], 1e-4, rtol=0.1)
+
+
+@pytest.mark.parametrize("scale", [1e-5, 0.1, 1.0, 30.0])
+@pytest.mark.parametrize("loc", [0.0, -4.0, 20.0])
+def test_a_normal_prior_gives_the_normal_posterior_at_any_distance_and_width(loc, scale):
+    product = Shifted(NUMPY, np.array([loc]), np.array([scale]), GaussianMixture([1], [0], [1]))
+    exact, levels = (
+        stats.norm(loc / (1 + scale**2), scale / np.hypot(1, scale)),
+        np.r_[0.01, 0.5, 0.95],
+    )
+    found = np.r_[product.marginals[0].quantiles(levels, 0.0)[:, 0], product.moments()[0]]
+    np.testing.assert_allclose(found, [*exact.ppf(levels), exact.mean()], atol=0.02 * exact.std())
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1.0])
+def test_a_prior_that_is_flat_for_a_million_units_leaves_the_evidence_alone(scale):
+    product = Shifted(NUMPY, np.array([-3.0, 2.0]), np.array([scale]), Uniform(-1e6, 1e6))
+    mean, variance = product.moments()
+    np.testing.assert_allclose(mean, [-3, 2], atol=10 * CELL_ERROR * scale, rtol=0)
+    np.testing.assert_allclose(variance, scale**2, rtol=0.02)
 
 
 @pytest.mark.parametrize("prior", VECTOR.values(), ids=VECTOR)
@@ -71,7 +100,7 @@ def test_vector_density_marginals_and_samples_agree(prior):
     covariance = (y - mean).T * mass @ (y - mean)
     assert mass.sum() == pytest.approx(1, abs=1e-3)
     np.testing.assert_allclose(np.squeeze(at(1).moments()), [mean, np.diag(covariance)], atol=2e-3)
-    np.testing.assert_allclose(at(1).cdf(np.full((1, 2), 0.5))[0, 0], mass @ (y < 0.5), atol=2e-3)
+    np.testing.assert_allclose(cdf(at(1), np.full((1, 2), 0.5))[0], mass @ (y < 0.5), atol=2e-3)
     drawn = at(N_SAMPLES).sample(np.random.default_rng(0))[0]
     np.testing.assert_allclose(drawn.mean(axis=0), mean, atol=4 / np.sqrt(N_SAMPLES))
     np.testing.assert_allclose(np.cov(drawn.T), covariance, atol=5 / np.sqrt(N_SAMPLES))
@@ -85,7 +114,7 @@ def test_boxes_in_three_dimensions_reduce_to_independent_cells():
     boxes = Boxes(NUMPY, loc[None], np.array(0.7), grid)
     cells = Shifted(NUMPY, loc[None], np.array(0.7), Independent(priors))
     np.testing.assert_allclose(boxes.log_prob(y), cells.log_prob(y))
-    np.testing.assert_allclose(boxes.moments(), cells.moments())
+    np.testing.assert_allclose(boxes.moments(), cells.moments(), atol=CELL_ERROR)
 
 
 @pytest.mark.parametrize("prior", [MIXTURE, BINNED])

@@ -35,7 +35,7 @@ def test_a_typo_takes_little_of_the_balanced_mass_and_nothing_is_ruled_out():
 
 
 def test_stated_bounds_are_hard():
-    assert resolve_target("balanced", TRAIN, LABELS, (0, 2e6)).quantile(0.75) == 1.5e6
+    assert resolve_target("balanced", TRAIN, LABELS, (0, 2e6)).cdf(1.5e6) == 0.75
     half_open = resolve_target("balanced", TRAIN, LABELS, (0, None))
     assert np.isfinite(half_open.log_prob([-0.1, 0.1, 1e4])).tolist() == [False, True, True]
 

@@ -42,12 +42,12 @@ def test_counts_agree_with_scipy(total, exact):
     k = np.array([1.0, 5.0, 0.0, 12_100.0])
     z = (k - SHIFT) / SCALE
     np.testing.assert_allclose(total.log_prob(z)[0] - np.log(SCALE), exact.logpmf(k), atol=1e-8)
-    np.testing.assert_allclose(total.cdf(z)[0], exact.cdf(k), atol=1e-4)
+    np.testing.assert_allclose(total.marginals[0].cdf(z), exact.cdf(k), atol=1e-4)
     mean, variance = total.moments()
     np.testing.assert_allclose(SHIFT + SCALE * mean[0], exact.mean())
     np.testing.assert_allclose(SCALE**2 * variance[0], exact.var())
     for level in (0.05, 0.5, 0.99):
-        found = SHIFT + SCALE * total.mixed().quantile(np.full((1, 4), level))[0]
+        found = SHIFT + SCALE * total.marginals[0].quantiles([level], 0.0)[0]
         np.testing.assert_allclose(found, exact.ppf(level), rtol=1e-4, atol=1e-9)
     assert np.all(total.log_prob(np.full(4, -1.0)) == -np.inf)
 
@@ -59,7 +59,7 @@ def test_the_beta_binomial_cdf_is_as_accurate_as_it_says(n, mean):
     for correlation in (1e-7, 1e-3, 0.03, 0.6):
         size = 1 / correlation - 1
         exact = np.cumsum(stats.betabinom(n, mean * size, (1 - mean) * size).pmf(k))
-        found = beta_binomial_cdf(k, float(n), mean, correlation)
+        found = beta_binomial_cdf(float(n), mean, correlation, k)
         np.testing.assert_allclose(found, exact, atol=0.003)
 
 

@@ -9,11 +9,13 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import special
 
 from bpd_models.backend import NUMPY, Array, Ops
-from bpd_models.likelihoods.cells import find_cell, mixture_moments, pick
+from bpd_models.likelihoods.cells import N_CUTS, CellEvidence, Cells, cuts_for, within_cuts
 from bpd_models.likelihoods.families import Family
+from bpd_models.marginals import Marginal
+from bpd_models.priors import Binned
+from bpd_models.priors.binned import find_cell
 
 _ROOT_HALF_PI = math.sqrt(math.pi / 2)
 # This likelihood has no atoms, so a target's become cells of this width, in label sds.
@@ -28,7 +30,7 @@ class HuberFamily(Family):
 
     @property
     def variance(self) -> float:
-        return float(self.tail_moments(np.zeros(()))[1])
+        return 1 + self._knee * (2 / self.k + 4 / self.k**3) / self._total
 
     def log_pdf(self, ops: Ops, z: Array) -> Array:
         inner = ops.xp.clip(z, -self.k, self.k)
@@ -38,19 +40,8 @@ class HuberFamily(Family):
         inner = ops.xp.clip(z, max=self.k)
         return ops.xp.log(self._area(ops, inner, 1 / self._total)) - self.k * (z - inner)
 
-    def tail_moments(self, z: Array) -> tuple[Array, Array]:
-        k, inner = self.k, np.minimum(z, self.k)
-        area, height, knee = self._area(NUMPY, inner), np.exp(-0.5 * inner**2), self._knee
-        beyond = np.maximum(z, k) + 1 / k
-        first = height - knee + knee / k * beyond
-        second = inner * height - k * knee + area + knee / k * (beyond**2 + 1 / k**2 - 1)
-        return first / area, second / area
-
-    def tail_quantile(self, log_tail: Array) -> Array:
-        excess = np.maximum(self.log_tail(NUMPY, np.array(self.k)) - log_tail, 0.0)
-        area = np.exp(log_tail + excess) * self._total
-        inner = special.erfcinv((area - self._extra) / _ROOT_HALF_PI) * math.sqrt(2)
-        return inner + excess / self.k
+    def distance(self, fall: np.ndarray) -> np.ndarray:
+        return np.where(fall < self.k**2 / 2, np.sqrt(2 * fall), fall / self.k + self.k / 2)
 
     def _area(self, ops: Ops, z: Array, factor: float = 1.0) -> Array:
         """`factor` times the unnormalised mass above z, for z within ±k."""
@@ -126,10 +117,8 @@ class WarpedLikelihood:
     evidence: WarpedEvidence
 
     row_fields: ClassVar[tuple[str, ...]] = ("loc", "scale")
-
-    @property
-    def width(self) -> int:
-        return self.evidence.edges.shape[0]
+    width: ClassVar[int] = N_CUTS
+    atoms: ClassVar[None] = None
 
     @property
     def _family(self) -> HuberFamily:
@@ -144,67 +133,39 @@ class WarpedLikelihood:
         edges, warped = self.evidence.edges, self._warped
         return (warped[..., 1:] - warped[..., :-1]) / (edges[1:] - edges[:-1])
 
-    @cached_property
-    def _z(self) -> Array:
-        """The standardised edges [..., n, G + 1]."""
-        return (self._warped[..., None, :] - self.loc[..., None]) / self.scale[..., None]
-
-    @cached_property
-    def _log_heights(self) -> Array:
-        """The prior's log density for each unit of g, [..., 1, G]."""
-        return (self.evidence.log_density - self.ops.xp.log(self._slopes))[..., None, :]
-
-    @cached_property
-    def _log_weights(self) -> Array:
-        return self._family.log_masses(self.ops, self._z) + self._log_heights
-
-    @cached_property
-    def _log_normaliser(self) -> Array:
-        return self.ops.logsumexp(self._log_weights, -1)
-
-    @cached_property
-    def _masses(self) -> Array:
-        return np.exp(self._log_weights - self._log_normaliser[..., None])
-
-    @cached_property
-    def _below(self) -> Array:
-        return np.cumsum(self._masses, axis=-1) - self._masses
-
-    def _locate(self, y: Array) -> tuple[Array, Array]:
-        """Each label's cell, and its standardised value."""
-        edges = self.evidence.edges
-        cell = find_cell(self.ops, edges, y)
-        warped = self._warped[..., cell] + self._slopes[..., cell] * (y - edges[cell])
-        return cell, (warped - self.loc) / self.scale
+    def _warp(self, y: Array) -> Array:
+        """g [..., *y.shape]."""
+        cell, edges = find_cell(self.ops, self.evidence.edges, y), self.evidence.edges
+        return self._warped[..., cell] + self._slopes[..., cell] * (y - edges[cell])
 
     def log_prob(self, y: Array) -> Array:
-        xp, prior, (cell, z) = self.ops.xp, self.evidence, self._locate(y)
-        evidence = self._family.log_pdf(self.ops, z) - xp.log(self.scale)
+        ops, xp, prior = self.ops, self.ops.xp, self.evidence
+        z = (self._warped[..., None, :] - self.loc[..., None]) / self.scale[..., None]
+        heights = (prior.log_density - xp.log(self._slopes))[..., None, :]
+        log_normaliser = ops.logsumexp(self._family.log_masses(ops, z) + heights, -1)
+        evidence = self._family.log_pdf(ops, (self._warp(y) - self.loc) / self.scale)
+        joint = evidence - xp.log(self.scale) + prior.log_density[find_cell(ops, prior.edges, y)]
         inside = (y >= prior.edges[0]) & (y <= prior.edges[-1])
-        return xp.where(inside, evidence + prior.log_density[cell] - self._log_normaliser, -xp.inf)
+        return xp.where(inside, joint - log_normaliser, -xp.inf)
 
-    def cdf(self, y: Array) -> Array:
-        cell, z = self._locate(np.clip(y, *self.evidence.edges[[0, -1]]))
-        part = self._family.log_mass(NUMPY, pick(self._z, cell), z) + pick(self._log_heights, cell)
-        part = np.exp(np.minimum(part - self._log_normaliser, 0.0))
-        within = np.minimum(part, pick(self._masses, cell))
-        return np.clip(pick(self._below, cell) + within, 0.0, 1.0)
+    @cached_property
+    def on_cells(self) -> CellEvidence:
+        """The cuts are found on the scale of the draws' mean g."""
+        prior, usual = Binned(self.evidence.edges, self.evidence.log_density), self._warped.mean(0)
+        draws = zip(self.loc, self._warped, strict=True)
+        locs = np.array([loc + np.interp(loc, own, usual - own) for loc, own in draws])
+        log_mass = prior.log_density + np.log(np.diff(prior.edges))
+        cuts = cuts_for(self._family, locs, self.scale, usual, log_mass)
+        cells = Cells(prior, np.interp(cuts, usual, prior.edges))
+        z = (self._warp(cells.moments[0]) - self.loc[..., None]) / self.scale[..., None]
+        return within_cuts(cells, self._family.log_pdf(NUMPY, z))
+
+    @property
+    def marginals(self) -> tuple[Marginal, ...]:
+        return self.on_cells.marginals
 
     def moments(self) -> tuple[Array, Array]:
-        edges, low = self.evidence.edges, self._z[..., :-1]
-        mean, variance = self._family.truncated_moments(low, self._z[..., 1:])
-        stretch = self.scale[..., None] / self._slopes[..., None, :]
-        centres = np.clip(edges[:-1] + stretch * (mean - low), edges[:-1], edges[1:])
-        return mixture_moments(self._masses, centres, stretch**2 * variance)
-
-    def quantile(self, u: Array) -> Array:
-        edges, cell = self.evidence.edges, np.sum(self._below[..., 1:] < u[..., None], axis=-1)
-        share = np.maximum(pick(self._masses, cell), 1e-300)
-        within = np.clip((u - pick(self._below, cell)) / share, 0.0, 1.0)
-        low, high = pick(self._z, cell), pick(self._z, cell + 1)
-        z = self._family.truncated_quantile(low, high, within)
-        y = edges[cell] + (z - low) * self.scale / pick(self._slopes[..., None, :], cell)
-        return np.clip(y, edges[cell], edges[cell + 1])
+        return self.on_cells.moments()
 
     def sample(self, rng: np.random.Generator) -> Array:
-        return self.quantile(rng.random(self._log_normaliser.shape))
+        return self.on_cells.sample(rng)

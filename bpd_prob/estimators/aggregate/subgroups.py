@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from bpd_models.marginals import Marginal, Simulated
 from bpd_models.predictive import Predictive
 from bpd_prob.data import as_list, find_columns
 
@@ -22,6 +23,7 @@ class Draws:
     expected: np.ndarray
 
     row_fields: ClassVar[tuple[str, ...]] = ()
+    width: ClassVar[int] = 1
 
     def log_prob(self, y: np.ndarray) -> np.ndarray:
         """Kernels whose mean is a density estimate. Whole-number outcomes give a mass."""
@@ -29,42 +31,22 @@ class Draws:
         width = 1.06 * values.std(axis=0) * len(values) ** -0.2 + 1e-9
         kernels = -(((y - values) / width) ** 2) / 2 - np.log(width * np.sqrt(2 * np.pi))
         # A value that no draw reached gets the mass of about a third of a draw.
-        masses = np.log(np.maximum(self.mass(y), 1 / (3 * len(values))))
+        masses = np.log(np.maximum(np.isclose(values, y, _SAME, _SAME), 1 / (3 * len(values))))
         logs = np.where(
             np.mean(np.abs(values - np.rint(values)) < 1e-9, axis=0) > 0.5, masses, kernels
         )
         return logs.reshape(*logs.shape[:2], -1).sum(axis=2)
 
-    def mass(self, y: np.ndarray) -> np.ndarray:
-        return 1.0 * np.isclose(self.values, y, rtol=_SAME, atol=_SAME)
-
-    def cdf(self, y: np.ndarray) -> np.ndarray:
-        return np.maximum(self.values <= y, self.mass(y))
+    @property
+    def marginals(self) -> tuple[Marginal, ...]:
+        columns = self.values.reshape(*self.values.shape[:2], -1)
+        return tuple(map(Simulated, np.moveaxis(columns, -1, 0)))
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         return self.expected, (self.values - self.expected) ** 2
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         return self.values
-
-    def mixed(self) -> "_Empirical":
-        return _Empirical(np.sort(self.values, axis=0))
-
-
-@dataclass(frozen=True, eq=False)
-class _Empirical:
-    """The distribution of `ordered` draws, as a batch of one."""
-
-    ordered: np.ndarray
-
-    def cdf(self, y: np.ndarray) -> np.ndarray:
-        return np.mean(self.ordered <= y + _SAME * (1 + np.abs(y)), axis=0, keepdims=True)
-
-    def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.ordered.mean(axis=0)[None], self.ordered.var(axis=0)[None]
-
-    def quantile(self, u: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(self.ordered, (u * len(self.ordered)).astype(int), axis=0)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

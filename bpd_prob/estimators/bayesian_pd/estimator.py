@@ -10,7 +10,6 @@ from sklearn.utils.validation import check_is_fitted
 from bpd_models.basis import Basis
 from bpd_models.initial_fit import InitialFit, WeightedLabels
 from bpd_models.labels import LabelSummary
-from bpd_models.likelihoods.shifted import with_density
 from bpd_models.priors import Independent, is_tensor, to_numpy
 from bpd_models.programs.linear import LinearPriors
 from bpd_models.ridge import Ridge
@@ -189,7 +188,7 @@ class BayesianPD(TableModel):
             priors = replace(priors, noise=start.noise)
 
         target = Target.of(
-            with_density(train_prior),
+            train_prior.with_density(),
             labels,
             bounds=self.bounds,
             label_scale=self.label_scale,

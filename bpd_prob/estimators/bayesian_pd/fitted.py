@@ -12,7 +12,7 @@ from bpd_models.basis import RowSpace
 from bpd_models.features.landmarks import Landmarks
 from bpd_models.initial_fit import InitialFit, WeightedLabels
 from bpd_models.likelihoods.reweighted import Reweighted, condensed
-from bpd_models.likelihoods.shifted import Shifted, knots_suffice, with_density
+from bpd_models.likelihoods.shifted import Shifted, knots_suffice
 from bpd_models.priors import Empirical, LabelPrior
 from bpd_models.programs.shifted import SHIFTED, evidence
 from bpd_prob.data import Schema, hash_rows
@@ -164,7 +164,8 @@ class FittedBayesianPD(FittedModel):
         prior, target = self.constants["label_prior"], self.target
         if isinstance(target.train, Empirical):
             target = replace(target, train=target.train.smooth)
-        constants = self.constants | {"label_prior": with_density(prior)}
+        smooth = prior.smooth if isinstance(prior, Empirical) else prior
+        constants = self.constants | {"label_prior": smooth}
         return replace(self, training=None, target=target, constants=constants)
 
     def held_out_estimates(self) -> np.ndarray:
@@ -203,9 +204,7 @@ class FittedBayesianPD(FittedModel):
         # Predictions ignore features that show no signal, but their effects are not known to be 0.
         model = replace(self, has_signal=np.ones_like(self.has_signal))
         draws, rows = self.posterior.thinned(_BAND_DRAWS), self.rows(frame, device)
-        dist = model.mixture(model.predictor(target), draws, rows, frame.index)
-        means = np.concatenate([block.moments()[0] for _, block in dist.blocks()], axis=1)
-        return dist.shift + dist.scale * means
+        return model.mixture(model.predictor(target), draws, rows, frame.index).moments_by_draw()[0]
 
     def linear_layer(self) -> "torch.nn.Linear":
         """The evidence's location at the posterior mean, from raw features to the label's units."""

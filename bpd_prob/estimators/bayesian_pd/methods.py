@@ -7,9 +7,8 @@ from scipy import special
 
 from bpd_models.initial_fit import WeightedLabels
 from bpd_models.likelihoods.boxes import Grid, cells_per_axis
-from bpd_models.likelihoods.shifted import knots_for, with_density
+from bpd_models.likelihoods.shifted import knots_for
 from bpd_models.priors import Binned, Empirical, GaussianMixture, LabelPrior
-from bpd_models.priors.atoms import Atoms
 from bpd_models.priors.tally import Tally
 
 METHODS = {
@@ -58,7 +57,7 @@ def normaliser_data(
     y = labels.y
     if labels.errors is not None:
         # Each row then has a normaliser of its own, which needs a density and can share no table.
-        return data | {"label_prior": with_density(prior)}
+        return data | {"label_prior": prior.with_density()}
     if method == "bni" and y.ndim == 2:
         data["label_prior"] = _histogram(y, labels.weights)
     if method != "bmc" and y.ndim == 1:
@@ -82,7 +81,7 @@ def normaliser_data(
 def n_listed(prior: LabelPrior) -> int:
     """How many values a scalar label can take if they are a short list, and otherwise 0."""
     atoms = prior.atoms
-    return len(atoms.values) if isinstance(atoms, Atoms) and not atoms.rest else 0
+    return len(atoms.values) if atoms is not None and not atoms.rest else 0
 
 
 def _with_moments_of(labels: WeightedLabels, prior: LabelPrior) -> LabelPrior:

@@ -13,9 +13,9 @@ from bpd_inference import resolve_engine
 from bpd_models.backend import NUMPY, Data, Parameters, Program
 from bpd_models.label_errors import true_labels
 from bpd_models.labels import LabelSummary
-from bpd_models.likelihoods.joint import Simplex
-from bpd_models.likelihoods.steps import CellEvidence
-from bpd_models.priors import Binned, Independent, Uniform
+from bpd_models.likelihoods.cells import CellEvidence
+from bpd_models.likelihoods.joint import Joint, Simplex
+from bpd_models.priors import Binned, GaussianMixture, Independent
 from bpd_models.programs.score import SCORE, TERMS, ScoreDesign, joined, marginal_likelihoods
 from bpd_models.targets import Target
 from bpd_prob.data.repeats import design_effect
@@ -98,12 +98,10 @@ class FittedScoreModel(FittedModel):
         """With what follows from the fitted marginals: for several labels, their correlation."""
         if len(self.heads) < 2:
             return self
-        rng, scores = np.random.default_rng(0), []
-        for head, part in zip(self.heads, marginal_likelihoods(NUMPY, centre, data), strict=True):
-            y = data["y"][:, head.column]
-            below = part.cdf(y if part.atoms is None else part.atoms.just_below(y))
-            pit = below + rng.random(len(y)) * (part.cdf(y) - below)
-            scores.append(special.ndtri(np.clip(pit, 1e-4, 1 - 1e-4)))
+        joint = Joint(NUMPY, tuple(marginal_likelihoods(NUMPY, centre, data)))
+        level, jump = joint.levels(data["y"][:, [head.column for head in self.heads]])
+        pit = level.T - np.random.default_rng(0).random(jump.T.shape) * jump.T
+        scores = special.ndtri(np.clip(pit, 1e-4, 1 - 1e-4))
         # One more example, without any correlation, keeps the matrix invertible.
         count = data["weight"].sum()
         covariance = count * np.cov(scores, aweights=data["weight"]) + np.eye(len(scores))
@@ -123,15 +121,12 @@ class FittedScoreModel(FittedModel):
         labels = self.labels
         prior = self.target.standardised(target)
         assert prior is not None
-        if isinstance(prior, Uniform) and prior.dim > 1:
-            prior = Independent(tuple(map(Uniform, prior.low, prior.high)))
-        if np.ndim(labels.scale) and not isinstance(prior, Independent):
+        if isinstance(prior, GaussianMixture) and prior.dim > 1:
             raise ValueError(
                 f"for {len(labels.scale)} labels, target must be 'train', 'balanced' or "
                 f"bp.priors.Independent with a prior for each, not {target!r}"
             )
-        parts = prior.marginals if isinstance(prior, Independent) else (prior,)
-        return [parts[head.column].to_binned() for head in self.heads]
+        return [prior.marginals[head.column].to_binned() for head in self.heads]
 
     def split_variance(self, inputs: Any, target: Any) -> dict[str, np.ndarray]:
         """The standardised predictive variance [n, heads] as `label_noise` and `weights`.

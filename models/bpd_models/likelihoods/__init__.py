@@ -1,5 +1,5 @@
 """Likelihood terms: each a frozen dataclass over `Ops`, so that it runs on every backend.
 
-`log_prob` is normalised and differentiable everywhere. `sample`, `cdf` and `moments` serve
-prediction and simulation, and take NumPy arrays.
+`log_prob` is normalised and differentiable everywhere. `sample`, `moments` and `marginals`
+serve prediction and simulation, and take NumPy arrays.
 """

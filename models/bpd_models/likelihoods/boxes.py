@@ -11,9 +11,12 @@ from typing import ClassVar
 import numpy as np
 
 from bpd_models.backend import NUMPY, Array, Ops
-from bpd_models.likelihoods.cells import Cells, draw_cell, find_cell, pick
+from bpd_models.likelihoods.cells import N_CUTS, CellEvidence, Cells, cuts_for, within_cuts
 from bpd_models.likelihoods.families import GAUSSIAN
 from bpd_models.likelihoods.normal import DiagonalNormal
+from bpd_models.marginals import Marginal
+from bpd_models.priors import Uniform
+from bpd_models.priors.binned import find_cell
 
 _CELLS_PER_AXIS = {2: 64, 3: 28, 4: 13}
 # The sums run on probabilities, so no box may be so unlikely that it underflows.
@@ -51,7 +54,7 @@ class Boxes:
 
     @property
     def width(self) -> int:
-        return self.grid.log_density[0].size
+        return self.grid.log_density[0].size + N_CUTS
 
     @cached_property
     def _log_density(self) -> Array:
@@ -75,9 +78,9 @@ class Boxes:
             log_total = log_total + total
         return shares, log_total
 
-    def _along(self, kept: int) -> Array:
-        """The density [..., n, G] along one axis, averaged over the evidence on the others."""
-        xp, shares = self.ops.xp, self._masses[0]
+    def _along(self, kept: int, shares: list[Array]) -> Array:
+        """The density [..., n, G] along one axis, averaged over the `shares` on the others."""
+        xp = self.ops.xp
         first, *others = (share for d, share in enumerate(shares) if d != kept)
         density = xp.moveaxis(xp.exp(self._log_density), kept, -1)
         summed = first @ xp.reshape(density, (first.shape[-1], -1))
@@ -87,7 +90,7 @@ class Boxes:
 
     def log_prob(self, y: Array) -> Array:
         xp, (shares, log_total) = self.ops.xp, self._masses
-        log_normaliser = log_total + xp.log(xp.sum(shares[0] * self._along(0), axis=-1))
+        log_normaliser = log_total + xp.log(xp.sum(shares[0] * self._along(0, shares), axis=-1))
         columns = list(zip(self.grid.edges, (y[:, d] + 0 for d in range(y.shape[1])), strict=True))
         box = tuple(find_cell(self.ops, edges, column) for edges, column in columns)
         inside = xp.all(
@@ -96,30 +99,34 @@ class Boxes:
         evidence = DiagonalNormal(self.ops, self.loc, self.scale).log_prob(y)
         return xp.where(inside, evidence + self._log_density[box] - log_normaliser, -xp.inf)
 
-    @cached_property
-    def _marginals(self) -> list[Cells]:
-        # Each row has its own density along the axis, so rows take the place of draws.
-        return [
-            Cells(NUMPY, *self._axes[d], edges, np.log(self._along(d)))
-            for d, edges in enumerate(self.grid.edges)
-        ]
-
-    def cdf(self, y: Array) -> Array:
-        return np.concatenate([m.cdf(y[..., d, None]) for d, m in enumerate(self._marginals)], -1)
+    @property
+    def marginals(self) -> tuple[Marginal, ...]:
+        return tuple(part.marginals[0] for part in self._columns)
 
     def moments(self) -> tuple[Array, Array]:
-        mean, variance = np.concatenate([m.moments() for m in self._marginals], axis=-1)
+        mean, variance = np.stack([part.moments() for part in self._columns], axis=-1)
         return mean, variance
 
     def sample(self, rng: np.random.Generator) -> Array:
-        shares, batch = self._masses[0], self.loc.shape[:-1]
-        joint = np.ones((*batch, 1))
-        for share in shares:
-            joint = (joint[..., None] * share[..., None, :]).reshape(*batch, -1)
-        box = draw_cell(joint * np.exp(self._log_density).ravel(), rng)
-        cells, drawn = np.unravel_index(box, self._log_density.shape), []
-        for cell, edges, (loc, scale) in zip(cells, self.grid.edges, self._axes, strict=True):
-            z = (edges - loc) / scale
-            step = GAUSSIAN.truncated_quantile(pick(z, cell), pick(z, cell + 1), rng.random(batch))
-            drawn.append(loc[..., 0] + scale[..., 0] * step)
+        """One coordinate after another, each given the cells of those before it."""
+        shares, drawn = list(self._masses[0]), []
+        for d, edges in enumerate(self.grid.edges):
+            drawn.append(self._column(d, shares).sample(rng))
+            shares[d] = np.eye(len(edges) - 1)[find_cell(NUMPY, edges, drawn[-1])]
         return np.stack(drawn, axis=-1)
+
+    @cached_property
+    def _columns(self) -> list[CellEvidence]:
+        return [self._column(d, self._masses[0]) for d in range(len(self.grid.edges))]
+
+    def _column(self, d: int, shares: list[Array]) -> CellEvidence:
+        """One coordinate, whose density [..., n, G] differs by row and so joins the evidence."""
+        edges, (loc, scale), density = self.grid.edges[d], self._axes[d], self._along(d, shares)
+        usual = np.log(density.reshape(-1, *density.shape[-2:]).mean(axis=0) * np.diff(edges))
+        cuts = cuts_for(GAUSSIAN, loc[..., 0], scale[..., 0], edges, usual)
+        cuts = np.sort(np.hstack([cuts, np.clip(edges, cuts[:, :1], cuts[:, -1:])]))
+        cells = Cells(Uniform(edges[0], edges[-1]), cuts)
+        points = cells.moments[0]
+        box = np.broadcast_to(find_cell(NUMPY, edges, points), (*loc.shape[:-1], points.shape[-1]))
+        heights = np.take_along_axis(np.log(density), box, axis=-1)
+        return within_cuts(cells, heights + GAUSSIAN.log_pdf(NUMPY, (points - loc) / scale))

@@ -1,123 +1,229 @@
-"""Location-scale evidence times a label prior that is constant on each of several cells.
+"""Evidence times a label prior, summarised by one quadrature.
 
-    p(y)  =  f((y − loc) / scale) / scale · prior(y) / Z
-
-The evidence is integrated over each cell, not read off at its centre, so Z is exact however
-sharp the evidence is.
+Each row has its own cells, on which the evidence is taken as constant. Within a cell the prior
+keeps its shape and its atoms, so the cells need to follow the evidence alone. All of this is NumPy.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
+from scipy import special
 
-from bpd_models.backend import Array, Ops
-from bpd_models.likelihoods.families import GAUSSIAN, Family
+from bpd_models.backend import NUMPY
+from bpd_models.likelihoods.families import Family
+from bpd_models.marginals import Marginal
+from bpd_models.priors import Atoms, LabelPrior
+
+N_CUTS = 97
+"""The cuts of location-scale evidence, with which its quantiles are right to about 0.002 sd."""
+
+# Those cuts span all labels whose probability is within this many nats of the greatest.
+_DEPTH = 21.0
+# Differences of partial moments have no correct digits in a cell with less mass than this.
+_LEAST_MASS = 1e-11
+_TINY = float(np.finfo(float).tiny)
 
 
-def log_cell_integral(
-    ops: Ops, family: Family, loc: Array, scale: Array, edges: Array, log_density: Array
-) -> Array:
-    """log Z [..., n], which is BNI's term (Eq. 2.14), for edges [G + 1] and densities [G]."""
-    z = (edges - loc[..., None]) / scale[..., None]
-    return ops.logsumexp(family.log_masses(ops, z) + log_density, -1)
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """A scalar `prior`, parted into the cells (cuts[k − 1], cuts[k]].
+
+    `cuts` are [K − 1], or [n, K − 1] if they differ by row. They are sorted, a tie makes an empty
+    cell, and the two outer cells are open-ended.
+    """
+
+    prior: LabelPrior
+    cuts: np.ndarray
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """The cells' ends [..., K + 1], as positions in the prior's table."""
+        edges = np.empty((*self.cuts.shape[:-1], self.cuts.shape[-1] + 2))
+        edges[..., 0], edges[..., -1] = -np.inf, np.inf
+        edges[..., 1:-1] = self.prior.cumulative.position(self.cuts)
+        return edges
+
+    @cached_property
+    def mass(self) -> np.ndarray:
+        """The prior probability [..., K] of each cell."""
+        return _between(*self._sums[..., :-1], *self._sums[..., 1:])
+
+    @cached_property
+    def log_mass(self) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self.mass)
+
+    @cached_property
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The prior's mean and variance [..., K] within each cell."""
+        table, mass = self.prior.cumulative, np.maximum(self.mass, _TINY)
+        first, second = (np.diff(each) for each in table.partial_moments(self.edges))
+        edges = np.clip(self.edges, table.edges[0], table.edges[-1])
+        low, high, is_precise = edges[..., :-1], edges[..., 1:], mass > _LEAST_MASS
+        means = np.clip(np.where(is_precise, first / mass, (low + high) / 2), low, high)
+        most = (high - low) ** 2 / 4
+        return means, np.where(is_precise, np.clip(second / mass - means**2, 0.0, most), most / 3)
+
+    def find(self, y: np.ndarray) -> np.ndarray:
+        """The cell of each label. An atom that a cut misses only by rounding is below that cut."""
+        atoms = self.prior.atoms
+        y = y if atoms is None else np.where(atoms.contains(y), atoms.just_below(y), y)
+        return np.count_nonzero(self.edges[..., 1:-1] < y[..., None], axis=-1)
+
+    def share(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A cell for each label, and the share of that cell's mass up to the label."""
+        table = self.prior.cumulative
+        y = table.position(y)
+        cell = np.count_nonzero(self.edges[..., 1:-1] < y[..., None], axis=-1)
+        below, above = (pick(each, cell) for each in self._sums)
+        part = _between(below, above, table.below(y), table.above(y))
+        return cell, np.minimum(part / np.maximum(pick(self.mass, cell), _TINY), 1.0)
+
+    def label(self, cell: np.ndarray, share: np.ndarray) -> np.ndarray:
+        """The inverse of `share`."""
+        # The very start of a cell belongs to the cell before it.
+        part = np.clip(share, 1e-9, 1 - 1e-9) * pick(self.mass, cell)
+        below, above = (pick(each, cell) for each in self._sums)
+        return self.prior.cumulative.quantile(below + part, above - part)
+
+    @cached_property
+    def _sums(self) -> np.ndarray:
+        table = self.prior.cumulative
+        return np.stack([table.below(self.edges), table.above(self.edges)])
 
 
-def find_cell(ops: Ops, edges: Array, y: Array) -> Array:
-    """The cell that holds each label, or the nearest one."""
-    return ops.xp.searchsorted(edges[1:-1], y, side="right")
+def _between(
+    below: np.ndarray, above: np.ndarray, next_below: np.ndarray, next_above: np.ndarray
+) -> np.ndarray:
+    """The mass between two positions, as a difference of the smaller sums."""
+    return np.maximum(np.where(below < 0.5, next_below - below, above - next_above), 0.0)
 
 
-def draw_cell(probabilities: Array, rng: np.random.Generator) -> Array:
+@dataclass(frozen=True, eq=False)
+class CellEvidence(Marginal):
+    """The `cells` have the probabilities exp(`log_weights` [..., n, K]), up to a constant.
+
+    Leading axes count posterior draws. Without them it is a `Marginal`.
+    """
+
+    cells: Cells
+    log_weights: np.ndarray
+
+    row_fields: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def of(cls, cells: Cells, log_evidence: np.ndarray) -> Self:
+        """p(y) ∝ exp(log_evidence[..., n, k]) · prior(y) in cell k, in the evidence's precision."""
+        log_weights = log_evidence + cells.log_mass.astype(log_evidence.dtype)
+        log_weights -= log_weights.max(axis=-1, keepdims=True)
+        return cls(cells, log_weights)
+
+    @property
+    def atoms(self) -> Atoms | None:
+        return self.cells.prior.atoms
+
+    @property
+    def width(self) -> int:
+        return self.log_weights.shape[-1]
+
+    @property
+    def on_cells(self) -> Self:
+        return self
+
+    @cached_property
+    def marginals(self) -> tuple["CellEvidence"]:
+        weights = np.exp(self.log_weights).reshape(-1, *self.log_weights.shape[-2:])
+        mixture = np.einsum("dn,dnk->nk", 1 / np.einsum("dnk->dn", weights), weights)
+        with np.errstate(divide="ignore"):
+            return (CellEvidence(self.cells, np.log(mixture)),)
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """[..., n, K]"""
+        weights = np.exp(self.log_weights).astype(float, copy=False)
+        return weights / weights.sum(axis=-1, keepdims=True)
+
+    def log_prob(self, y: np.ndarray) -> np.ndarray:
+        """A label outside the cells that have weight is as unlikely as the prior says."""
+        cell, total = self.cells.find(y), np.exp(self.log_weights).sum(axis=-1, dtype=float)
+        own = pick(self.log_weights, cell)
+        with np.errstate(invalid="ignore"):
+            ratio = own - np.log(total) - pick(self.cells.log_mass, cell)
+        return np.where(np.isfinite(own), ratio, 0.0) + self.cells.prior.log_prob(y)
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        cell, share = self.cells.share(y)
+        return np.minimum(self._below(cell) + share * pick(self.probabilities, cell), 1.0)
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        means, variances = self.cells.moments
+        mean = np.vecdot(self.probabilities, means)
+        return mean, np.vecdot(self.probabilities, variances + (means - mean[..., None]) ** 2)
+
+    def quantile(self, u: np.ndarray) -> np.ndarray:
+        """At levels that broadcast against [..., n]."""
+        u = np.clip(u, _TINY, self._up_to[..., -1] * (1 - 1e-14))
+        cell = np.argmax(self._up_to >= u[..., None], axis=-1)
+        return self.cells.label(cell, (u - self._below(cell)) / pick(self.probabilities, cell))
+
+    def quantiles(self, levels: np.ndarray, tolerance: float) -> np.ndarray:
+        return self.quantile(levels[:, None])
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return self.quantile(rng.random(self.log_weights.shape[:-1]))
+
+    @cached_property
+    def _up_to(self) -> np.ndarray:
+        return np.cumsum(self.probabilities, axis=-1)
+
+    def _below(self, cell: np.ndarray) -> np.ndarray:
+        return pick(self._up_to, cell - 1) * (cell > 0)
+
+
+def cuts_for(
+    family: Family, loc: np.ndarray, scale: np.ndarray, edges: np.ndarray, log_mass: np.ndarray
+) -> np.ndarray:
+    """Cuts [n, N_CUTS] that follow location-scale evidence [..., n] where its product has mass.
+
+    The prior is given roughly, by the `log_mass` [P] or [n, P] between some `edges` [P + 1]. The
+    cuts are closest together in the middle, and serve all the draws of a row.
+    """
+    loc, scale = (each.reshape(-1, loc.shape[-1]) for each in np.broadcast_arrays(loc, scale))
+    # A product moves up with its evidence, so the two outermost draws enclose all the others.
+    ends, widest = np.stack([loc.min(0), loc.max(0)])[..., None], scale.max(0)[:, None]
+    nearest = np.clip(ends, edges[:-1], edges[1:])
+    z = np.abs(nearest - ends) / widest
+    # Evidence covers only a part of a wide piece, and the less, the more steeply it falls there.
+    heights = log_mass - np.log(np.maximum(np.diff(edges) / widest * np.maximum(z, 1.0), 1.0))
+    log_weights = heights + family.log_pdf(NUMPY, z) - family.log_pdf(NUMPY, np.zeros(()))
+    floor = log_weights.max(axis=-1, keepdims=True) - _DEPTH
+    reach, counts = widest * family.distance(np.maximum(heights - floor, 0.0)), log_weights >= floor
+    low = np.maximum(ends - reach, edges[:-1]).min(axis=(0, 2), where=counts, initial=np.inf)
+    high = np.minimum(ends + reach, edges[1:]).max(axis=(0, 2), where=counts, initial=-np.inf)
+    middle = np.vecdot(special.softmax(log_weights, axis=-1), nearest).mean(axis=0)
+    spread = np.sqrt(np.mean(scale**2, axis=0) + loc.var(axis=0))
+    unit = np.clip((high - low) / 6, 1e-12 * spread, 2 * spread)
+    first, last = np.arcsinh((np.stack([low, high]) - middle) / unit)
+    steps = np.linspace(first, last, N_CUTS, axis=-1)
+    return middle[:, None] + unit[:, None] * np.sinh(steps)
+
+
+def within_cuts(cells: Cells, log_evidence: np.ndarray) -> CellEvidence:
+    """The product on the cells of `cuts_for`, whose outer two have next to no probability."""
+    log_evidence[..., [0, -1]] = -np.inf
+    return CellEvidence.of(cells, log_evidence)
+
+
+def draw_cell(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One index [...] for each vector of probabilities [..., G]."""
     cumulative = np.cumsum(probabilities, axis=-1)
     threshold = rng.random(cumulative.shape[:-1]) * cumulative[..., -1]
     return np.sum(cumulative[..., :-1] <= threshold[..., None], axis=-1)
 
 
-def mixture_moments(weights: Array, means: Array, variances: Array) -> tuple[Array, Array]:
-    """The law of total variance over the last axis, whose weights sum to one."""
-    mean = np.vecdot(weights, means)
-    return mean, np.vecdot(weights, variances + (means - mean[..., None]) ** 2)
-
-
-def pick(values: Array, cell: Array) -> Array:
+def pick(values: np.ndarray, cell: np.ndarray) -> np.ndarray:
     """values[..., cell], with one index for each batch element."""
     rows = np.arange(values.size // values.shape[-1]).reshape(values.shape[:-1])
     return values.reshape(-1, values.shape[-1])[rows, cell]
-
-
-@dataclass(frozen=True)
-class Cells:
-    """Shapes: `loc` [..., n], `edges` [G + 1] and `log_density` [G]."""
-
-    ops: Ops
-    loc: Array
-    scale: Array
-    edges: Array
-    log_density: Array
-    family: Family = GAUSSIAN
-
-    row_fields: ClassVar[tuple[str, ...]] = ("loc", "scale")
-
-    @property
-    def width(self) -> int:
-        return self.edges.shape[0]
-
-    @cached_property
-    def _z(self) -> Array:
-        return (self.edges - self.loc[..., None]) * (1 / self.scale[..., None])
-
-    @property
-    def _log_heights(self) -> Array:
-        return self.log_density[..., None, :]
-
-    @cached_property
-    def _log_weights(self) -> Array:
-        return self.family.log_masses(self.ops, self._z) + self._log_heights
-
-    @cached_property
-    def log_normaliser(self) -> Array:
-        return self.ops.logsumexp(self._log_weights, -1)
-
-    @cached_property
-    def _probabilities(self) -> Array:
-        return np.exp(self._log_weights - self.log_normaliser[..., None])
-
-    @cached_property
-    def _below(self) -> Array:
-        return np.cumsum(self._probabilities, axis=-1) - self._probabilities
-
-    def log_prob(self, y: Array) -> Array:
-        xp, cell = self.ops.xp, find_cell(self.ops, self.edges, y)
-        evidence = self.family.log_pdf(self.ops, (y - self.loc) / self.scale) - xp.log(self.scale)
-        inside = (y >= self.edges[0]) & (y <= self.edges[-1])
-        return xp.where(inside, evidence + self.log_density[cell] - self.log_normaliser, -xp.inf)
-
-    def cdf(self, y: Array) -> Array:
-        y = np.clip(y, self.edges[0], self.edges[-1])
-        cell = find_cell(self.ops, self.edges, y)
-        part = self.family.log_mass(self.ops, pick(self._z, cell), (y - self.loc) / self.scale)
-        part = np.exp(np.minimum(part + pick(self._log_heights, cell) - self.log_normaliser, 0.0))
-        within = np.minimum(part, pick(self._probabilities, cell))
-        return np.clip(pick(self._below, cell) + within, 0.0, 1.0)
-
-    def moments(self) -> tuple[Array, Array]:
-        mean, variance = self.family.cell_moments(self._z)
-        stretch = self.scale[..., None]
-        centres = self.edges[:-1] + stretch * (mean - self._z[..., :-1])
-        centres = np.clip(centres, self.edges[:-1], self.edges[1:])
-        return mixture_moments(self._probabilities, centres, stretch**2 * variance)
-
-    def sample(self, rng: np.random.Generator) -> Array:
-        return self.quantile(rng.random(self.log_normaliser.shape))
-
-    def quantile(self, u: Array) -> Array:
-        cell = np.sum(self._below[..., 1:] < u[..., None], axis=-1)
-        share = np.maximum(pick(self._probabilities, cell), 1e-300)
-        within = np.clip((u - pick(self._below, cell)) / share, 0.0, 1.0)
-        low, high = pick(self._z, cell), pick(self._z, cell + 1)
-        z = self.family.truncated_quantile(low, high, within)
-        y = self.edges[cell] + (z - low) * self.scale
-        return np.clip(y, self.edges[cell], self.edges[cell + 1])

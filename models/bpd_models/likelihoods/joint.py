@@ -2,27 +2,48 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
 from scipy import special
 
 from bpd_models.backend import Array, Ops
+from bpd_models.likelihoods.cells import CellEvidence
+from bpd_models.marginals import Average, Marginal, Simulated
+from bpd_models.priors import Atoms
+
+if TYPE_CHECKING:
+    from bpd_models.predictive import Distribution
 
 # Points, over all posterior draws, from which the shares' marginals are read.
 _POINTS = 1024
 _JUMP_POINTS = 64
 
 
+class Product(Protocol):
+    """The distribution of a scalar label that is evidence times a prior."""
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def atoms(self) -> Atoms | None: ...
+
+    @property
+    def on_cells(self) -> CellEvidence: ...
+
+    def log_prob(self, y: Array) -> Array: ...
+
+
 @dataclass(frozen=True)
 class Joint:
     """Labels [..., n, D] with the given marginals, independent if `correlation` [D, D] is None.
 
-    The parts need `quantile(u)`. A correlation is applied on NumPy only.
+    A correlation is applied on NumPy only.
     """
 
     ops: Ops
-    parts: tuple[Any, ...]
+    parts: tuple[Product, ...]
     correlation: Array | None = None
 
     row_fields: ClassVar[tuple[str, ...]] = ()
@@ -37,47 +58,47 @@ class Joint:
         if self.correlation is None:
             return marginal
         # At an atom the copula's density is averaged over the jump of the cdf.
-        upper = self.cdf(y)[None]
-        if any(self.atoms):
-            pairs = zip(self.atoms, np.moveaxis(y, -1, 0), strict=True)
-            below = np.stack([a.just_below(v) if a else v for a, v in pairs], axis=-1)
-            steps = _quasi_random(_JUMP_POINTS, y.shape[-1])
-            lower = self.cdf(below)[None]
-            upper = lower + (upper - lower) * steps.reshape(
-                -1, *[1] * (lower.ndim - 2), y.shape[-1]
-            )
-        z = special.ndtri(np.clip(upper, 1e-12, 1 - 1e-12))
+        upper, jump = self.levels(y)
+        if jump.any():
+            steps = _quasi_random(_JUMP_POINTS, len(self.parts))
+            upper = upper - jump * (1 - np.expand_dims(steps, tuple(range(1, jump.ndim))))
+        z = special.ndtri(np.clip(upper.reshape(-1, *jump.shape), 1e-12, 1 - 1e-12))
         excess = np.linalg.inv(self.correlation) - np.eye(len(self.parts))
         copula = self.ops.logsumexp(-0.5 * np.sum(z @ excess * z, -1), 0) - np.log(len(z))
         return marginal + copula - 0.5 * np.linalg.slogdet(self.correlation)[1]
 
+    def levels(self, y: Array) -> tuple[Array, Array]:
+        """Each coordinate's cdf at the labels, and the jump that it makes there, [..., n, D]."""
+        pairs = list(zip(self._on_cells, np.moveaxis(y, -1, 0), strict=True))
+        upper = np.stack([part.cdf(column) for part, column in pairs], axis=-1)
+        jumps = (np.broadcast_to(part.mass(column), upper.shape[:-1]) for part, column in pairs)
+        return upper, np.stack(list(jumps), axis=-1)
+
     @property
-    def atoms(self) -> tuple[Any, ...]:
-        return tuple(getattr(part, "atoms", None) for part in self.parts)
-
-    def normal_scores(self, y: Array) -> Array:
-        return special.ndtri(np.clip(self.cdf(y), 1e-12, 1 - 1e-12))
-
-    def cdf(self, y: Array) -> Array:
-        return np.stack([part.cdf(y[..., d]) for d, part in enumerate(self.parts)], axis=-1)
+    def marginals(self) -> tuple[Marginal, ...]:
+        return tuple(part.marginals[0] for part in self._on_cells)
 
     def moments(self) -> tuple[Array, Array]:
-        mean, variance = np.stack([part.moments() for part in self.parts], axis=-1)
+        mean, variance = np.stack([part.moments() for part in self._on_cells], axis=-1)
         return mean, variance
 
-    @cached_property
+    @property
     def batch_shape(self) -> tuple[int, ...]:
-        return (*self.parts[0].moments()[0].shape, len(self.parts))
+        return (*self._on_cells[0].log_weights.shape[:-1], len(self.parts))
 
     def from_normal(self, z: Array) -> Array:
         """Labels from independent standard normals [..., D]."""
         if self.correlation is not None:
             z = z @ np.linalg.cholesky(self.correlation).T
         u = special.ndtr(z)
-        return np.stack([part.quantile(u[..., d]) for d, part in enumerate(self.parts)], axis=-1)
+        return np.stack([part.quantile(u[..., d]) for d, part in enumerate(self._on_cells)], -1)
 
     def sample(self, rng: np.random.Generator) -> Array:
         return self.from_normal(rng.standard_normal(self.batch_shape))
+
+    @property
+    def _on_cells(self) -> list[CellEvidence]:
+        return [part.on_cells for part in self.parts]
 
 
 @dataclass(frozen=True)
@@ -123,14 +144,16 @@ class Shares:
         spare = self.ops.xp.log(self.simplex.scale[self.simplex.rest])
         modelled = y[..., self.simplex.modelled]
         # A mass is not stretched by that, so an atom's scale is cancelled too.
-        for d, atoms in enumerate(self.joint.atoms):
-            if atoms is not None:
+        for d, part in enumerate(self.joint.parts):
+            if (atoms := part.atoms) is not None:
                 log_scale = self.ops.xp.log(self.simplex.scale[self.simplex.modelled[d]])
                 spare = spare + log_scale * atoms.contains(modelled[..., d], self.ops)
         return self.joint.log_prob(modelled) + spare
 
-    def cdf(self, y: Array) -> Array:
-        return np.mean(self._points <= y, axis=0)
+    @property
+    def marginals(self) -> tuple[Marginal, ...]:
+        points = self._points.reshape(-1, *self._points.shape[2:])
+        return tuple(map(Simulated, np.moveaxis(points, -1, 0)))
 
     def moments(self) -> tuple[Array, Array]:
         return self._points.mean(axis=0), self._points.var(axis=0)
@@ -150,27 +173,19 @@ class Shares:
 class Pooled:
     """Several distributions of the same rows, whose draws are put end to end. NumPy only."""
 
-    parts: tuple[Any, ...]
+    parts: tuple["Distribution", ...]
     row_fields: ClassVar[tuple[str, ...]] = ()
-
-    @classmethod
-    def of(cls, parts: list[Any]) -> "Pooled":
-        """Each part is first averaged over its own draws, if it can be."""
-        return cls(tuple(part.mixed() if hasattr(part, "mixed") else part for part in parts))
-
-    @property
-    def atoms(self) -> Any:
-        return getattr(self.parts[0], "atoms", None)
 
     @property
     def width(self) -> int:
-        return getattr(self.parts[0], "width", 1)
+        return self.parts[0].width
+
+    @property
+    def marginals(self) -> tuple[Marginal, ...]:
+        return tuple(map(Average, zip(*(part.marginals for part in self.parts), strict=True)))
 
     def log_prob(self, y: Array) -> Array:
         return np.concatenate([part.log_prob(y) for part in self.parts])
-
-    def cdf(self, y: Array) -> Array:
-        return np.concatenate([part.cdf(y) for part in self.parts])
 
     def moments(self) -> tuple[Array, Array]:
         mean, variance = np.concatenate([part.moments() for part in self.parts], axis=1)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy import special
 
 from bpd_models.backend import Array, Ops
 from bpd_models.likelihoods.families import GAUSSIAN
+from bpd_models.marginals import NormalMixture
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,15 @@ class Normal:
     scale: Array
 
     row_fields: ClassVar[tuple[str, ...]] = ("loc", "scale")
+    width: ClassVar[int] = 1
 
     def log_prob(self, y: Array) -> Array:
         z = (y - self.loc) / self.scale
         return GAUSSIAN.log_pdf(self.ops, z) - self.ops.xp.log(self.scale)
 
-    def cdf(self, y: Array) -> Array:
-        return special.ndtr((y - self.loc) / self.scale)
+    @property
+    def marginals(self) -> tuple[NormalMixture, ...]:
+        return (NormalMixture(*map(np.atleast_2d, np.broadcast_arrays(self.loc, self.scale))),)
 
     def moments(self) -> tuple[Array, Array]:
         mean, variance = np.broadcast_arrays(self.loc, self.scale**2)
@@ -41,3 +43,10 @@ class DiagonalNormal(Normal):
 
     def log_prob(self, y: Array) -> Array:
         return self.ops.xp.sum(super().log_prob(y), axis=-1)
+
+    @property
+    def marginals(self) -> tuple[NormalMixture, ...]:
+        loc, scale = (
+            np.moveaxis(each, -1, 0) for each in np.broadcast_arrays(self.loc, self.scale)
+        )
+        return tuple(Normal(self.ops, *each).marginals[0] for each in zip(loc, scale, strict=True))

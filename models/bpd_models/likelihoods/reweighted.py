@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from bpd_models.backend import NUMPY, Array
-from bpd_models.likelihoods.shifted import Shifted, with_density
+from bpd_models.likelihoods.shifted import Shifted
 from bpd_models.priors import Binned, Independent, LabelPrior
 
 FLOOR = 1e-3
@@ -32,7 +32,7 @@ def log_train_density(train: LabelPrior, y: Array, noise: Array, floor: float = 
     """The blurred and floored log training density at `y` [...] or [..., D]."""
     if not 0 < floor <= 1:
         raise ValueError(f"floor must be above 0 and at most 1, not {floor}")
-    train = with_density(train)
+    train = train.with_density()
     mean, std = train.mean, _spread(train)
     blur = np.minimum(noise, 0.95 * std)
     shrink = np.sqrt(1 - (blur / std) ** 2)

@@ -7,13 +7,14 @@ The statistics t are constant on each of a row's cells, so this is a conditional
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from bpd_models.backend import Array, Ops
+from bpd_models.likelihoods.cells import CellEvidence, Cells
 from bpd_models.likelihoods.families import GAUSSIAN
-from bpd_models.likelihoods.steps import CellEvidence
+from bpd_models.marginals import Marginal
 from bpd_models.priors import Atoms, Binned
 
 
@@ -90,12 +91,12 @@ class ScoreLikelihood:
         return self.cells.log_evidence(self.ops, self.natural)
 
     @cached_property
-    def _true_labels(self) -> CellEvidence:
+    def on_cells(self) -> CellEvidence:
         return self.under(self.cells.prior)
 
     def under(self, prior: Binned) -> CellEvidence:
         """The distribution of the true label under any prior. NumPy only."""
-        return CellEvidence(prior, self.cells.cuts, self.log_evidence)
+        return CellEvidence.of(Cells(prior, self.cells.cuts), self.log_evidence)
 
     def log_prob(self, y: Array) -> Array:
         ops, xp, cells = self.ops, self.ops.xp, self.cells
@@ -107,16 +108,13 @@ class ScoreLikelihood:
         own = self.log_evidence[..., rows, cell]
         return own + cells.prior.log_prob(y, ops) - ops.logsumexp(joint, -1)
 
-    def cdf(self, y: Array) -> Array:
-        return self._true_labels.cdf(y)
-
-    def quantile(self, u: Array) -> Array:
-        return self._true_labels.quantile(u)
+    @property
+    def marginals(self) -> tuple[Marginal, ...]:
+        return self.on_cells.marginals
 
     def moments(self) -> tuple[Array, Array]:
-        return self._true_labels.moments()
+        return self.on_cells.moments()
 
     def sample(self, rng: np.random.Generator) -> Array:
-        drawn: Any = self._true_labels.sample(rng)
-        std = self.cells.label_std
+        drawn, std = self.on_cells.sample(rng), self.cells.label_std
         return drawn if std is None else drawn + std * rng.standard_normal(drawn.shape)

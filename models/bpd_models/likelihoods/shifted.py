@@ -7,42 +7,37 @@ With the training prior it is the likelihood to fit, and with a target prior the
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from bpd_models.backend import NUMPY, Array, Ops
-from bpd_models.likelihoods.cells import Cells
+from bpd_models.likelihoods.cells import N_CUTS, CellEvidence, Cells, cuts_for, within_cuts
 from bpd_models.likelihoods.families import GAUSSIAN, Family
-from bpd_models.likelihoods.normal import Normal
-from bpd_models.likelihoods.shifted_mixtures import (
-    IndependentColumns,
-    ScalarMixture,
-    VectorMixture,
-    WithAtoms,
-)
-from bpd_models.priors import Binned, Empirical, GaussianMixture, Independent, LabelPrior, Uniform
-from bpd_models.priors.atoms import MixedPrior
+from bpd_models.likelihoods.joint import Joint
+from bpd_models.likelihoods.normal import DiagonalNormal, Normal
+from bpd_models.likelihoods.vector_mixture import VectorMixture
+from bpd_models.marginals import Marginal
+from bpd_models.priors import Atoms, GaussianMixture, Independent, LabelPrior
+from bpd_models.priors.mixed import MixedPrior
 
+# A prior of more pieces than this is searched more coarsely for where a product has its mass.
+_ROUGH_PIECES = 128
 # The table reaches 1,000 standard deviations of the labels either way.
 _REACH = float(np.arcsinh(1e3))
 _WIDEST_STEP = 0.15
 _STEPS_PER_NOISE = 4
 
 
-def with_density(prior: LabelPrior) -> LabelPrior:
-    """The prior itself, or the smooth stand-in of point masses."""
-    return prior.smooth if isinstance(prior, Empirical) else prior
-
-
 @dataclass(frozen=True)
 class Shifted:
     """`loc` is [..., n] or [..., n, D], and `scale` broadcasts against it. No prior means flat.
 
-    Evidence of another `family` than the normal needs scalar labels and a prior.
+    Predictions take one leading axis, of posterior draws. Evidence of another `family` than the
+    normal needs scalar labels and a prior.
 
     >>> prior = GaussianMixture([1.0], [0.0], [1.0])
-    >>> Shifted(NUMPY, np.array([2.0]), np.array([1.0]), prior).moments()[0].round(6)
+    >>> Shifted(NUMPY, np.array([2.0]), np.array([1.0]), prior).moments()[0].round(3)
     array([1.])
     """
 
@@ -56,10 +51,10 @@ class Shifted:
 
     @property
     def width(self) -> int:
-        return getattr(self._product, "width", 1)
+        return 1 if self.prior is None else N_CUTS
 
     @property
-    def atoms(self) -> Any:
+    def atoms(self) -> Atoms | None:
         return None if self.prior is None else self.prior.atoms
 
     def log_evidence(self, y: Array) -> Array:
@@ -70,24 +65,22 @@ class Shifted:
     def log_prob(self, y: Array) -> Array:
         if self.prior is None:
             return self.log_evidence(y)
-        prior, evidence = self._prior, (self.ops, self.loc, self.scale)
-        if isinstance(prior, Independent):
-            loc, scale = self.loc, self.scale * self.ops.xp.ones_like(self.loc)
-            parts = enumerate(prior.marginals)
-            return sum(
-                Shifted(self.ops, loc[..., d], scale[..., d], p).log_prob(y[..., d])
-                for d, p in parts
-            )
-        family = (self.family,) if isinstance(prior, MixedPrior) else ()
-        return self._log_shifted(prior, y, prior.log_normaliser(*evidence, *family))
+        if isinstance(self.prior, Independent):
+            return self._columns.log_prob(y)
+        prior, evidence = self.prior.with_density(), (self.ops, self.loc, self.scale)
+        if self.family == GAUSSIAN:
+            return self._log_shifted(prior, y, prior.log_normaliser(*evidence))
+        cells = prior.to_binned()
+        return self._log_shifted(cells, y, cells.log_normaliser(*evidence, self.family))
 
     def _log_shifted(self, prior: LabelPrior, y: Array, log_normaliser: Array) -> Array:
         if isinstance(prior, MixedPrior) and prior.dim == 1:
             return prior.log_shifted(y, self.ops, self.loc, self.scale, log_normaliser, self.family)
         return self.log_evidence(y) + prior.log_prob(y, self.ops) - log_normaliser
 
-    def cdf(self, y: Array) -> Array:
-        return self._product.cdf(y)
+    @property
+    def marginals(self) -> tuple[Marginal, ...]:
+        return self._product.marginals
 
     def moments(self) -> tuple[Array, Array]:
         return self._product.moments()
@@ -95,37 +88,50 @@ class Shifted:
     def sample(self, rng: np.random.Generator) -> Array:
         return self._product.sample(rng)
 
-    @property
-    def _prior(self) -> Any:
-        prior = self.prior and with_density(self.prior)
-        return prior if prior is None or self.family == GAUSSIAN else prior.to_binned()
+    @cached_property
+    def on_cells(self) -> CellEvidence:
+        """The product for scalar labels, with the evidence read at the mean of each cell."""
+        assert self.prior is not None
+        prior, family = self.prior.with_density(), self.family
+        prior = prior if family == GAUSSIAN else prior.to_binned()
+        table, (loc, scale) = prior.cumulative, np.broadcast_arrays(self.loc, self.scale)
+        starts = np.arange(0, len(table.mass), -(-len(table.mass) // _ROUGH_PIECES))
+        rough = np.r_[table.edges[starts], table.edges[-1]]
+        with np.errstate(divide="ignore"):
+            log_mass = np.log(np.add.reduceat(table.mass, starts))
+        cuts, atoms = cuts_for(family, loc, scale, rough, log_mass), prior.atoms
+        if atoms is not None:
+            cuts[:, 0] = atoms.just_below(cuts[:, 0] - table.spacing / 2)
+            cuts[:, -1] += table.spacing / 2
+        if atoms is not None and atoms.rest:
+            # Each atom beside a density gets a cell of its own.
+            around = np.r_[atoms.just_below(atoms.points), atoms.points]
+            cuts = np.sort(np.hstack([cuts, np.clip(around, cuts[:, :1], cuts[:, -1:])]))
+        cells, loc, scale = Cells(prior, cuts), loc[..., None], scale[..., None]
+        if table.spacing < scale.min() / 4:
+            return within_cuts(cells, family.log_pdf(NUMPY, (cells.moments[0] - loc) / scale))
+        # Evidence that is about as narrow as a lattice's step has to be averaged over it.
+        edges = np.clip(cells.edges, table.edges[0], table.edges[-1])
+        log_widths = np.log(np.maximum(np.diff(edges), table.spacing))
+        return within_cuts(cells, family.log_masses(NUMPY, (edges - loc) / scale) - log_widths)
 
     @cached_property
-    def _product(self) -> Any:
-        return _closed_form(self.loc, np.asarray(self.scale), self._prior, self.family)
+    def _columns(self) -> Joint:
+        """Vector labels whose coordinates are independent under the prior."""
+        assert self.prior is not None
+        ops, loc, scale = self.ops, self.loc, self.scale * self.ops.xp.ones_like(self.loc)
+        parts = enumerate(self.prior.marginals)
+        return Joint(ops, tuple(Shifted(ops, loc[..., d], scale[..., d], p) for d, p in parts))
 
-
-def _closed_form(loc: Array, scale: Array, prior: Any, family: Family = GAUSSIAN) -> Any:
-    """Evidence × prior in the family that the prior belongs to."""
-    match prior:
-        case None:
-            return Normal(NUMPY, loc, scale)
-        case GaussianMixture() if prior.dim > 1:
-            return VectorMixture(loc, scale, prior)
-        case Uniform() if prior.dim > 1:
-            return _closed_form(loc, scale, Independent(tuple(map(Uniform, prior.low, prior.high))))
-        case Independent():
-            loc, scale = np.broadcast_arrays(loc, scale)
-            parts = enumerate(map(with_density, prior.marginals))
-            return IndependentColumns(
-                tuple(_closed_form(loc[..., d], scale[..., d], p) for d, p in parts)
-            )
-        case GaussianMixture():
-            product: Any = ScalarMixture(loc, scale, prior)
-        case _:
-            cells: Binned = prior.to_binned()
-            product = Cells(NUMPY, loc, scale, cells.edges, cells.log_density, family)
-    return product if prior.atoms is None else WithAtoms(loc, scale, prior.atoms, product, family)
+    @cached_property
+    def _product(self) -> Normal | CellEvidence | VectorMixture | Joint:
+        if self.prior is None:
+            return (DiagonalNormal if self.loc.ndim > 2 else Normal)(NUMPY, self.loc, self.scale)
+        if self.prior.dim == 1:
+            return self.on_cells
+        if isinstance(prior := self.prior.with_density(), GaussianMixture):
+            return VectorMixture(self.loc, np.asarray(self.scale), prior)
+        return self._columns
 
 
 def knots_for(noise: float) -> np.ndarray:

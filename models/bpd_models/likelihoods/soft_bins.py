@@ -17,7 +17,7 @@ from scipy import special
 
 from bpd_models.backend import Array, Ops
 from bpd_models.priors import Binned, LabelPrior
-from bpd_models.priors.interface import require_scalar
+from bpd_models.priors.checks import require_scalar
 from bpd_models.targets import Target
 
 SMOOTHING, POWER, CRPS_WEIGHT = 0.035, 0.5, 40.0

@@ -5,13 +5,16 @@ and `scale`. `log_prob` is the count's probability divided by the step between p
 a label that is itself a count the step is one, and for a rate the result is a density.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import partial
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
 
 from bpd_models.backend import NUMPY, Array, Ops
+from bpd_models.marginals import Marginal, mixed_moments
 
 # A label this close to a count, in counts, is that count.
 _WHOLE = 1e-4
@@ -44,8 +47,19 @@ class _Counts:
         """The inverse of `counts`."""
         return (self._like_labels(counts * self.unit / self.trials) - self.shift) / self.scale
 
-    def mixed(self) -> "_MixedTotal":
-        return _MixedTotal(self)
+    def moments(self) -> tuple[Array, Array]:
+        raise NotImplementedError
+
+    def _marginals(self, below: Callable[..., Array], *given: Array) -> tuple[Marginal, ...]:
+        """From the cdf of a count, whose `given` first arguments broadcast to [draws, n, D]."""
+        parameters = np.broadcast_arrays(*given)
+        units = -self.shift / self.scale, self.unit / self.trials / self.scale
+        means, variances = (each.reshape(parameters[0].shape) for each in self.moments())
+        columns = np.stack(np.broadcast_arrays(*mixed_moments(means, variances), *units))
+        return tuple(
+            _Count(partial(below, *(each[..., d] for each in parameters)), *columns[..., d])
+            for d in range(columns.shape[-1])
+        )
 
     def _like_labels(self, values: Array) -> Array:
         return values if self.scale.ndim else values[..., 0]
@@ -60,24 +74,29 @@ class _Counts:
         return xp.where(xp.all(possible, axis=-1), density + xp.sum(xp.log(self.scale)), -xp.inf)
 
 
-@dataclass(frozen=True)
-class _MixedTotal:
-    """A total's average over its leading axis of draws, whose quantiles are possible labels."""
+@dataclass(frozen=True, eq=False)
+class _Count(Marginal):
+    """Labels `origin` + `step` · count [n], where `below(count)` is its cdf in each draw."""
 
-    draws: Any
+    below: Callable[[Array], Array]
+    mean: Array
+    variance: Array
+    origin: Array
+    step: Array
 
     def cdf(self, y: Array) -> Array:
-        return self.draws.cdf(y).mean(axis=0, keepdims=True)
+        return self.below(np.floor((y - self.origin) / self.step + _WHOLE)).mean(axis=0)
 
     def moments(self) -> tuple[Array, Array]:
-        means, variances = self.draws.moments()
-        return means.mean(axis=0)[None], (variances.mean(axis=0) + means.var(axis=0))[None]
+        return self.mean, self.variance
 
-    def quantile(self, u: Array) -> Array:
-        """The least count that reaches u: secant steps on the probit scale, and then bisection."""
-        total, (mean, variance) = self.draws, self.moments()
-        x, u = total.counts(mean[0]), u.reshape(len(total.trials), -1)
-        slope = total.counts(mean[0] + np.sqrt(variance[0])) - x
+    def quantiles(self, levels: Array, tolerance: float) -> Array:
+        counts = np.reshape([self._least_count(u) for u in levels], (len(levels), len(self.step)))
+        return self.origin + self.step * counts
+
+    def _least_count(self, u: float) -> Array:
+        """That which reaches u, by secant steps on the probit scale and then bisection."""
+        x, slope = (self.mean - self.origin) / self.step, np.sqrt(self.variance) / self.step
         # Cantelli's inequality brackets any distribution's quantile.
         low = np.maximum(np.floor(x - slope * np.sqrt((1 - u) / u)) - 1, -1)
         high = np.ceil(x + slope * np.sqrt(u / (1 - u)))
@@ -87,13 +106,13 @@ class _MixedTotal:
                 break
             guess = x + slope * (wanted - probit) if step < _SECANT_STEPS else (low + high) / 2
             guess = np.where(going, np.clip(np.rint(guess), low + 1, high - 1), high)
-            cdf = self.cdf(total.labels(guess)).reshape(u.shape)
+            cdf = self.below(guess).mean(axis=0)
             reached = special.ndtri(np.clip(cdf, 1e-15, 1 - 1e-15))
             rise, run = reached - probit, guess - x
             slope = np.divide(run, rise, out=slope.copy(), where=(step > 0) & (run * rise > 0))
             x, probit = guess, reached
             low, high = np.where(going & (cdf < u), x, low), np.where(cdf >= u, x, high)
-        return total.labels(high)[None]
+        return high
 
 
 @dataclass(frozen=True)
@@ -108,10 +127,9 @@ class NegativeBinomialTotal(_Counts):
         log_mass = ways + k * xp.log(odds) - (k + shape) * xp.log1p(odds)
         return self._density(log_mass, given > -_WHOLE)
 
-    def cdf(self, y: Array) -> Array:
-        k = np.floor(self.counts(y) + _WHOLE)
-        below = special.betainc(1 / self.dispersion, np.maximum(k, 0) + 1, 1 / (1 + self._odds))
-        return self._like_labels(np.where(k < 0, 0.0, below))
+    @property
+    def marginals(self) -> tuple[Marginal, ...]:
+        return self._marginals(_negative_binomial_cdf, self.dispersion, self._odds)
 
     def moments(self) -> tuple[Array, Array]:
         mean = self.trials * self.rate
@@ -149,12 +167,12 @@ class BetaBinomialTotal(_Counts):
         possible = (given > -_WHOLE) & (given < self.trials + _WHOLE)
         return self._density(xp.stack(masses, axis=-1), possible)
 
-    def cdf(self, y: Array) -> Array:
+    @property
+    def marginals(self) -> tuple[Marginal, ...]:
         """Each class's count is taken as the beta-binomial that has its mean and variance."""
         mean, variance = self._share_moments()
         correlation = np.clip(variance / (mean * (1 - mean)), 1e-10, 1 - 1e-10)
-        k = np.floor(self.counts(y) + _WHOLE)
-        return self._like_labels(beta_binomial_cdf(k, self.trials, mean, correlation))
+        return self._marginals(beta_binomial_cdf, self.trials, mean, correlation)
 
     def moments(self) -> tuple[Array, Array]:
         (mean, variance), n = self._share_moments(), self.trials
@@ -192,7 +210,12 @@ def class_shares(taken: Array, order: tuple[int, ...], left: Array | None = None
     return shares[..., np.argsort(order)]
 
 
-def beta_binomial_cdf(k: Array, n: Array, mean: Array, correlation: Array) -> Array:
+def _negative_binomial_cdf(dispersion: Array, odds: Array, k: Array) -> Array:
+    below = special.betainc(1 / dispersion, np.maximum(k, 0) + 1, 1 / (1 + odds))
+    return np.where(k < 0, 0.0, below)
+
+
+def beta_binomial_cdf(n: Array, mean: Array, correlation: Array, k: Array) -> Array:
     """P(count ≤ k) for n trials. It is exact near either end, and good to 0.003 between them.
 
     Between the ends it is a beta distribution that is stretched about its mean to match the count's

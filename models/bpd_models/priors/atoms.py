@@ -1,4 +1,4 @@
-"""Labels that have a probability of their own, and the arithmetic of a prior that has some.
+"""Labels that have a probability of their own.
 
 A scalar prior is a few listed atoms plus a continuous part. If the labels lie on a lattice, as
 whole numbers do, the continuous part is rounded to it, so that a range of millions of whole numbers
@@ -6,26 +6,16 @@ needs no list.
 """
 
 import math
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from bpd_models.backend import NUMPY, Array, Ops
-from bpd_models.likelihoods.families import GAUSSIAN, Family
-from bpd_models.priors.interface import PlainPickle, Seed, as_levels, require_scalar, set_fields
-
-EMPTY = -1e30
-"""The log of no mass. −inf would give NaN gradients."""
+from bpd_models.priors.checks import PlainPickle, set_fields
 
 # A change of units moves a label by a few rounding errors.
 _ULPS = 16
 _EPS = float(np.finfo(float).eps)
-# The probability of a label that a fitted prior did not foresee. It keeps every score finite, and
-# is left out of moments, quantiles and samples.
-_LOG_UNFORESEEN = math.log(1e-7)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,9 +98,9 @@ class Atoms(PlainPickle):
         nearest = ops.xp.searchsorted((points[1:] + points[:-1]) / 2, y + 0)
         return nearest, ops.xp.abs(y - points[nearest]) <= self._tolerance(points[nearest], ops)
 
-    def count_up_to(self, y: Array) -> Array:
-        """How many listed atoms are at or below each label."""
-        return np.searchsorted(self.points - self._tolerance(self.points), y, side="right")
+    def just_above(self, y: Array) -> Array:
+        """A value that is past an atom at `y` in spite of rounding, and short of the next label."""
+        return y + self._tolerance(y) if self.lattice is None else self.edge_above(y)
 
     def just_below(self, y: Array) -> Array:
         """A label so near below that only an atom at `y` lies between the two."""
@@ -164,215 +154,3 @@ class Atoms(PlainPickle):
 
     def _slack(self, y: Array, ops: Ops) -> Array:
         return ops.xp.clip(self._tolerance(y, ops) / self.spacing, max=0.1)
-
-
-class MixedPrior(PlainPickle, ABC):
-    """A continuous density, given by a subclass and normalised on its own, beside `atoms`.
-
-    A fitted prior also records the range of its labels (`extent`), their effective number
-    (`count`), and the `limits` that they pile up against, which are infinite on an open side.
-    """
-
-    atoms: Atoms | None
-    bounds: np.ndarray | None
-    extent: np.ndarray | None
-    count: Array | None
-    limits: np.ndarray | None
-
-    @property
-    @abstractmethod
-    def dim(self) -> int: ...
-
-    @abstractmethod
-    def _log_density(self, y: Array, ops: Ops) -> Array:
-        """The continuous part's log density."""
-
-    @abstractmethod
-    def _log_step_mass(self, y: Array, ops: Ops) -> Array:
-        """The continuous part's log mass within half a step of the lattice points `y`."""
-
-    @abstractmethod
-    def _log_overlap(self, ops: Ops, loc: Array, scale: Array, family: Family) -> Array:
-        """The log integral of evidence × the continuous part."""
-
-    @abstractmethod
-    def _log_step_overlap(
-        self, y: Array, ops: Ops, loc: Array, scale: Array, family: Family
-    ) -> Array:
-        """`_log_overlap` within half a step of the lattice points `y`."""
-
-    @abstractmethod
-    def _cdf(self, y: np.ndarray) -> np.ndarray: ...
-
-    @abstractmethod
-    def _quantile(self, levels: np.ndarray) -> np.ndarray: ...
-
-    @abstractmethod
-    def _moments(self) -> tuple[Array, Array]:
-        """The mean and variance of the continuous part, rounded if there is a lattice."""
-
-    @abstractmethod
-    def truncated(self, bounds: np.ndarray) -> Self:
-        """The prior of the scalar labels that lie within `bounds` [2]."""
-
-    @property
-    def mean(self) -> Array:
-        mean, atoms = self._moments()[0], self.atoms
-        return mean if atoms is None else atoms.rest * mean + atoms.masses @ atoms.points
-
-    @property
-    def std(self) -> Array:
-        (own, variance), atoms = self._moments(), self.atoms
-        if atoms is not None:
-            variance = atoms.rest * (variance + (own - self.mean) ** 2)
-            variance += atoms.masses @ (atoms.points - self.mean) ** 2
-        return np.sqrt(variance)
-
-    def is_atom(self, y: ArrayLike) -> np.ndarray:
-        """Whether `log_prob(y)` is the log of a probability, and not of a density."""
-        y = np.asarray(y, dtype=float)
-        return np.zeros(y.shape, dtype=bool) if self.atoms is None else self.atoms.contains(y)
-
-    def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
-        y = np.asarray(y, dtype=float) if ops is NUMPY else y
-        log_prob = self._log_foreseen(y, ops)
-        return self._or_unforeseen(log_prob, log_prob, y, ops)
-
-    def log_normaliser(self, ops: Ops, loc: Array, scale: Array, family: Family = GAUSSIAN) -> Any:
-        xp, atoms = ops.xp, self.atoms
-        if atoms is None:
-            return self._log_overlap(ops, loc, scale, family)
-        listed = []
-        if atoms.values.shape[0]:
-            listed = [ops.logsumexp(log_atom_overlaps(ops, atoms, loc, scale, family), -1)]
-        if ops is NUMPY and not atoms.rest:
-            return listed[0]
-        rest = _log(xp, atoms.rest) + self._log_overlap(ops, loc, scale, family)
-        return _log_sum(ops, rest, listed[0]) if listed else rest
-
-    def log_shifted(
-        self,
-        y: Array,
-        ops: Ops,
-        loc: Array,
-        scale: Array,
-        log_normaliser: Array,
-        family: Family = GAUSSIAN,
-    ) -> Array:
-        """log evidence(y) · prior(y) − `log_normaliser`, for scalar labels."""
-        evidence = family.log_pdf(ops, (y - loc) / scale) - ops.xp.log(scale)
-        log_prior = self._log_foreseen(y, ops)
-        if (
-            self.atoms is None
-            or self.atoms.lattice is None
-            or (ops is NUMPY and not self.atoms.rest)
-        ):
-            joint = evidence + log_prior
-        else:
-            rounded = self._log_step_overlap(y, ops, loc, scale, family)
-            joint = self._combined(y, ops, rounded, evidence)
-        return self._or_unforeseen(joint - log_normaliser, log_prior, y, ops)
-
-    def cdf(self, y: ArrayLike) -> np.ndarray:
-        require_scalar(self.dim, "cdf")
-        y, atoms = np.asarray(y, dtype=float), self.atoms
-        if atoms is None:
-            return self._cdf(y)
-        listed = np.r_[0.0, np.cumsum(atoms.masses)][atoms.count_up_to(y)]
-        rest = atoms.rest * self._cdf(atoms.edge_above(y)) if atoms.rest else 0.0
-        return np.minimum(listed + rest, 1.0)
-
-    def quantile(self, q: ArrayLike) -> np.ndarray:
-        require_scalar(self.dim, "quantile")
-        levels, atoms = as_levels(q), self.atoms
-        if atoms is None:
-            return self._quantile(levels)
-        listed = np.r_[0.0, np.cumsum(atoms.masses)]
-        if not atoms.rest:
-            return atoms.points[np.searchsorted(listed[1:-1], levels - 4 * _EPS)]
-        tops = listed[1:] + atoms.rest * self._cdf(atoms.points)
-        passed = np.searchsorted(tops, levels - 4 * _EPS)
-        found = atoms.rounded(self._quantile(np.clip((levels - listed[passed]) / atoms.rest, 0, 1)))
-        # A level inside the next atom's jump has overshot that atom, unless a gap follows it.
-        on_atom = levels >= np.r_[tops - atoms.masses, np.inf][passed]
-        return np.where(on_atom, np.r_[atoms.points, np.nan][passed], found)[()]
-
-    def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
-        return self.quantile(np.random.default_rng(random_state).random(n))
-
-    def _rescaled_fields(self, shift: Array, scale: Array) -> dict[str, Any]:
-        """The fields of this class in standardised units."""
-        ranges = {name: getattr(self, name) for name in ("bounds", "extent", "limits")}
-        moved = {name: None if v is None else (v - shift) / scale for name, v in ranges.items()}
-        return moved | {"atoms": self.atoms and self.atoms.standardised(shift, scale)}
-
-    def _narrowed(self, bounds: np.ndarray) -> np.ndarray:
-        """The part of `bounds` that lies within the prior's own."""
-        ends = bounds if self.bounds is None else np.clip(bounds, *self.bounds)
-        if not ends[0] < ends[1]:
-            raise ValueError(f"the prior has no mass between {bounds[0]:g} and {bounds[1]:g}")
-        return ends
-
-    def _describe_atoms(self) -> str:
-        if self.atoms is None:
-            return ""
-        if not self.atoms.rest:
-            return f"{len(self.atoms.values)} atoms"
-        listed = f" and {len(self.atoms.values)} atoms" if len(self.atoms.values) else ""
-        return (
-            f" rounded to steps of {self.atoms.spacing:g}" if self.atoms.spacing else ""
-        ) + listed
-
-    def _log_foreseen(self, y: Array, ops: Ops) -> Array:
-        if self.atoms is None:
-            return self._log_density(y, ops)
-        own = self._log_density if self.atoms.lattice is None else self._log_step_mass
-        return self._combined(y, ops, own(y, ops), 0.0)
-
-    def _combined(self, y: Array, ops: Ops, continuous: Array, at_atom: Array) -> Array:
-        """rest · exp(continuous), and at a listed atom its mass · exp(at_atom), in logs."""
-        xp, atoms = ops.xp, self.atoms
-        assert atoms is not None
-        total = _log(xp, atoms.rest) + xp.clip(continuous, min=EMPTY)
-        if atoms.lattice is not None:
-            total = xp.where(atoms.on_lattice(y, ops), total, EMPTY)
-        if not atoms.values.shape[0]:
-            return total
-        nearest, is_listed = atoms.find(y, ops)
-        listed = _log(xp, atoms.masses)[nearest] + at_atom
-        # On a lattice both are masses. Elsewhere a density adds nothing to a mass.
-        listed = listed if atoms.lattice is None else _log_sum(ops, listed, total)
-        return xp.where(is_listed, listed, total)
-
-    def _or_unforeseen(self, values: Array, log_prior: Array, y: Array, ops: Ops) -> Array:
-        """`values` where the prior has mass. A fitted one gives other labels a Cauchy density."""
-        xp = ops.xp
-        if self.dim > 1:
-            return values
-        if self.extent is None:
-            return xp.where(log_prior > EMPTY / 2, values, -np.inf)
-        width = self.extent[1] - self.extent[0]
-        z = xp.clip((y - xp.mean(self.extent)) / width, -1e18, 1e18)
-        rare = _LOG_UNFORESEEN - xp.log(math.pi * width) - xp.log1p(z**2)
-        if self.atoms is not None:
-            step = width if self.atoms.lattice is None else self.atoms.spacing
-            rare = xp.where(self.atoms.contains(y, ops), rare + xp.log(step), rare)
-        if self.bounds is not None:
-            rare = xp.where((y >= self.bounds[0]) & (y <= self.bounds[1]), rare, -np.inf)
-        return xp.where(log_prior > EMPTY / 2, values, rare)
-
-
-def log_atom_overlaps(ops: Ops, atoms: Atoms, loc: Array, scale: Array, family: Family) -> Array:
-    """log mass · evidence [..., A] at each listed atom."""
-    scale = (ops.xp.ones_like(atoms.rest) * scale)[..., None]
-    z = (atoms.points - loc[..., None]) / scale
-    return family.log_pdf(ops, z) - ops.xp.log(scale) + ops.xp.log(atoms.masses)
-
-
-def _log_sum(ops: Ops, a: Array, b: Array) -> Array:
-    # The second derivative of torch's logaddexp overflows where one term is negligible.
-    return ops.logsumexp(ops.xp.stack(ops.xp.broadcast_arrays(a, b)), 0)
-
-
-def _log(xp: Any, mass: Array) -> Array:
-    return xp.where(mass > 0, xp.log(xp.where(mass > 0, mass, 1.0)), EMPTY)

@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from bpd_models.backend import NUMPY, Array, Ops
-from bpd_models.likelihoods.cells import find_cell, log_cell_integral
 from bpd_models.likelihoods.families import Family
 from bpd_models.priors import histograms
-from bpd_models.priors.atoms import EMPTY, Atoms, MixedPrior
-from bpd_models.priors.interface import as_bounds, require_scalar, set_fields
+from bpd_models.priors.atoms import Atoms
+from bpd_models.priors.checks import as_bounds, require_scalar, set_fields
+from bpd_models.priors.cumulative import Cumulative
+from bpd_models.priors.mixed import EMPTY, MixedPrior
 from bpd_models.priors.support import Support
 from bpd_models.priors.tally import Tally
 
@@ -35,7 +36,7 @@ class Binned(MixedPrior):
     """Scalar labels with density exp(log_density[j]) between edges[j] and edges[j + 1].
 
     The constructor normalises the density. With `atoms`, it describes the labels that are not
-    listed there. `bounds` and `stated_edges` record what the user stated, and `MixedPrior` explains
+    listed there. `bounds` and `stated_edges` record what the user stated, and `LabelPrior` explains
     the other fields.
 
     >>> prior = Binned([0, 1, 3], np.log([4, 2]))
@@ -134,26 +135,19 @@ class Binned(MixedPrior):
         """The middle of each cell."""
         return (self.edges[1:] + self.edges[:-1]) / 2
 
-    @property
+    @cached_property
     def atom_width(self) -> float:
         """The stretch of labels that a listed atom counts as, beside a density or other atoms."""
         assert self.atoms is not None
-        low, high = self._quantile(np.array([0.01, 0.99]))
+        low, high = Cumulative.of(self.edges, self.mass).quantile(np.array([0.01, 0.99]))
         spacing, points = self.atoms.spacing, self.atoms.points
         if not self.atoms.rest:
             return float(spacing or np.diff(points).min(initial=high - low))
         return float(max((high - low) / _BINS / max(len(points) / 2, 1), spacing))
 
-    def partial_moments(self, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """E[Y · 1(Y ≤ y)] and E[Y² · 1(Y ≤ y)]. Standardise first, or the second loses digits."""
-        y, atoms = np.asarray(y, dtype=float), self.atoms
-        if atoms is None:
-            return self._partial_moments(y)
-        passed = atoms.count_up_to(y)
-        listed = (np.r_[0.0, np.cumsum(atoms.masses * atoms.points**k)][passed] for k in (1, 2))
-        rest = self._partial_moments(atoms.edge_above(y)) if atoms.rest else (0.0, 0.0)
-        first, second = (a + atoms.rest * b for a, b in zip(listed, rest, strict=True))
-        return first, second
+    @cached_property
+    def cumulative(self) -> Cumulative:
+        return Cumulative.of(self.edges, self.mass, self.atoms)
 
     def standardised(self, shift: Array, scale: Array) -> "Binned":
         stated = None if self.stated_edges is None else (self.stated_edges - shift) / scale
@@ -255,7 +249,7 @@ class Binned(MixedPrior):
         cuts = np.interp(np.linspace(0, 2, n_cells + 1)[1:-1], position, grid)
         if atoms is not None and not atoms.rest:
             middles = (atoms.points[1:] + atoms.points[:-1]) / 2
-            kept = np.clip(atoms.count_up_to(cuts) - 1, 0, None)
+            kept = np.searchsorted(atoms.points[1:], atoms.just_above(cuts))
             among = np.sum((atoms.points >= low) & (atoms.points <= high))
             cuts = middles if among <= n_cells else np.r_[middles, np.inf][kept]
         elif atoms is not None:
@@ -267,71 +261,35 @@ class Binned(MixedPrior):
         half = 0.0 if atoms is None else atoms.spacing / 2
         return np.r_[low - half, cuts, high + half]
 
-    @cached_property
-    def _cumulative(self) -> np.ndarray:
-        """The integrals [3, G + 1] of 1, y and y² up to each edge."""
-        mass = self.mass / self.mass.sum()
-        squares = self.centres**2 + self._cell_variances
-        terms = np.stack([mass, mass * self.centres, mass * squares])
-        cumulative = np.pad(np.cumsum(terms, axis=1), ((0, 0), (1, 0)))
-        return cumulative / cumulative[0, -1]
-
-    @property
-    def _cell_variances(self) -> np.ndarray:
-        spacing = 0.0 if self.atoms is None else self.atoms.spacing
-        return np.maximum(np.diff(self.edges) ** 2 - spacing**2, 0.0) / 12
-
-    def _partial_moments(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        y = np.clip(y, self.edges[0], self.edges[-1])
-        # Interpolation searches from its last result, which is quick for sorted labels.
-        cell = np.interp(y, self.edges[:-1], np.arange(len(self.edges) - 1)).astype(int)
-        left, spacing = self.edges.take(cell), self.atoms.spacing if self.atoms else 0.0
-        width, middle = y - left, (y + left) / 2
-        mass = np.exp(self.log_density).take(cell) * width
-        square = middle**2 + (width**2 - spacing**2) / 12
-        _, first, second = self._cumulative
-        return first.take(cell) + mass * middle, second.take(cell) + mass * square
-
-    def _moments(self) -> tuple[Array, Array]:
-        mean = np.average(self.centres, weights=self.mass)
-        return mean, self.mass @ ((self.centres - mean) ** 2 + self._cell_variances)
-
     def _log_density(self, y: Array, ops: Ops) -> Array:
         inside = (y >= self.edges[0]) & (y <= self.edges[-1])
         return ops.xp.where(inside, self.log_density[find_cell(ops, self.edges, y + 0)], -np.inf)
 
-    def _log_step_mass(self, y: Array, ops: Ops) -> Array:
-        assert self.atoms is not None
+    def _log_continuous(self, y: Array, ops: Ops) -> Array:
+        if self.atoms is None or self.atoms.lattice is None:
+            return self._log_density(y, ops)
         return self._log_density(y, ops) + ops.xp.log(self.atoms.spacing)
 
-    def _log_overlap(self, ops: Ops, loc: Array, scale: Array, family: Family) -> Array:
-        scale = ops.xp.ones_like(self.edges[0]) * scale
-        return log_cell_integral(ops, family, loc, scale, self.edges, self.log_density)
-
-    def _log_step_overlap(
-        self, y: Array, ops: Ops, loc: Array, scale: Array, family: Family
+    def _log_overlap(
+        self, ops: Ops, loc: Array, scale: Array, family: Family, around: Array | None = None
     ) -> Array:
-        assert self.atoms is not None
-        z, half = (y - loc) / scale, self.atoms.spacing / (2 * scale)
-        return self._log_density(y, ops) + family.log_mass(ops, z - half, z + half)
-
-    def _cdf(self, y: np.ndarray) -> np.ndarray:
-        return np.interp(y, self.edges, self._cumulative[0])
-
-    def _quantile(self, levels: np.ndarray) -> np.ndarray:
-        cumulative = self._cumulative[0]
-        cell = np.searchsorted(cumulative, np.maximum(levels, np.finfo(float).tiny)) - 1
-        share = np.maximum(levels - cumulative[cell], 0) / np.diff(cumulative)[cell]
-        # The very start of a cell would be rounded to the lattice point before it.
-        least = 1e-3 * self.atoms.spacing if self.atoms else 0.0
-        found = self.edges[cell] + np.maximum(share * np.diff(self.edges)[cell], least)
-        return np.minimum(found, self.edges[cell + 1])
+        """BNI's term (Eq. 2.14). The evidence is integrated over each cell, however sharp it is."""
+        if around is not None and self.atoms is not None:
+            z, half = (around - loc) / scale, self.atoms.spacing / (2 * scale)
+            return self._log_density(around, ops) + family.log_mass(ops, z - half, z + half)
+        z = (self.edges - loc[..., None]) / (ops.xp.ones_like(self.edges[0]) * scale)[..., None]
+        return ops.logsumexp(family.log_masses(ops, z) + self.log_density, -1)
 
     def _log_masses(self, edges: np.ndarray) -> np.ndarray:
         pieces = np.union1d(edges, np.clip(self.edges, edges[0], edges[-1]))
         log_mass = self._log_density((pieces[1:] + pieces[:-1]) / 2, NUMPY)
         log_mass = log_mass + np.log(np.diff(pieces))
         return np.logaddexp.reduceat(log_mass, np.searchsorted(pieces, edges[:-1]))
+
+
+def find_cell(ops: Ops, edges: Array, y: Array) -> Array:
+    """The cell that holds each label, or the nearest one."""
+    return ops.xp.searchsorted(edges[1:-1], y, side="right")
 
 
 def rebinned(

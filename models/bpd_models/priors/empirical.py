@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,15 @@ from numpy.typing import ArrayLike
 from bpd_models.backend import NUMPY, Array, Ops
 from bpd_models.priors.atoms import Atoms
 from bpd_models.priors.binned import Binned
-from bpd_models.priors.interface import (
-    PlainPickle,
-    Seed,
-    as_levels,
-    as_probabilities,
-    require_scalar,
-    set_fields,
-)
+from bpd_models.priors.checks import PlainPickle, as_probabilities, set_fields
+from bpd_models.priors.cumulative import Cumulative
+from bpd_models.priors.interface import LabelPrior, Seed
 from bpd_models.priors.mixture import GaussianMixture
 from bpd_models.priors.tally import Tally, to_numpy
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Empirical(PlainPickle):
+class Empirical(LabelPrior):
     """Point masses at `values`, [B] or [B, D], with `weights` [B] that are equal by default.
 
     The normaliser, moments, quantiles and samples are those of the points. For `log_prob`,
@@ -84,23 +80,20 @@ class Empirical(PlainPickle):
         return self.smooth.dim
 
     @property
-    def bounds(self) -> np.ndarray | None:
+    def bounds(self) -> np.ndarray | None:  # type: ignore[override]
         return self.smooth.bounds
 
     @property
-    def atoms(self) -> Atoms | None:
+    def atoms(self) -> Atoms | None:  # type: ignore[override]
         return self.smooth.atoms
 
-    def is_atom(self, y: ArrayLike) -> np.ndarray:
-        return self.smooth.is_atom(y)
+    @cached_property
+    def cumulative(self) -> Cumulative:
+        # Each point is a piece of no width, and an empty piece lies between two points.
+        return Cumulative(np.repeat(self.values, 2), np.outer(self.weights, [1, 0]).ravel()[:-1])
 
-    @property
-    def mean(self) -> Array:
-        return self.weights @ self.values
-
-    @property
-    def std(self) -> Array:
-        return np.sqrt(self.weights @ (self.values - self.mean) ** 2)
+    def with_density(self) -> Binned | GaussianMixture:
+        return self.smooth
 
     def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
         return self.smooth.log_prob(y, ops)
@@ -111,15 +104,6 @@ class Empirical(PlainPickle):
             loc, scale, values = loc[..., None], scale[..., None], values[:, None]
         return log_batch_integral(ops, loc, scale, values, ops.xp.log(self.weights))
 
-    def cdf(self, y: ArrayLike) -> np.ndarray:
-        require_scalar(self.dim, "cdf")
-        cumulative = np.r_[0.0, np.cumsum(self.weights)]
-        return cumulative[np.searchsorted(self.values, np.asarray(y), side="right")].clip(max=1)
-
-    def quantile(self, q: ArrayLike) -> np.ndarray:
-        require_scalar(self.dim, "quantile")
-        return self.values[Tally(self.values, self.weights).positions(as_levels(q))]
-
     def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
         return np.random.default_rng(random_state).choice(self.values, n, p=self.weights)
 
@@ -129,6 +113,9 @@ class Empirical(PlainPickle):
 
     def to_binned(self, edges: ArrayLike | None = None) -> Binned:
         return self.smooth.to_binned(edges)
+
+    def _marginal(self, d: int) -> "Empirical":
+        return Empirical(self.values[:, d], self.weights, self.smooth._marginal(d))  # type: ignore[arg-type]
 
 
 def _density(tally: Tally, bounds: Any) -> Binned | GaussianMixture:

@@ -1,136 +1,114 @@
-"""What every label prior offers, and the checks that their constructors share."""
+"""What every label prior offers."""
 
-from dataclasses import fields
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, runtime_checkable
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bpd_models.backend import NUMPY, Array, Ops
+from bpd_models.priors.atoms import Atoms
+from bpd_models.priors.checks import PlainPickle, as_levels, require_scalar
+from bpd_models.priors.cumulative import Cumulative
 
 if TYPE_CHECKING:
-    from bpd_models.priors.atoms import Atoms
     from bpd_models.priors.binned import Binned
 
 Seed: TypeAlias = int | np.random.Generator | None
 
 
-@runtime_checkable
-class LabelPrior(Protocol):
+class LabelPrior(PlainPickle, ABC):
     """A frozen dataclass of arrays. Labels are [...] if `dim` is 1, and [..., dim] otherwise.
 
     `log_prob` and `log_normaliser` run on any backend, once `map_arrays` has moved the prior there.
+    All else about scalar labels is read from the `cumulative` table of a `Binned` prior.
+
+    `bounds` are the stated (low, high) as an array [2] or [2, dim], infinite where open, and
+    `atoms` are the scalar labels that have a probability of their own. A fitted prior also records
+    the range of its labels (`extent`), their effective number (`count`), and the `limits` that they
+    pile up against, which are infinite on an open side. Each may be None.
     """
 
+    bounds: np.ndarray | None = None
+    atoms: Atoms | None = None
+    extent: np.ndarray | None = None
+    count: Array | None = None
+    limits: np.ndarray | None = None
+
     @property
+    @abstractmethod
     def dim(self) -> int:
         """The number of label dimensions."""
 
-    @property
-    def bounds(self) -> np.ndarray | None:
-        """The stated (low, high) as an array [2] or [2, dim], infinite where open; or None."""
+    @abstractmethod
+    def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
+        """The log probability [...] of an atom, and the log density of any other label."""
+
+    @abstractmethod
+    def log_normaliser(self, ops: Ops, loc: Array, scale: Array) -> Array:
+        """log ∫ Normal(y; loc, scale²) prior(y) dy [...]; `scale` broadcasts against `loc`."""
+
+    @abstractmethod
+    def standardised(self, shift: Array, scale: Array) -> Self:
+        """The prior of (y − shift) / scale."""
+
+    @abstractmethod
+    def to_binned(self, edges: ArrayLike | None = None) -> "Binned":
+        """The same masses of scalar labels on cells, by default cells that suit this prior."""
+
+    def with_density(self) -> "LabelPrior":
+        """The prior itself, or the smooth stand-in of one that is only points."""
+        return self
+
+    @cached_property
+    def marginals(self) -> tuple["LabelPrior", ...]:
+        """The scalar prior of each label dimension."""
+        return (self,) if self.dim == 1 else tuple(map(self._marginal, range(self.dim)))
+
+    @cached_property
+    def cumulative(self) -> Cumulative:
+        return self.to_binned().cumulative
 
     @property
     def mean(self) -> Array:
         """A number, or [dim]."""
+        return self._moments[0]
 
     @property
     def std(self) -> Array:
         """A number, or [dim]."""
-
-    @property
-    def atoms(self) -> "Atoms | tuple[Atoms | None, ...] | None":
-        """The labels that have a probability of their own: for vectors, those of each dimension."""
+        return np.sqrt(self._moments[1])
 
     def is_atom(self, y: ArrayLike) -> np.ndarray:
-        """Whether each label, or each coordinate of a vector, is an atom."""
-
-    def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
-        """The log probability [...] of an atom, and the log density of any other label."""
-
-    def log_normaliser(self, ops: Ops, loc: Array, scale: Array) -> Array:
-        """log ∫ Normal(y; loc, scale²) prior(y) dy [...]; `scale` broadcasts against `loc`."""
+        """Whether each label, or each coordinate of a vector, has a probability of its own."""
+        y = np.asarray(y, dtype=float)
+        if self.dim > 1:
+            columns = enumerate(self.with_density().marginals)
+            return np.stack([part.is_atom(y[..., d]) for d, part in columns], axis=-1)
+        return np.zeros(y.shape, dtype=bool) if self.atoms is None else self.atoms.contains(y)
 
     def cdf(self, y: ArrayLike) -> np.ndarray:
         """P(label ≤ y), for scalar labels."""
+        require_scalar(self.dim, "cdf")
+        return self.cumulative.below(self.cumulative.position(np.asarray(y, dtype=float)))
 
     def quantile(self, q: ArrayLike) -> np.ndarray:
         """The least label whose `cdf` is at least `q`."""
+        require_scalar(self.dim, "quantile")
+        return self.cumulative.quantile(as_levels(q))[()]
 
     def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
         """Labels [n] or [n, dim]."""
+        rng = np.random.default_rng(random_state)
+        if self.dim == 1:
+            return self.quantile(rng.random(n))
+        return np.column_stack([part.sample(n, rng) for part in self.marginals])
 
-    def standardised(self, shift: Array, scale: Array) -> Self:
-        """The prior of (y − shift) / scale."""
+    def _marginal(self, d: int) -> "LabelPrior":
+        raise NotImplementedError
 
-    def to_binned(self, edges: ArrayLike | None = None) -> "Binned":
-        """The same masses of scalar labels on cells, by default cells that suit this prior."""
-
-
-class PlainPickle:
-    """A dataclass that pickles its arrays as lists, which `torch.load(weights_only=True)` reads."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = {f.name: getattr(self, f.name) for f in fields(self)}  # type: ignore[arg-type]
-        arrays = np.ndarray | np.generic
-        return {name: v.tolist() if isinstance(v, arrays) else v for name, v in state.items()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        for name, value in state.items():
-            set_fields(
-                self, **{name: np.array(value) if isinstance(value, list | float) else value}
-            )
-
-
-def set_fields(prior: object, **values: Any) -> None:
-    """Replace the fields of a frozen dataclass that is being constructed."""
-    vars(prior).update(values)
-
-
-def as_bounds(bounds: Any) -> np.ndarray | None:
-    """(low, high) as an array [2] or [2, D], with None at either end meaning open."""
-    if bounds is None:
-        return None
-    if not hasattr(bounds, "__len__") or len(bounds) != 2:
-        raise ValueError(f"bounds must be a pair (low, high), not {bounds!r}")
-    low, high = (
-        np.where(np.equal(np.array(end, dtype=object), None), far, end).astype(float)  # type: ignore[call-overload]
-        for end, far in zip(bounds, (-np.inf, np.inf), strict=True)
-    )
-    if not np.all(low < high):
-        raise ValueError(f"bounds must be (low, high) with low < high, not ({low}, {high})")
-    return np.stack(np.broadcast_arrays(low, high))
-
-
-def as_probabilities(weights: ArrayLike, name: str) -> np.ndarray:
-    """Non-negative weights [K], rescaled to sum to one."""
-    values = np.asarray(weights, dtype=float)
-    if values.ndim != 1 or not np.isfinite(values).all() or (values < 0).any() or not values.any():
-        raise ValueError(f"{name} must be a list of finite non-negative numbers, not all zero")
-    return values / values.sum()
-
-
-def as_levels(q: ArrayLike) -> np.ndarray:
-    """Quantile levels, checked."""
-    levels = np.asarray(q, dtype=float)
-    if not np.all((levels >= 0) & (levels <= 1)):
-        raise ValueError(f"quantile levels must lie between 0 and 1, not {levels}")
-    return levels
-
-
-def require_scalar(dim: int, what: str) -> None:
-    """Refuse an operation that vector labels do not have."""
-    if dim != 1:
-        raise ValueError(
-            f"{what} needs scalar labels, but these have {dim} dimensions: pass one column, or "
-            "use GaussianMixture or Empirical, which describe labels of any dimension"
-        )
-
-
-def require_within(y: np.ndarray, bounds: np.ndarray) -> None:
-    """Refuse labels that the stated bounds call impossible."""
-    if np.any((y < bounds[0]) | (y > bounds[1])):
-        raise ValueError(
-            f"the labels run from {y.min(axis=0)} to {y.max(axis=0)}, outside "
-            f"bounds=({bounds[0]}, {bounds[1]}): widen the bounds or drop those rows"
-        )
+    @cached_property
+    def _moments(self) -> np.ndarray:
+        each = np.transpose([part.cumulative.moments() for part in self.marginals])
+        return each[:, 0] if self.dim == 1 else each

@@ -2,28 +2,27 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from bpd_models.backend import NUMPY, Array, Ops
 from bpd_models.likelihoods.families import GAUSSIAN, Family
-from bpd_models.priors.atoms import Atoms, MixedPrior
+from bpd_models.priors.atoms import Atoms
 from bpd_models.priors.binned import Binned, as_edges, rebinned
+from bpd_models.priors.checks import as_bounds, as_probabilities, require_scalar, set_fields
 from bpd_models.priors.components import scalar_components, vector_components
-from bpd_models.priors.interface import (
-    Seed,
-    as_bounds,
-    as_probabilities,
-    require_scalar,
-    set_fields,
-)
+from bpd_models.priors.cumulative import Cumulative
+from bpd_models.priors.interface import Seed
+from bpd_models.priors.mixed import MixedPrior
 from bpd_models.priors.support import Support
 from bpd_models.priors.tally import Tally
 
-_N_CELLS = 72
+# The cells of `to_binned`, and those that cdfs, quantiles and predictions are read from. The latter
+# reach as many standard deviations as a probability can be held for.
+_N_CELLS, _FINE_CELLS, _REACH = 72, 4096, 36.0
 _TAIL_LEVELS = 10.0 ** -np.arange(3, 10)
 # Labels on up to this many points of a lattice are atoms alone: normals would describe them badly.
 _FEW_POINTS = 16
@@ -37,7 +36,7 @@ class GaussianMixture(MixedPrior):
     `means` is [K, D] and `covariances` [K, D, D]; for scalar labels both may be given as [K]. With
     `bounds` (scalar labels) each component is truncated to them and keeps its weight. `variances`
     [K, D] and `axes` [K, D, D] are the covariances' eigenvalues and eigenvectors. With `atoms`, the
-    components describe the labels that are not listed there. `MixedPrior` explains the rest.
+    components describe the labels that are not listed there. `LabelPrior` explains the rest.
 
     >>> prior = GaussianMixture([0.5, 0.5], [-3, 3], [16, 16])
     >>> float(prior.std), float(prior.cdf(0).round(6))
@@ -118,11 +117,29 @@ class GaussianMixture(MixedPrior):
     def dim(self) -> int:
         return self.means.shape[1]
 
-    def marginal(self, d: int) -> "GaussianMixture":
-        """The prior of one coordinate of vector labels."""
+    @cached_property
+    def cumulative(self) -> Cumulative:
+        steps = np.linspace(-1, 1, max(_FINE_CELLS // len(self.weights), 128) | 1)
+        z = 2 * np.sinh(np.arcsinh(_REACH / 2) * steps)
+        edges = np.append(self.means + np.sqrt(self.variances) * z, self._points)
+        if (ends := self.ends()) is not None:
+            # Bounds far out in a component's tail hold its mass against the nearer one.
+            inward = np.sqrt(self.variances).min() * np.geomspace(1e-4, 1.0, 64)
+            edges = np.clip(np.r_[edges, ends[0] + inward, ends[1] - inward], *ends)
+        return rebinned(self, np.unique(edges[np.isfinite(edges)]), self._log_masses).cumulative
+
+    def _marginal(self, d: int) -> "GaussianMixture":
         extent = None if self.extent is None else self.extent[:, d]
         components = self.weights, self.means[:, d], self.covariances[:, d, d]
         return GaussianMixture(*components, None, extent, count=self.count)
+
+    @cached_property
+    def _moments(self) -> np.ndarray:
+        if self.atoms is not None or self.bounds is not None:
+            return super()._moments
+        mean = self.weights @ self.means
+        variance = self.weights @ (np.linalg.diagonal(self.covariances) + (self.means - mean) ** 2)
+        return np.array([mean, variance])[:, 0 if self.dim == 1 else slice(None)]
 
     def ends(self, ops: Ops = NUMPY) -> Array | None:
         """Where the components are truncated: on a lattice, half a step beyond its last points."""
@@ -140,24 +157,20 @@ class GaussianMixture(MixedPrior):
         terms = self._log_terms(ops, loc, noise_variance)
         if (ends := self.ends(ops) if ends is None else ends) is None:
             return terms
-        product = gaussian_product(loc, noise_variance, self.means[:, 0], self.variances[:, 0])
-        return terms + log_mass_within(ops, *product, ends)
+        # The product of the evidence and a component is this normal, times the term.
+        means, variances, noise = self.means[:, 0], self.variances[:, 0], noise_variance[..., None]
+        gain = variances / (variances + noise)
+        centre = means + gain * (loc[..., None] - means)
+        return terms + log_mass_within(ops, centre, (gain * noise) ** 0.5, ends)
 
     def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
+        if self.dim == 1:
+            return super().sample(n, random_state)
         rng = np.random.default_rng(random_state)
-        k = rng.choice(len(self.weights), n, p=self.weights)
-        if self.dim > 1:
-            labels = rng.standard_normal((n, self.dim))
-            for j, lower in enumerate(np.linalg.cholesky(self.covariances)):
-                labels[k == j] = self.means[j] + labels[k == j] @ lower.T
-            return labels
-        low, high = self._limits()
-        z = GAUSSIAN.truncated_quantile(low[k], high[k], rng.random(n))
-        labels, atoms = self.means[k, 0] + np.sqrt(self.variances[k, 0]) * z, self.atoms
-        if atoms is None:
-            return labels
-        drawn = rng.choice(np.r_[atoms.points, np.nan], n, p=np.r_[atoms.masses, atoms.rest])
-        return np.where(np.isnan(drawn), atoms.rounded(labels), drawn)
+        k, labels = rng.choice(len(self.weights), n, p=self.weights), rng.normal(size=(n, self.dim))
+        for j, lower in enumerate(np.linalg.cholesky(self.covariances)):
+            labels[k == j] = self.means[j] + labels[k == j] @ lower.T
+        return labels
 
     def standardised(self, shift: Array, scale: Array) -> "GaussianMixture":
         covariances = self.covariances / np.outer(scale, scale)
@@ -169,7 +182,7 @@ class GaussianMixture(MixedPrior):
         cuts = self._own_edges() if edges is None else as_edges(edges)
         if edges is None and self.limits is not None:
             cuts = np.unique(np.clip(cuts, *self.limits))
-        return rebinned(self, cuts, lambda at: self._log_mass(at[:-1], at[1:]))
+        return rebinned(self, cuts, self._log_masses)
 
     def truncated(self, bounds: np.ndarray) -> "GaussianMixture":
         require_scalar(self.dim, "truncation")
@@ -179,27 +192,26 @@ class GaussianMixture(MixedPrior):
         atoms = self.atoms and self.atoms.within(bounds[0], bounds[1], self.weights @ np.exp(kept))
         return replace(cut, weights=weights, atoms=atoms)
 
-    def _log_density(self, y: Array, ops: Ops) -> Array:
-        no_noise = ops.xp.zeros_like(self.means[0] if self.dim > 1 else self.weights[0])
-        return self._inside(y, ops, ops.logsumexp(self._log_terms(ops, y, no_noise), -1))
+    def _log_continuous(self, y: Array, ops: Ops) -> Array:
+        if self.atoms is None or self.atoms.lattice is None:
+            no_noise = ops.xp.zeros_like(self.means[0] if self.dim > 1 else self.weights[0])
+            terms = self._log_terms(ops, y, no_noise)
+        else:
+            sd, step = self.variances[:, 0] ** 0.5, self._step_around(y)
+            terms = self._log_weights(ops) + log_mass_within(ops, self.means[:, 0], sd, step)
+        return self._inside(y, ops, ops.logsumexp(terms, -1))
 
-    def _log_step_mass(self, y: Array, ops: Ops) -> Array:
-        sd = self.variances[:, 0] ** 0.5
-        masses = log_mass_within(ops, self.means[:, 0], sd, self._step_around(y))
-        return self._inside(y, ops, ops.logsumexp(self._log_weights(ops) + masses, -1))
-
-    def _log_overlap(self, ops: Ops, loc: Array, scale: Array, family: Family) -> Array:
+    def _log_overlap(
+        self, ops: Ops, loc: Array, scale: Array, family: Family, around: Array | None = None
+    ) -> Array:
         if family != GAUSSIAN:
             raise ValueError(
                 "a mixture has a closed form for normal evidence only: use to_binned()"
             )
-        return ops.logsumexp(self.log_overlaps(ops, loc, scale), -1)
-
-    def _log_step_overlap(
-        self, y: Array, ops: Ops, loc: Array, scale: Array, family: Family
-    ) -> Array:
-        terms = self.log_overlaps(ops, loc, scale, self._step_around(y))
-        return self._inside(y, ops, ops.logsumexp(terms, -1))
+        if around is None:
+            return ops.logsumexp(self.log_overlaps(ops, loc, scale), -1)
+        terms = self.log_overlaps(ops, loc, scale, self._step_around(around))
+        return self._inside(around, ops, ops.logsumexp(terms, -1))
 
     def _step_around(self, y: Array) -> tuple[Array, Array]:
         assert self.atoms is not None
@@ -209,28 +221,6 @@ class GaussianMixture(MixedPrior):
         if (ends := self.ends(ops)) is None:
             return values
         return ops.xp.where((y >= ends[0]) & (y <= ends[1]), values, -np.inf)
-
-    def _cdf(self, y: np.ndarray) -> np.ndarray:
-        return np.exp(self._log_mass(np.array(-np.inf), y))
-
-    def _quantile(self, levels: np.ndarray) -> np.ndarray:
-        # The mixture's quantile lies between the least and the greatest of its components'.
-        first, last = self._limits()
-        z = GAUSSIAN.truncated_quantile(first, last, levels[..., None])
-        own = self.means[:, 0] + np.sqrt(self.variances[:, 0]) * z
-        low, high = own.min(axis=-1), own.max(axis=-1)
-        for _ in range(64):
-            middle = (low + high) / 2
-            short = self._cdf(middle) < levels
-            low, high = np.where(short, middle, low), np.where(short, high, middle)
-        return (low + high) / 2
-
-    def _moments(self) -> tuple[Array, Array]:
-        means, variances = self._component_moments()
-        mean = self.weights @ means
-        # Rounding adds the variance of a uniform step (Sheppard's correction).
-        rounding = self.atoms.spacing**2 / 12 if self.atoms else 0.0
-        return mean, self.weights @ (variances + (means - mean) ** 2) + rounding
 
     def _log_weights(self, ops: Ops) -> Array:
         """The log weights [K] of the components before they are truncated."""
@@ -253,37 +243,35 @@ class GaussianMixture(MixedPrior):
             )
         return self._log_weights(ops) + terms
 
+    @property
+    def _points(self) -> np.ndarray:
+        return np.empty(0) if self.atoms is None else self.atoms.points
+
     def _limits(self) -> np.ndarray:
         """The bounds [2, K] in each scalar component's own units."""
         bounds = np.array([-np.inf, np.inf]) if self.bounds is None else np.asarray(self.ends())
         return (bounds[:, None] - self.means[:, 0]) / np.sqrt(self.variances[:, 0])
 
-    def _log_mass(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        limits, sd = self._limits(), np.sqrt(self.variances[:, 0])
-        a, b = (np.clip((end[..., None] - self.means[:, 0]) / sd, *limits) for end in (low, high))
-        inside = np.where(a < b, GAUSSIAN.log_mass(NUMPY, a, b), -np.inf)
-        log_weights = np.log(self.weights) - GAUSSIAN.log_mass(NUMPY, *limits)
-        return np.minimum(NUMPY.logsumexp(log_weights + inside, -1), 0.0)
-
-    def _component_moments(self) -> tuple[np.ndarray, np.ndarray]:
-        if self.dim > 1:
-            return self.means, np.linalg.diagonal(self.covariances)
-        mean, variance = GAUSSIAN.truncated_moments(*self._limits())
-        variances = self.variances[:, 0]
-        return self.means[:, 0] + np.sqrt(variances) * mean, variances * variance
+    def _log_masses(self, edges: np.ndarray) -> np.ndarray:
+        """The continuous part's, between consecutive edges."""
+        low, high = self._limits()[..., None]
+        z = np.clip((edges - self.means) / np.sqrt(self.variances), low, high)
+        inside = np.where(np.diff(z) > 0, GAUSSIAN.log_masses(NUMPY, z), -np.inf)
+        return NUMPY.logsumexp(self._log_weights(NUMPY)[:, None] + inside, 0)
 
     def _own_edges(self) -> np.ndarray:
         """Edges that lose least: cell density ∝ (p · (log p)′²)^⅓, found on a fine grid."""
+        smooth = replace(self, atoms=None)
         grid = self.means + np.sqrt(self.variances) * np.linspace(-4, 4, 65)
         grid = np.unique(grid if self.bounds is None else np.clip(grid, *self.bounds))
         if len(grid) == 1:
-            grid = np.unique(self._quantile(special.ndtr(np.linspace(-4, 4, 65))))
-        mass, change = np.diff(self._cdf(grid)).clip(0), np.diff(self._log_density(grid, NUMPY))
+            grid = np.unique(smooth.quantile(np.linspace(1e-4, 1 - 1e-4, 65)))
+        mass, change = np.diff(smooth.cdf(grid)), np.diff(smooth._log_continuous(grid, NUMPY))
         need = np.r_[0.0, np.cumsum(np.cbrt(mass * change**2) + mass + 1e-4)]
         chosen = np.searchsorted(need, np.linspace(0, need[-1], _N_CELLS + 1))
         edges = grid[np.unique(np.minimum(chosen, len(grid) - 1))]
-        tails = self._quantile(np.r_[_TAIL_LEVELS, 1 - _TAIL_LEVELS])
-        edges = np.r_[edges, tails, self.atoms.points if self.atoms else ()]
+        tails = smooth.quantile(np.r_[_TAIL_LEVELS, 1 - _TAIL_LEVELS])
+        edges = np.r_[edges, tails, self._points]
         edges = np.unique(edges if self.bounds is None else np.clip(edges, *self.bounds))
         # Edges that rounding alone parts would merge in other units.
         return edges[np.diff(edges, append=np.inf) > 1e-9 * np.median(np.diff(edges))]
@@ -351,11 +339,3 @@ def log_mass_within(ops: Ops, loc: Array, scale: Array, bounds: Array) -> Array:
         for end, far in ((bounds[0], -1e8), (bounds[1], 1e8))
     )
     return GAUSSIAN.log_mass(ops, low, high)
-
-
-def gaussian_product(
-    loc: Array, noise_variance: Array, means: Array, variances: Array
-) -> tuple[Array, Array]:
-    """Mean and sd [..., K] of Normal(y; loc, σ²) Normal(y; μ_k, v_k) as a density of y."""
-    gain = variances / (variances + noise_variance[..., None])
-    return means + gain * (loc[..., None] - means), (gain * noise_variance[..., None]) ** 0.5

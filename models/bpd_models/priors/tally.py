@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bpd_models.priors.interface import as_probabilities, require_within
+from bpd_models.priors.checks import as_probabilities, require_within
 
 # Thinning to this many values moves no quantile by more than 1/65,536 in probability.
 _MAX_VALUES = 2**16

@@ -1,6 +1,6 @@
 """Label priors that need no density estimate: flat on a box, or a product of scalar priors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
@@ -9,23 +9,16 @@ from numpy.typing import ArrayLike
 from bpd_models.backend import NUMPY, Array, Ops
 from bpd_models.likelihoods.families import GAUSSIAN
 from bpd_models.priors.binned import Binned
-from bpd_models.priors.interface import (
-    LabelPrior,
-    PlainPickle,
-    Seed,
-    as_bounds,
-    as_levels,
-    require_scalar,
-    set_fields,
-)
+from bpd_models.priors.checks import as_bounds, require_scalar, set_fields
+from bpd_models.priors.interface import LabelPrior
 from bpd_models.priors.tally import Tally
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Uniform(PlainPickle):
+class Uniform(LabelPrior):
     """Flat between `low` and `high`: numbers, or [D] for vector labels.
 
-    >>> Uniform(4, 8).quantile([0.25, 0.5])
+    >>> Uniform(4, 8).quantile([0.25, 0.5]).round(9)
     array([5., 6.])
     """
 
@@ -53,23 +46,8 @@ class Uniform(PlainPickle):
         return self.low.shape[0] if self.low.ndim else 1
 
     @property
-    def bounds(self) -> np.ndarray:
+    def bounds(self) -> np.ndarray:  # type: ignore[override]
         return np.stack([self.low, self.high])
-
-    @property
-    def atoms(self) -> None:
-        return None
-
-    def is_atom(self, y: ArrayLike) -> np.ndarray:
-        return np.zeros(np.shape(y), dtype=bool)
-
-    @property
-    def mean(self) -> Array:
-        return (self.low + self.high) / 2
-
-    @property
-    def std(self) -> Array:
-        return (self.high - self.low) / np.sqrt(12)
 
     def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
         xp = ops.xp
@@ -80,18 +58,6 @@ class Uniform(PlainPickle):
         log_mass = GAUSSIAN.log_mass(ops, (self.low - loc) / scale, (self.high - loc) / scale)
         return self._joint(ops, log_mass - ops.xp.log(self.high - self.low))
 
-    def cdf(self, y: ArrayLike) -> np.ndarray:
-        require_scalar(self.dim, "cdf")
-        return np.clip((y - self.low) / (self.high - self.low), 0, 1)
-
-    def quantile(self, q: ArrayLike) -> np.ndarray:
-        require_scalar(self.dim, "quantile")
-        return self.low + as_levels(q) * (self.high - self.low)
-
-    def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
-        rng = np.random.default_rng(random_state)
-        return rng.uniform(self.low, self.high, (n, *self.low.shape))
-
     def standardised(self, shift: Array, scale: Array) -> "Uniform":
         return Uniform((self.low - shift) / scale, (self.high - shift) / scale)
 
@@ -99,15 +65,18 @@ class Uniform(PlainPickle):
         require_scalar(self.dim, "to_binned")
         return Binned(self.bounds, np.zeros(1), self.bounds).to_binned(edges)
 
+    def _marginal(self, d: int) -> "Uniform":
+        return Uniform(self.low[d], self.high[d])
+
     def _joint(self, ops: Ops, terms: Array) -> Array:
         return terms if self.dim == 1 else ops.xp.sum(terms, axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
-class Independent(PlainPickle):
+class Independent(LabelPrior):
     """p(y) = Π_d marginals[d](y_d), for two or more scalar priors."""
 
-    marginals: tuple[LabelPrior, ...]
+    marginals: tuple[LabelPrior, ...] = field()
 
     def __post_init__(self) -> None:
         set_fields(self, marginals=tuple(self.marginals))
@@ -130,28 +99,14 @@ class Independent(PlainPickle):
         return len(self.marginals)
 
     @property
-    def bounds(self) -> np.ndarray | None:
+    def bounds(self) -> np.ndarray | None:  # type: ignore[override]
         stated = [marginal.bounds for marginal in self.marginals]
         if all(ends is None for ends in stated):
             return None
         return np.transpose([np.array([-np.inf, np.inf]) if e is None else e for e in stated])
 
-    @property
-    def atoms(self) -> tuple[Any, ...] | None:
-        each = tuple(marginal.atoms for marginal in self.marginals)
-        return each if any(each) else None
-
-    def is_atom(self, y: ArrayLike) -> np.ndarray:
-        y = np.asarray(y, dtype=float)
-        return np.stack([p.is_atom(y[..., d]) for d, p in enumerate(self.marginals)], axis=-1)
-
-    @property
-    def mean(self) -> np.ndarray:
-        return np.array([marginal.mean for marginal in self.marginals])
-
-    @property
-    def std(self) -> np.ndarray:
-        return np.array([marginal.std for marginal in self.marginals])
+    def with_density(self) -> "Independent":
+        return Independent(tuple(marginal.with_density() for marginal in self.marginals))
 
     def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
         y = np.asarray(y, dtype=float) if ops is NUMPY else y
@@ -162,24 +117,10 @@ class Independent(PlainPickle):
         marginals = enumerate(self.marginals)
         return sum(p.log_normaliser(ops, loc[..., d], scale[..., d]) for d, p in marginals)
 
-    def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
-        rng = np.random.default_rng(random_state)
-        return np.column_stack([marginal.sample(n, rng) for marginal in self.marginals])
-
     def standardised(self, shift: Array, scale: Array) -> "Independent":
         units = zip(np.broadcast_to(shift, self.dim), np.broadcast_to(scale, self.dim), strict=True)
         pairs = zip(self.marginals, units, strict=True)
         return Independent(tuple(marginal.standardised(*unit) for marginal, unit in pairs))
 
-    def cdf(self, y: ArrayLike) -> NoReturn:
-        raise _scalar_only("cdf")
-
-    def quantile(self, q: ArrayLike) -> NoReturn:
-        raise _scalar_only("quantile")
-
     def to_binned(self, edges: ArrayLike | None = None) -> NoReturn:
-        raise _scalar_only("to_binned")
-
-
-def _scalar_only(method: str) -> ValueError:
-    return ValueError(f"{method} needs scalar labels: call it on one of `prior.marginals`")
+        raise ValueError("to_binned needs scalar labels: call it on one of `prior.marginals`")

@@ -22,9 +22,9 @@ from scipy import linalg
 
 from bpd_models.backend import NUMPY, Backend, Data, Ops, Parameters, Program, Quadratic
 from bpd_models.features.sums import serial_product
+from bpd_models.likelihoods.cells import CellEvidence, Cells
 from bpd_models.likelihoods.joint import Joint, Shares
 from bpd_models.likelihoods.score import ScoreCells, ScoreLikelihood
-from bpd_models.likelihoods.steps import CellEvidence
 from bpd_models.priors import Binned
 
 
@@ -137,7 +137,7 @@ class ScoreDesign:
     def cells(self, rows: Data) -> ScoreCells:
         """The cells of a likelihood."""
         cuts, points = self._partition(rows)
-        log_mass = np.log(np.maximum(self._masses(cuts), 1e-300))
+        log_mass = np.log(np.maximum(Cells(self.prior, cuts).mass, 1e-300))
         offset, statistics, covariates = self._features(rows, points, np.float64)
         fixed = points, log_mass, offset, statistics, covariates, self._membership
         return ScoreCells(self.prior, cuts, *fixed, rows.get("label_std"))
@@ -154,7 +154,7 @@ class ScoreDesign:
         shape = len(cuts), len(coefficients), statistics.shape[1]
         evidence = natural.astype(np.float32).reshape(shape) @ statistics
         evidence += offset[:, None]
-        return CellEvidence(prior, cuts, evidence.swapaxes(0, 1))
+        return CellEvidence.of(Cells(prior, cuts), evidence.swapaxes(0, 1))
 
     def _features(self, rows: Data, points: np.ndarray, dtype: type) -> tuple[np.ndarray, ...]:
         """The offset, the statistics and the covariates of `ScoreCells`."""
@@ -188,14 +188,9 @@ class ScoreDesign:
         lower, upper = edges[:, :-1], edges[:, 1:]
         points = (lower + upper) / 2
         if prior.atoms is not None:
-            mass = self._masses(cuts)
-            moment = np.diff(prior.partial_moments(cuts)[0], prepend=0.0, append=prior.mean)
-            mean = np.clip(moment / np.maximum(mass, 1e-300), lower, upper)
-            points = np.where(mass > 1e-9, mean, points)
+            cells = Cells(prior, cuts)
+            points = np.where(cells.mass > 1e-9, np.clip(cells.moments[0], lower, upper), points)
         return cuts, points
-
-    def _masses(self, cuts: np.ndarray) -> np.ndarray:
-        return np.diff(self.prior.cdf(cuts), prepend=0.0, append=1.0)
 
     def _near(self, estimate: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """An estimate that lies far beyond all labels speaks for the nearest of them."""

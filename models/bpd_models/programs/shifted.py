@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import special
 
 from bpd_models.backend import NUMPY, Array, Backend, Data, Likelihood, Ops, Parameters, Program
 from bpd_models.likelihoods.boxes import Boxes, Grid
@@ -29,8 +28,6 @@ from bpd_models.programs.linear import DIMS, WEIGHT_SCALE_SPREAD, each_row, line
 LEAST_NOISE = 1e-6
 # An exact label among measured ones gets this error, at which rounding loses no cell's mass.
 _LEAST_ERROR = 1e-4
-# Equally likely values of a standard normal measurement error.
-_ERRORS = special.ndtri((np.arange(32) + 0.5) / 32)
 
 
 def shifted_prior(backend: Backend, data: Data) -> Parameters:
@@ -98,19 +95,8 @@ class Measured:
         total = terms if y.ndim == 1 else ops.xp.sum(terms, axis=-1)
         return total + given - self.prior.log_normaliser(ops, loc, self.scale)
 
-    def cdf(self, y: Array) -> Array:
-        true = self._true()
-        return sum(true.cdf(y - self.error * z) for z in _ERRORS) / len(_ERRORS)
-
-    def moments(self) -> tuple[Array, Array]:
-        mean, variance = self._true().moments()
-        return mean, variance + self.error**2
-
     def sample(self, rng: np.random.Generator) -> Array:
-        return rng.normal(self._true().sample(rng), self.error)
-
-    def _true(self) -> Shifted:
-        return Shifted(NUMPY, self.loc, self.scale, self.prior)
+        return rng.normal(Shifted(NUMPY, self.loc, self.scale, self.prior).sample(rng), self.error)
 
 
 def shifted_likelihood(ops: Ops, parameters: Parameters, data: Data) -> Likelihood:

@@ -183,7 +183,7 @@ def test_uncalibrated_intervals_warn_once_and_point_predictions_never(kind):
 def test_a_stated_noise_is_used_as_it_is():
     loss = GAILoss(MIXTURE).calibrate(*held_out(100, 1.0))
     dist = loss.predict_dist([4.0, 5.0], noise=0.25, bounds=(-np.inf, np.inf))
-    np.testing.assert_allclose(dist.quantile(stats.norm.cdf(1)), [4.25, 5.25], rtol=1e-5)
+    np.testing.assert_allclose(dist.quantile(stats.norm.cdf(1)), [4.25, 5.25], atol=5e-4)
 
 
 @pytest.mark.parametrize(

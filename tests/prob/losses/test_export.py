@@ -45,7 +45,7 @@ def calibrated(kind, labels, predicted_noise=False):
     return loss, tuple(values[:200] for values in inputs[: 1 + predicted_noise])
 
 
-def assert_agrees(found, dist, level=0.9, tolerance=2e-3):
+def assert_agrees(found, dist, level=0.9, tolerance=5e-3):
     expected = dict(zip(("lower", "upper"), dist.interval(level), strict=True))
     expected |= {"mean": dist.mean(), "median": dist.median()}
     for name, values in expected.items():

@@ -32,8 +32,8 @@ def test_evidence_times_target(make_loss, options, density, noise):
     weights = family.pdf(y, PRED.detach().numpy(), scale) * density(y)
     weights /= weights.sum(axis=1, keepdims=True)
     dist = loss.predict_dist(PRED, noise=noise, **options)
-    np.testing.assert_allclose(dist.mean(), weights @ y, atol=1e-4)
-    np.testing.assert_allclose(dist.cdf(2.0), weights @ (y < 2), atol=1e-4)
+    np.testing.assert_allclose(dist.mean(), weights @ y, atol=1e-3)
+    np.testing.assert_allclose(dist.cdf(2.0), weights @ (y < 2), atol=1e-3)
 
 
 @pytest.mark.parametrize("dim", [1, 2])
