@@ -221,6 +221,7 @@ class Adjuster:
         noise, as_trained = np.asarray(noise / labels.scale), targets.is_train(self.spec)
         assert targets.train is not None
         train = targets.train.with_density().standardised(labels.shift, labels.scale)
+        aims: tuple[LabelPrior | None, ...]
         wanted: Any = None if as_trained else targets.standardised(self.spec)
         if train.dim == 1 or as_trained:
             if (ratio := targets.ratio(self.spec, noise, floor)) is None:

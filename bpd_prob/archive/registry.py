@@ -11,6 +11,8 @@ Classes are given by name, so that loading a file imports only what that file ne
 from collections.abc import Callable
 from typing import Any
 
+from bpd_prob.archive import upgrades
+
 CLASSES = {
     # Estimators.
     "aggregate-regressor/1": "bpd_prob:AggregateRegressor",
@@ -86,21 +88,23 @@ CLASSES = {
     "bag-scorer/1": "bpd_prob.estimators.score.bag_scorer:BagScorer",
     "boosted-trees/1": "bpd_models.features.boosting:BoostedTrees",
     "boosting/1": "bpd_prob.estimators.score.default_learners:Boosting",
-    "default-scorer/1": "bpd_prob.estimators.score.table_scorer:DefaultScorer",
+    "default-scorer/2": "bpd_prob.estimators.score.table_scorer:DefaultScorer",
     "fitted-bag-regressor/1": "bpd_prob.estimators.score.fitted_bags:FittedBagRegressor",
     "fitted-debiased-regressor/1": "bpd_prob.estimators.score.fitted_table:FittedDebiasedRegressor",
     "forest/1": "bpd_models.features.forest:Forest",
+    "hurdle/1": "bpd_prob.estimators.score.heads:Hurdle",
     "kernel-columns/1": "bpd_prob.estimators.score.default_learners:KernelColumns",
     "kernel-ridges/1": "bpd_prob.estimators.score.default_learners:KernelRidges",
     "label-link/1": "bpd_prob.estimators.score.default_learners:LabelLink",
     "layer/1": "bpd_models.features.layer:Layer",
     "level-expert/1": "bpd_prob.estimators.score.bag_scorer:LevelExpert",
     "ridge-expert/1": "bpd_prob.estimators.score.experts:RidgeExpert",
-    "score-design/1": "bpd_models.programs.score:ScoreDesign",
-    "score-head/1": "bpd_prob.estimators.score.fitted:Head",
+    "score-design/2": "bpd_models.score_design:ScoreDesign",
+    "score-head/2": "bpd_prob.estimators.score.heads:Head",
     "size-noise/1": "bpd_prob.estimators.score.stack:SizeNoise",
-    "stack/1": "bpd_prob.estimators.score.stack:Stack",
-    "wrapping-scorer/1": "bpd_prob.estimators.score.table_scorer:WrappingScorer",
+    "stack/2": "bpd_prob.estimators.score.stack:Stack",
+    "tame-scale/1": "bpd_models.tame:TameScale",
+    "wrapping-scorer/2": "bpd_prob.estimators.score.table_scorer:WrappingScorer",
     # The score models of format 1, which can be saved again.
     "format1-bag-head/1": "bpd_prob.archive.format1.bags:BagHead",
     "format1-bags/1": "bpd_prob.archive.format1.bags:Format1Bags",
@@ -114,5 +118,11 @@ CLASSES = {
     "format1-trees/1": "bpd_prob.archive.format1.learners:StoredTrees",
 }
 
-UPGRADES: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {}
+UPGRADES: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
+    "default-scorer/1": upgrades.on_the_labels_own_scale,
+    "score-design/1": upgrades.score_design,
+    "score-head/1": lambda fields: fields | {"hurdle": None},
+    "stack/1": upgrades.stack,
+    "wrapping-scorer/1": upgrades.on_the_labels_own_scale,
+}
 """For a tag "name/N" that is no longer written, the step from its fields to those of "name/N+1"."""

@@ -17,6 +17,7 @@ from bpd_models.backend import Program, torch_device
 from bpd_models.labels import LabelSummary
 from bpd_models.predictive import Predictive
 from bpd_models.priors import LabelPrior
+from bpd_models.targets import label_bounds
 from bpd_prob.data import (
     Bags,
     Schema,
@@ -31,7 +32,7 @@ from bpd_prob.data import (
 )
 from bpd_prob.data.folds import by_example, group_codes
 from bpd_prob.estimators.arviz import to_arviz
-from bpd_prob.estimators.examples import Examples, label_errors, sample_weights, wild_labels
+from bpd_prob.estimators.examples import Examples, label_errors, sample_weights
 from bpd_prob.estimators.fitted import FittedModel, Problem, TrainingData
 from bpd_prob.summary import Summary
 
@@ -110,7 +111,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
             raise ValueError(f"point must be 'mean' or 'median', not {self.point!r}")
         self._check_inference(self.inference)
         examples = self._with_splits(self._examples(X, y, (), groups, sample_weight, label_std))
-        model = self._prepare_robustly(examples, as_seed(self.random_state))
+        model = self._prepare_distinct(examples, as_seed(self.random_state))
         model.predictor(self.target)  # A bad target should fail before the engine runs.
         model = model.infer(self.inference, self.device)
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -124,20 +125,17 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         """The examples, with any folds that the user stated for a first stage."""
         return examples
 
-    def _prepare_robustly(self, examples: Examples, seed: int) -> FittedModel:
-        """Prepare on the distinct examples, and once more if that shows some labels to be wild."""
+    def _typos(self, examples: Examples) -> np.ndarray:
+        return examples.typos(label_bounds(self.bounds, examples.y[0].size))
 
-        def prepare(some: Examples) -> FittedModel:
-            labels = LabelSummary.fit(some.y, some.names, weights=some.weights, levels=some.levels)
-            return self._prepare(some, labels, seed)
-
-        distinct, source = examples.distinct()
-        model, notes = prepare(distinct), {}
-        training, estimates = model.training_data("fit"), model.held_out_estimates()
-        if estimates is not None and (wild := wild_labels(training.rows["y"], estimates)).any():
-            notes["wild labels"] = examples.name_wild(training.index[wild].to_numpy())
-            distinct = distinct.subset(np.flatnonzero(~distinct.index.isin(training.index[wild])))
-            model = prepare(distinct)
+    def _prepare_distinct(self, examples: Examples, seed: int) -> FittedModel:
+        """Prepare on the distinct examples, without any whose label is a typo."""
+        (distinct, source), notes = examples.distinct(), {}
+        if len(typos := self._typos(distinct)):
+            notes["wild labels"] = examples.name_typos(distinct.index[typos].to_numpy())
+            distinct = distinct.subset(np.delete(np.arange(len(distinct.y)), typos))
+        known: dict[str, Any] = {"weights": distinct.weights, "levels": distinct.levels}
+        model = self._prepare(distinct, LabelSummary.fit(distinct.y, distinct.names, **known), seed)
         if (copies := np.sum(source != np.arange(len(source)))) > 0:
             notes["copies"] = f"{copies:,}, counted as weight on their originals"
         if examples.groups is None and distinct.groups is not None:

@@ -6,6 +6,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from bpd_models.basis import RowSpace
+from bpd_models.priors.tails import impossible_label
+from bpd_models.ridge import Ridge
 from bpd_prob.data import Bags, Schema, counted, fingerprints, listing, notify
 from bpd_prob.data.folds import Fold, as_frame, by_example, take
 from bpd_prob.data.repeats import equal_rows, find_copies, find_entities, repeats_by_chance
@@ -14,8 +17,6 @@ from bpd_prob.estimators.training_range import bag_moments
 
 # A frequency table is spelled out as rows up to this many.
 _MOST_REPEATS = 10**6
-# At most this share of the labels, and always at least one, can be wild.
-_WILD_SHARE = 0.005
 _MOST_SPLITS = 32
 
 
@@ -94,7 +95,9 @@ class Examples:
         scaled to sum to Kish's effective number of examples, and the index holds positions.
         """
         n, weights = len(self.y), self.weights
-        own, features = np.arange(n), self._features()
+        # Without weights or equal labels, no example repeats another.
+        is_plain = np.all(weights == 1) and len(np.unique(self.y, axis=0)) == n
+        own, features = np.arange(n), None if is_plain else self._features()
         source, entities = own, None
         if features is not None:
             known = [self.y, *(each for each in (self.label_std, self.groups) if each is not None)]
@@ -115,9 +118,7 @@ class Examples:
         return replace(merged, weights=scaled, groups=groups), source
 
     def _features(self) -> pd.DataFrame | None:
-        """A row that describes each example. Without weights or equal labels none is needed."""
-        if np.all(self.weights == 1) and len(np.unique(self.y, axis=0)) == len(self.y):
-            return None
+        """A row that describes each example, unless the inputs are no table."""
         if not isinstance(self.X, Bags):
             return as_frame(self.X)
         # In single precision, the order in which a bag's samples were summed leaves no trace.
@@ -136,17 +137,45 @@ class Examples:
         once = replace(self, index=pd.RangeIndex(n), weights=np.ones(n))
         return once.subset(np.repeat(np.arange(n), weights.astype(int)))
 
-    def name_wild(self, at: np.ndarray) -> str:
-        """Give notice of the wild labels at some positions, and return a line for the summary."""
+    def typos(self, bounds: np.ndarray | None) -> np.ndarray:
+        """The positions of lone labels that are all but impossible, and that nothing vouches for.
+
+        Stated `bounds` [2, ...] on its side vouch for a label, and so do inputs that point to it.
+        """
+        y, found = self.y.reshape(len(self.y), -1), []
+        ends = np.broadcast_to(np.inf if bounds is None else bounds.reshape(2, -1), (2, y.shape[1]))
+        for side, d in np.argwhere(np.isinf(ends)):
+            column = (2 * side - 1) * y[:, d]
+            at = impossible_label(column, self.weights)
+            if at is not None and not self._points_to(at, column):
+                found.append(at)
+        return np.unique(found).astype(int)
+
+    def _points_to(self, at: int, y: np.ndarray) -> bool:
+        """Whether a ridge regression of the other labels expects the most of this example."""
+        if (features := self._features()) is None:
+            return False
+        x = np.nan_to_num(features.select_dtypes("number").to_numpy(float, na_value=np.nan))
+        others = np.arange(len(y)) != at
+        x = (x - x[others].mean(axis=0)) / np.maximum(x[others].std(axis=0), 1e-100)
+        if not x.size:
+            return False
+        x = x if (space := RowSpace.fit(x[others])) is None else space.transform(x)
+        expected = Ridge.fit(x[others], (y[others] - y[others].mean()) / y[others].std()).predict(x)
+        return bool(expected[at] > expected[others].max())
+
+    def name_typos(self, at: np.ndarray) -> str:
+        """Give notice of the typos at some positions, and return a line for the summary."""
         found = ", ".join(
             f"{np.array2string(self.y[i], precision=6)} ({self.noun} {listing(self.index[[i]])})"
             for i in at[:5]
         )
         notify(
-            f"{counted(len(at), 'label')} far from all that the features predict got no weight in "
-            f"the fit: {found}{', ...' * (len(at) > 5)}. Check for a typo or a missing-value code."
+            f"{counted(len(at), 'label')} far beyond all the others got no weight in the fit: "
+            f"{found}{', ...' * (len(at) > 5)}. Check for a typo or a missing-value code, or state "
+            "bounds= that hold a real one."
         )
-        return f"{len(at):,} far from all that the features predict, and given no weight"
+        return f"{len(at):,} far beyond all the others, and given no weight"
 
 
 def sample_weights(sample_weight: Any, index: pd.Index) -> np.ndarray:
@@ -181,21 +210,3 @@ def _numbers(values: Any, index: pd.Index, name: str) -> np.ndarray:
             f"for {listing(index[wrong], 1)}"
         )
     return numbers
-
-
-def wild_labels(y: np.ndarray, estimates: np.ndarray) -> np.ndarray:
-    """Which few labels miss their held-out `estimates` by over twice the range of all the others.
-
-    A label's size plays no part: one that the features predict is never wild, however extreme.
-    """
-    wild = np.zeros(len(y), dtype=bool)
-    for labels, guesses in zip(np.atleast_2d(y.T), np.atleast_2d(estimates.T), strict=True):
-        misses = np.abs(labels - guesses)
-        # A wild label also spoils its neighbours' estimates, which must not count against them.
-        order = np.argsort(-np.minimum(misses, np.abs(labels - np.median(labels))))
-        for count in range(max(1, int(_WILD_SHARE * len(y))), 0, -1):
-            others = labels[order[count:]]
-            if len(others) >= 9 and 0 < 2 * np.ptp(others) < misses[order[:count]].min():
-                wild[order[:count]] = True
-                break
-    return wild

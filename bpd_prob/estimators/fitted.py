@@ -127,10 +127,6 @@ class FittedModel(ABC):
         """What a `predictor` reads of some rows."""
         return self.data(rows)
 
-    def held_out_estimates(self) -> np.ndarray | None:
-        """Estimates of the training rows' standardised labels, each made without its own label."""
-        return None
-
     def training_data(self, purpose: str) -> TrainingData:
         """The training data, or an error that names the `purpose` they were needed for."""
         if self.training is None:

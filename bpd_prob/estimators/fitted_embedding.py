@@ -10,7 +10,7 @@ import pandas as pd
 from bpd_inference import Diagnostics, Posterior, summarise
 from bpd_models.backend import NUMPY, Array, Data, Parameters, Program
 from bpd_models.features.landmarks import DoubleSum
-from bpd_models.initial_fit import InitialFit, WeightedLabels
+from bpd_models.initial_fit import InitialFit
 from bpd_models.labels import show
 from bpd_models.likelihoods.normal import Normal
 from bpd_models.likelihoods.reweighted import Reweighted, condensed
@@ -66,10 +66,6 @@ class FittedEmbeddingModel(FittedModel):
         variance = self.normal(point, data).moments()[1][0]
         rng = np.random.default_rng(self.seed)
         return estimation_errors(data, variance, point["weight_scale"][0], _MOST_DRAWS, rng)
-
-    def held_out_estimates(self) -> np.ndarray:
-        rows = self.training_data("fit").rows
-        return WeightedLabels(rows["y"], rows["weight"]).held_out_estimates(rows["features"])
 
     def rows(self, X: Bags, device: str) -> Rows:
         features = self.design.features(X, device)

@@ -5,7 +5,7 @@ Importing this loads torch.
 
 import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from bpd_models.likelihoods.families import GAUSSIAN
 from bpd_models.predictive import Predictive
 from bpd_models.priors import to_numpy
 from bpd_models.programs.shifted import evidence
-from bpd_prob.estimators.score.table_scorer import PLAIN
+from bpd_prob.estimators.score.table_scorer import PLAIN, WrappingScorer
 from bpd_prob.export import EachDimension, SummaryTable, evidence_module
 from bpd_prob.losses.calibration import FEWEST_LABELS, fit_line_and_scale
 
@@ -83,8 +83,10 @@ class LastLayer(nn.Module):
 
 def correction_module(fit: "FittedDebiasedRegressor", target: Any, level: float) -> nn.Module:
     """From a frozen model's predictions to their summary, after the model if it is a module."""
-    model, labels = fit.heads[0].scorer.learners[PLAIN][0], fit.labels
-    scorers = (replace(head.scorer, learners={PLAIN: (None,)}) for head in fit.heads)
+    model, labels = fit.heads[0].scorer.learner, fit.labels
+    scorers = (
+        replace(cast(WrappingScorer, head.scorer), learners={PLAIN: (None,)}) for head in fit.heads
+    )
     heads = tuple(replace(h, scorer=s) for h, s in zip(fit.heads, scorers, strict=True))
     bare = replace(fit, heads=heads, training_range=None)
 

@@ -62,10 +62,6 @@ class WeightedLabels:
             features, self.y, precision, row_weights=self.weights, groups=self.groups
         )
 
-    def held_out_estimates(self, features: np.ndarray) -> np.ndarray:
-        """Each label's estimate by a ridge regression that has not seen it."""
-        return self.y - self.held_out_residuals(self.ridge(features), features)[0]
-
     def discounted(self, features: np.ndarray) -> "WeightedLabels":
         """With each weight divided by its group's design effect, 1 + (m − 1) r.
 

@@ -194,6 +194,23 @@ class Target:
             ratios.append(density_ratio(*priors, noises[d], floor, floored))
         return ratios[0] if dim == 1 else Independent(tuple(ratios))
 
+    def open_ends(self, spec: Any) -> np.ndarray | None:
+        """The standardised ends [D, 2] to which a learner's extrapolation is followed.
+
+        They are the bounds and the hard edges. None stands for a target that the user has stated,
+        by a prior or by both bounds, and that no learner overrules.
+        """
+        ends = _each_dimension(self.bounds, np.size(self.labels.scale))
+        if not (self.is_train(spec) or (_is(spec, "balanced") and np.isinf(ends).any())):
+            return None
+        found = []
+        for d, train in enumerate(self._scalar_priors):
+            assert train is not None
+            labels = self.labels.column(d)
+            own = ends[d] if train.bounds is None else np.clip(ends[d], *train.bounds)
+            found.append(labels.standardise(_finite(np.clip(hard_edges(train), *own), labels)))
+        return np.array(found)
+
     def is_train(self, spec: Any) -> bool:
         """Whether `spec` names the training prior, by its word or by being it."""
         return _is(spec, "train") or (spec is not None and spec is self.train)
@@ -234,6 +251,19 @@ def label_bounds(bounds: Any, dim: int, y: np.ndarray | None = None) -> np.ndarr
     if y is not None:
         require_within(y, ends)
     return ends
+
+
+def hard_edges(prior: LabelPrior) -> np.ndarray:
+    """The limits [2] that no trend passes: a cap, the last of some steps, zero, one or a hundred.
+
+    Other limits only say that the labels stopped abruptly, as they do at the end of a trend.
+    """
+    if prior.limits is None or prior.extent is None:
+        return _OPEN
+    is_hard = np.isin(prior.limits, NATURAL_LIMITS) | prior.is_atom(prior.extent) & (
+        prior.limits == prior.extent
+    )
+    return np.where(is_hard, prior.limits, _OPEN)
 
 
 def label_noise(noise: Any, dim: int) -> np.ndarray:
@@ -348,10 +378,28 @@ def _balanced(
         finer = np.geomspace(labels.low, labels.high, _LOG_CELLS)[1:-1].clip(*cells.edges[[0, -1]])
         finer = finer[np.abs(finer[:, None] / cells.edges[1:] - 1).min(axis=1) > 1e-3]
         cells = cells.to_binned(np.union1d(cells.edges, finer))
-    prior = cells.flattened(min(1 / (_GREATEST_SHARE * count), 0.5), in_logs)
+    prior = _with_lighter_tails(cells.flattened(min(1 / (_GREATEST_SHARE * count), 0.5), in_logs))
     is_default = np.isinf(_narrowed(bounds, train))
     words += " where there are labels to learn from, and like them where they thin out"
     return prior, np.where(is_default, [labels.low, labels.high], _OPEN), words
+
+
+def _with_lighter_tails(flat: Binned) -> Binned:
+    """Beyond the labels, the density times the share of that tail which lies still further out.
+
+    That halves a tail's shape. Flattening has multiplied its mass, so that it would otherwise
+    decide every mean, from where there is no label to learn from.
+    """
+    if flat.extent is None:
+        return flat
+    table, (low, high) = flat.cumulative, flat.extent
+
+    def log_share(y: np.ndarray) -> np.ndarray:
+        left = np.where(y < low, table.below(y), table.above(y)) + 1e-300
+        whole = np.where(y < low, table.below(low), table.above(high)) + 1e-300
+        return np.where((y < low) | (y > high), np.log(left / whole), 0.0)
+
+    return flat.reweighted(log_share)
 
 
 def _truncated(prior: Any, bounds: np.ndarray, at_limits: bool) -> Any:

@@ -118,6 +118,10 @@ class AggregateRegressor(BagModel):
         self.fitted_.training_range.give_notice(bags)
         return self.fitted_, bags
 
+    def _typos(self, examples: Examples) -> np.ndarray:
+        """None, since an area's total may be any multiple of the others'."""
+        return np.empty(0, dtype=int)
+
     def _prepare(self, examples: Examples, labels: LabelSummary, seed: int) -> FittedAggregate:
         examples.require(2)
         if not (isinstance(self.context, Real) and 0 <= self.context < np.inf):

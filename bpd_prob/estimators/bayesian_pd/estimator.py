@@ -1,7 +1,7 @@
 """`BayesianPD`: fit with the training prior, predict with the one that you care about."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from sklearn.utils import Tags
@@ -15,7 +15,7 @@ from bpd_models.programs.linear import LinearPriors
 from bpd_models.ridge import Ridge
 from bpd_models.targets import Target, label_noise
 from bpd_prob.embedding.design import outputs_of
-from bpd_prob.estimators.base import Examples, TableModel
+from bpd_prob.estimators.base import Examples, TableModel, fitted
 from bpd_prob.estimators.bayesian_pd.fitted import FeatureMap, FittedBayesianPD
 from bpd_prob.estimators.bayesian_pd.methods import n_listed, normaliser_data, training_prior
 from bpd_prob.estimators.linear_priors import (
@@ -254,8 +254,8 @@ class BayesianPD(TableModel):
         """
         from bpd_prob.estimators.networks import head_module
 
-        check_is_fitted(self)
-        return head_module(self.fitted_, self.target if target is None else target, level)
+        model = cast(FittedBayesianPD, fitted(self))
+        return head_module(model, self.target if target is None else target, level)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

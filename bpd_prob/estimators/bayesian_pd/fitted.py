@@ -168,10 +168,6 @@ class FittedBayesianPD(FittedModel):
         constants = self.constants | {"label_prior": smooth}
         return replace(self, training=None, target=target, constants=constants)
 
-    def held_out_estimates(self) -> np.ndarray:
-        rows = self.training_data("fit").rows
-        return WeightedLabels(rows["y"], rows["weight"]).held_out_estimates(rows["features"])
-
     def rows(self, X: pd.DataFrame, device: str) -> Rows:
         return {"features": self.features.transform(X) - self.constants["basis"].centre}
 

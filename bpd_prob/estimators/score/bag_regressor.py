@@ -18,8 +18,9 @@ from bpd_prob.estimators.aggregate.families import share_total, sum_to
 from bpd_prob.estimators.base import BagModel, fitted
 from bpd_prob.estimators.examples import Examples
 from bpd_prob.estimators.score.bag_scorer import BagScorer, LevelExpert
-from bpd_prob.estimators.score.fitted import Head, learner_weights, second_stage, training_prior
 from bpd_prob.estimators.score.fitted_bags import FittedBagRegressor
+from bpd_prob.estimators.score.heads import Head, Task, fit_heads, training_prior
+from bpd_prob.estimators.score.stack import Estimates
 from bpd_prob.estimators.training_range import BagRange
 
 EMBEDDINGS = ("additive", "joint", "leaves")
@@ -111,7 +112,8 @@ class BagRegressor(BagModel):
         stated = (0.0, simplex.total) if simplex and self.bounds is None else self.bounds
         bounds = label_bounds(stated, y[0].size, y if examples.label_std is None else None)
         options = {"bounds": self.bounds, "label_scale": self.label_scale}
-        target = Target.of(training_prior(examples, bounds), labels, **options)
+        prior = training_prior(examples, bounds)
+        target = Target.of(prior, labels, **options)
         target.resolve(self.target)  # A bad target should fail before the first stage runs.
 
         covariates = Covariates.fit(bags, self.use_bag_size)
@@ -125,27 +127,33 @@ class BagRegressor(BagModel):
         if groups is not None:
             count = min(_GROUP_FOLDS, count_units(len(y), groups))
             folds = make_folds(count, bags, z, groups, seed)
-        first_stages, weights = {}, learner_weights(examples)[order]
-        for d in simplex.modelled if simplex else range(z.shape[1]):
-            rng = np.random.default_rng(seed) if self.nonlinear else None
-            label = z[:, d], weights[:, d], groups, folds
-            first_stages[d] = BagScorer.fit(embedded, *label, names, rng, advance)
 
-        fields, rows = second_stage(examples, labels, target, first_stages, order, simplex)
-        experts = [each for head in fields["heads"] for each in head.scorer.experts.values()]
+        def first_stage(task: Task) -> tuple[BagScorer, Estimates]:
+            rng = np.random.default_rng(seed) if self.nonlinear else None
+            label = task.g[order], task.weights[order], groups, folds
+            return BagScorer.fit(embedded, *label, names, rng, advance)
+
+        stage = fit_heads(examples, labels, prior, first_stage, order, simplex=simplex)
+        scorers = [each for head in stage.heads for each in head.scorers]
+        experts = [each for scorer in scorers for each in scorer.experts.values()]
         training_range = BagRange.fit(bags, y if self.use_bag_size else None)
         if levels := [each for each in experts if isinstance(each, LevelExpert)]:
             training_range = _spanning_effects(training_range, embedded, levels[0], seed)
         known: dict[str, Any] = {"names": labels.names, "bounds": bounds, "shares": bool(simplex)}
         known |= {"weights": examples.weights, "label_std": examples.label_std}
         return FittedBagRegressor(
-            **fields,
+            labels=labels,
+            target=target,
+            constants=stage.constants,
+            init={},
+            coords=stage.coords,
+            heads=stage.heads,
             training_range=training_range,
             seed=seed,
-            training=examples.training_data(rows, None),
+            training=examples.training_data(stage.rows, None),
             embedder=embedder.keeping({expert.embedding for expert in experts}),
             covariates=covariates,
-            covariate_effects=np.array([_effects(h, embedded, labels) for h in fields["heads"]]),
+            covariate_effects=np.array([_effects(h, embedded, labels) for h in stage.heads]),
             aggregate=NormalAggregate.fit(bags, y, seed=seed, **known),
         )
 
@@ -197,6 +205,6 @@ def _effects(head: Head, embedded: Embeddings, labels: LabelSummary) -> np.ndarr
     n_bags, count = embedded.covariates.shape
     some = embedded[np.arange(0, n_bags, -(-n_bags // _ABLATED_BAGS))]
     versions = (replace(some, covariates=some.covariates * keep) for keep in 1 - np.eye(count))
-    score, *others = (head.stack.rows(head.scorer(each))["score"] for each in (some, *versions))
+    score, *others = (head.design.tame.inverse(head.rows(each).score) for each in (some, *versions))
     moves = [np.sqrt(np.mean((other - score) ** 2)) for other in others]
     return labels.column(head.column).scale * np.array(moves)

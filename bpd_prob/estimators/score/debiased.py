@@ -4,7 +4,7 @@ import copy
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -17,16 +17,23 @@ from bpd_models.labels import LabelSummary
 from bpd_models.targets import Target, label_bounds
 from bpd_prob.data import Schema, as_pandas
 from bpd_prob.data.folds import count_units, make_folds, shuffled
-from bpd_prob.estimators.base import TableModel
+from bpd_prob.estimators.base import TableModel, fitted
 from bpd_prob.estimators.examples import Examples
-from bpd_prob.estimators.score.fitted import learner_weights, second_stage, training_prior
 from bpd_prob.estimators.score.fitted_table import FittedDebiasedRegressor
-from bpd_prob.estimators.score.learners import predictions, seeded
-from bpd_prob.estimators.score.stack import Estimates
+from bpd_prob.estimators.score.heads import (
+    FirstStage,
+    Task,
+    fit_heads,
+    side_by_side,
+    training_prior,
+)
+from bpd_prob.estimators.score.learners import predictions
+from bpd_prob.estimators.score.stack import Estimates, fit_line
 from bpd_prob.estimators.score.table_scorer import (
     PLAIN,
     CrossFitting,
     DefaultScorer,
+    TableScorer,
     WrappingScorer,
 )
 from bpd_prob.estimators.training_range import TableRange
@@ -61,7 +68,7 @@ class DebiasedRegressor(TableModel):
     ----------
     tradeoff_ : held-out MAE, balanced MAE and mean bias of the learners and under each target.
     reweighting_ : the reweighted learner's share of the score, from 0 to 1.
-    correction_ : 1 if Bayes' rule is applied to the score, and 0 if the score has no signal.
+    correction_ : the power of the evidence: 1 for a clear signal, and 0 for none.
     estimator_ : the wrapped regressor, fitted to all rows. For vector labels, a list of them.
     train_prior_ : the distribution of the training labels.
 
@@ -124,10 +131,10 @@ class DebiasedRegressor(TableModel):
         """
         from bpd_prob.estimators.networks import correction_module
 
-        check_is_fitted(self)
+        model = cast(FittedDebiasedRegressor, fitted(self))
         if not self._is_frozen:
             raise ValueError("only the correction of a fitted model is a module: use cv='prefit'")
-        return correction_module(self.fitted_, self.target if target is None else target, level)
+        return correction_module(model, self.target if target is None else target, level)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -177,27 +184,28 @@ class DebiasedRegressor(TableModel):
         takes_blanks = get_tags(self).input_tags.allow_nan or hasattr(estimator, "steps")
         known = TableRange.fit(schema, X) if schema else TableRange.of_numbers(X, takes_blanks)
 
+        first_stage: FirstStage[TableScorer]
         if self._is_frozen:
-            first_stages, at = _frozen(estimator, X, labels), np.arange(len(y))
+            model, given = _frozen_predictions(estimator, X, np.size(labels.scale))
+            first_stage, at = partial(_frozen_stage, model, given), np.arange(len(y))
         else:
-            plan, weights = _cross_fitting(self.cv, examples, seed), learner_weights(examples)
-            at = plan.scored
-            fit: Any = (
-                partial(DefaultScorer.fit, schema, seed=seed)
-                if schema
-                else partial(WrappingScorer.fit, seeded(estimator, seed))
-            )
-            first_stages = {
-                d: fit(X, column, weights[:, d], labels.column(d), plan)
-                for d, column in enumerate(y.reshape(len(y), -1).T)
-            }
-        fields, rows = second_stage(examples, labels, target, first_stages, at)
-        learners = np.zeros_like(rows["estimates"])
-        for d, (_, held_out) in first_stages.items():
-            learners[:, d, : held_out.values.shape[1]] = held_out.values[np.argsort(at)]
-        rows["learners"] = learners
+            plan = _cross_fitting(self.cv, examples, seed)
+            first_stage, at = partial(WrappingScorer.fit, estimator, X, plan, seed), plan.scored
+            if schema:
+                first_stage = partial(DefaultScorer.fit, schema, X, plan, seed)
+        stage = fit_heads(examples, labels, prior, first_stage, at, learns=not self._is_frozen)
+        pairs = zip(stage.heads, stage.held_out, strict=True)
+        learners = side_by_side([head.design.tame.inverse(values) for head, values in pairs])
+        if self._is_frozen:
+            learners = labels.standardise(given)[..., None]
+        rows = stage.rows | {"learners": learners}
         return FittedDebiasedRegressor(
-            **fields,
+            labels=labels,
+            target=target,
+            constants=stage.constants,
+            init={},
+            coords=stage.coords,
+            heads=stage.heads,
             training_range=known,
             seed=seed,
             training=examples.training_data(rows, known.schema if known else None, np.sort(at)),
@@ -205,26 +213,33 @@ class DebiasedRegressor(TableModel):
         )
 
 
-def _frozen(model: Any, X: Any, labels: LabelSummary) -> dict[int, tuple[Any, Estimates]]:
-    """The first stages of a model that was fitted to other rows."""
+def _frozen_predictions(model: Any, X: Any, count: int) -> tuple[Any, np.ndarray]:
+    """A copy of a model that was fitted to other rows, and its predictions of `count` labels."""
     model = copy.deepcopy(model)
     if hasattr(model, "forward"):
         model.eval()
     elif model is not None:
         remedy = "cv='prefit' needs a fitted %(name)s; FrozenEstimator keeps one through clone"
         check_is_fitted(model, msg=remedy)
-    values, count = predictions(model, X), np.size(labels.scale)
+    values = predictions(model, X)
     if values.shape[1] != count:
         remedy = "pass a fitted regressor as estimator, or its predictions as X"
         raise ValueError(
             f"cv='prefit' got {values.shape[1]} predictions a row for {count} label(s): {remedy}"
         )
-    found, n = {}, len(values)
-    for d in range(count):
-        own = labels.column(d)
-        estimates = Estimates(own.standardise(values[:, [d]]), np.zeros(n), np.ones(n))
-        found[d] = WrappingScorer(labels=own, learners={PLAIN: (model,)}, output=d), estimates
-    return found
+    return model, values
+
+
+def _frozen_stage(model: Any, given: np.ndarray, task: Task) -> tuple[WrappingScorer, Estimates]:
+    """The predictions may be in other units, which a line undoes before they are made tame."""
+    own, values, n = task.labels, given[:, task.column], len(given)
+    intercept, slope = fit_line(own.standardise(values), own.standardise(task.y), task.weights)
+    if slope and task.tame.rates.any():
+        own = replace(own, shift=own.shift - own.scale * intercept / slope, scale=own.scale / slope)
+    scorer = WrappingScorer(
+        labels=own, tame=task.tame, learners={PLAIN: (model,)}, output=task.column
+    )
+    return scorer, Estimates(task.tame(own.standardise(values[:, None])), np.zeros(n), np.ones(n))
 
 
 def _cross_fitting(cv: Any, examples: Examples, seed: int) -> CrossFitting:

@@ -31,8 +31,6 @@ CLOSE_FIT = {"learning_rate": 0.15, "num_leaves": MOST_LEAVES, "min_data_in_leaf
 _MOST_BINS, _MOST_COLUMNS = 2**14, 256
 # A level's mean label is shrunk as by this many rows with the overall mean.
 _LEVEL_PRIOR = 3.0
-# The own label is left out of the means of columns with more levels than this.
-_FEW_LEVELS = 12
 _BLANK = -1e30
 _KERNEL_ROWS = 20_000
 _LABELS_PER_KNOT, _MOST_KNOTS = 10, 41
@@ -90,7 +88,6 @@ class Boosting:
         matrix: np.ndarray,
         y: np.ndarray,
         weights: np.ndarray,
-        units: np.ndarray,
         levels: dict[int, int],
         job: dict[str, Any],
         seed: int,
@@ -98,16 +95,13 @@ class Boosting:
     ) -> Self:
         """Trees that predict y − `start`, with the parameters `job`.
 
-        `levels` counts each category column's codes. Rows with equal `units` are dependent.
+        `levels` counts each category column's codes.
         """
-        x, means, part = matrix.copy(), {}, units % 7
+        x, means = matrix.copy(), {}
         for column, count in levels.items():
             codes = matrix[:, column].astype(int)
             means[column] = _level_means(codes, y, count)
             x[:, column] = means[column][codes]
-            for k in np.unique(part) if count > _FEW_LEVELS and np.ptp(part) else ():
-                others = _level_means(codes[part != k], y[part != k], count)
-                x[part == k, column] = others[codes[part == k]]
         n, p = x.shape
         options = {"num_leaves": 16 if n < 10_000 else MOST_LEAVES, **job}
         options["min_data_in_leaf"] = int(np.clip(n // 20, 1, options["min_data_in_leaf"]))

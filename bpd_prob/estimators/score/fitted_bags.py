@@ -14,8 +14,9 @@ from bpd_prob.embedding.embeddings import Embedder, Embeddings, level_shares
 from bpd_prob.embedding.pipeline import LOG_SIZE, Covariates
 from bpd_prob.estimators.aggregate import NormalAggregate, Subgroups
 from bpd_prob.estimators.fitted import Rows
-from bpd_prob.estimators.score.bag_scorer import LEVELS
+from bpd_prob.estimators.score.bag_scorer import LEVELS, BagScorer
 from bpd_prob.estimators.score.fitted import FittedScoreModel
+from bpd_prob.estimators.score.heads import Head
 from bpd_prob.summary import Section
 
 _BLOCK_BAGS = 2000
@@ -29,6 +30,7 @@ class FittedBagRegressor(FittedScoreModel):
     label's units) when a covariate is set to its mean. `aggregate` answers for subgroups.
     """
 
+    heads: tuple[Head[BagScorer], ...]
     embedder: Embedder
     covariates: Covariates
     covariate_effects: np.ndarray
@@ -48,7 +50,7 @@ class FittedBagRegressor(FittedScoreModel):
 
     def scorer_inputs(self, X: Bags, device: str) -> Embeddings:
         embedded = self.embedder(X, self.covariates.transform(X), device)
-        if not any(LEVELS in head.scorer.names for head in self.heads):
+        if not any(LEVELS in each.names for head in self.heads for each in head.scorers):
             return embedded
         return replace(embedded, levels=level_shares(X, self.embedder.encoder, self.covariates))
 

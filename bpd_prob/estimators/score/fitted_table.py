@@ -9,7 +9,8 @@ import pandas as pd
 from bpd_models.backend import NUMPY, Array, Data, Parameters
 from bpd_models.programs.score import marginal_likelihoods
 from bpd_prob.estimators.score.fitted import FittedScoreModel, evidence
-from bpd_prob.estimators.score.table_scorer import PLAIN, REWEIGHTED, DefaultScorer
+from bpd_prob.estimators.score.heads import Head, by_head
+from bpd_prob.estimators.score.table_scorer import REWEIGHTED, DefaultScorer, TableScorer
 from bpd_prob.metrics import balancing_weights
 from bpd_prob.summary import Section
 
@@ -25,13 +26,13 @@ _BINS, _ROWS_PER_BIN, _LEAST_IN_BIN = 20, 25, 5
 class FittedDebiasedRegressor(FittedScoreModel):
     """The score model on a table. `tradeoff` holds held-out errors of the `point` predictions."""
 
+    heads: tuple[Head[TableScorer], ...]
     point: str
     tradeoff: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def learner(self) -> Any:
-        scorers = [head.scorer for head in self.heads]
-        models = [s if isinstance(s, DefaultScorer) else s.learners[PLAIN][0] for s in scorers]
+        models = [head.scorer.learner for head in self.heads]
         return models if np.ndim(self.labels.scale) else models[0]
 
     @property
@@ -41,7 +42,7 @@ class FittedDebiasedRegressor(FittedScoreModel):
 
     @property
     def correction(self) -> float:
-        return float(np.mean([head.stack.has_signal for head in self.heads]))
+        return float(np.mean([head.design.strength for head in self.heads]))
 
     def scorer_inputs(self, X: Any, device: str) -> Any:
         return X
@@ -52,17 +53,22 @@ class FittedDebiasedRegressor(FittedScoreModel):
     def sample_function(self, frame: pd.DataFrame, target: Any, device: str) -> Array:
         """Draws of the predictive mean, in which the first stage's estimates vary too."""
         estimates = [head.scorer(frame) for head in self.heads]
+        chances = [head.hurdle.chance(frame) if head.hurdle else 0.0 for head in self.heads]
         deviations = np.stack([head.scorer.deviations(frame) for head in self.heads], axis=1)
         draws = self.posterior.thinned(len(deviations))["coefficients"]
         priors = self.target_priors(target)
         means = np.empty((len(deviations), len(frame), len(self.heads)))
         for i, moves in enumerate(deviations):
             moved = [
-                own._replace(values=own.values + move[:, None])
-                for own, move in zip(estimates, moves, strict=True)
+                head.stack.rows(own._replace(values=own.values + move[:, None]))._replace(
+                    chance=chance
+                )
+                for head, own, move, chance in zip(
+                    self.heads, estimates, moves, chances, strict=True
+                )
             ]
             theta = {"coefficients": draws[[i % len(draws)]]}
-            parts = evidence(self.designs, priors, theta, self.stacked(moved))
+            parts = evidence(self.designs, priors, theta, by_head(moved))
             means[i] = np.transpose([part.moments()[0][0] for part in parts])
         return self.labels.shift + self.labels.scale * means.reshape(
             *means.shape[:2], *np.shape(self.labels.scale)
@@ -76,7 +82,7 @@ class FittedDebiasedRegressor(FittedScoreModel):
         for d, (head, part) in enumerate(zip(self.heads, parts, strict=True)):
             points = dict(zip(head.scorer.names, rows["learners"][:, d].T, strict=False))
             for name, prior in priors.items():
-                dist, half = part.under(prior[d]), np.full(len(used), 0.5)
+                dist, half = part.under(prior[d].prior), np.full(len(used), 0.5)
                 point = dist.moments()[0] if self.point == "mean" else dist.quantile(half)
                 points[f"target={name!r}"] = point
             y, labels = rows["y"].reshape(len(used), -1)[used, d], self.labels.column(d)
@@ -92,7 +98,7 @@ class FittedDebiasedRegressor(FittedScoreModel):
             learner = "gradient boosting, plain and reweighted, and a kernel ridge"
             columns = scorer.schema.describe()
         else:
-            own = scorer.learners[PLAIN][0]
+            own = scorer.learner
             learner = "the given predictions" if own is None else " ".join(repr(own).split())
         shared = {"learner": learner, **self.target.describe(target)}
         return {

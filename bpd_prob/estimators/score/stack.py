@@ -5,15 +5,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bpd_models.programs.score import hats, score_knots
-from bpd_prob.estimators.fitted import Rows
+from bpd_models.score_design import Scores, hats, score_knots
 
-# How many examples' worth of belief there is in equal weights, and in one error size for all rows.
-_EQUAL_WEIGHTS, _EQUAL_ERRORS = 3.0, 10.0
+# How many examples' worth of belief there is in one error size for all rows.
+_EQUAL_ERRORS = 10.0
 _FOLDS = 10
 _SHARES = 1 - np.geomspace(1.0, 1e-3, 25)
-# Pure noise gives scores with more signal than this in one or two fits in a hundred.
-_SIGNAL = 4.0
+# Among this many examples any positive correlation counts for something.
+_FEW_EXAMPLES = 10
 
 
 class Estimates(NamedTuple):
@@ -72,7 +71,7 @@ class Stack:
     biased or frozen learner on the label's scale. `weights` [2, L] hold at the largest and the
     smallest bags, and are interpolated between them. `units` [2, 2] are the mean and sd of the
     error and size covariates, and `size_model` is the `error_model` from size alone. `r_squared`
-    is out of sample.
+    is out of sample, and `strength` runs from 0 for a score without signal to 1 for a clear one.
     """
 
     line: np.ndarray
@@ -84,19 +83,19 @@ class Stack:
     error_model: np.ndarray
     size_model: np.ndarray
     r_squared: float
-    has_signal: bool
+    strength: float
 
     @classmethod
     def fit(
         cls, held_out: Estimates, y: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
-    ) -> tuple[Self, Rows]:
+    ) -> tuple[Self, Scores]:
         """The stack, and the training examples' rows.
 
         Their scores come from weights that were fitted without them, so that the choice of weights
         shows in the errors.
         """
         values, error, sizes = held_out
-        line = _line(values.mean(axis=1), y, weights)
+        line = fit_line(values.mean(axis=1), y, weights)
         estimates = line[0] + line[1] * values
         size_noise = SizeNoise.fit(y - estimates.mean(axis=1), sizes, weights)
         precision, mix = weights / size_noise(sizes), _size_mix(size_noise, sizes)
@@ -117,7 +116,7 @@ class Stack:
         error_model = _error_model(design, residuals, weights)
         size_model = _error_model(design[:, [0, 2]], residuals, weights)
         explained = 1 - weights @ (y - score) ** 2 / (weights @ (y - y.mean()) ** 2 + 1e-300)
-        signal = _has_signal(score, y, weights)
+        signal = _strength(score, y, weights)
         stack = cls(
             line,
             *blend,
@@ -137,29 +136,29 @@ class Stack:
         used = _size_mix(self.size_noise, self.size_noise.limits).sum(axis=0) @ self.weights
         return used / (used.sum() or 1.0)
 
-    def rows(self, estimates: Estimates) -> Rows:
+    def rows(self, estimates: Estimates) -> Scores:
         """The score model's rows for new examples."""
         weights = _size_mix(self.size_noise, estimates.sizes) @ self.weights
         return self._rows(estimates, self.intercept + np.sum(weights * estimates.values, axis=1))
 
-    def _rows(self, estimates: Estimates, score: np.ndarray) -> Rows:
+    def _rows(self, estimates: Estimates, score: np.ndarray) -> Scores:
         values, error, sizes = estimates
         raw = np.column_stack([error, np.log(self.size_noise(sizes))])
         covariates = _standardised(raw, self.units)
         design = _error_design(covariates, score, self.knots)
         factor = 0.85 * np.sqrt(self.size_noise.excess(sizes))
-        return {
+        return Scores(
             # No label is a million standard deviations out, and squares must stay finite.
-            "score": np.clip(score, -1e6, 1e6),
-            "scale": factor * np.exp(design @ self.error_model),
-            "usual_scale": factor * np.exp(design[:, [0, 2]] @ self.size_model),
-            "error": covariates[:, 0],
-            "size": covariates[:, 1],
-            "estimates": np.clip(self.line[0] + self.line[1] * values, -1e6, 1e6),
-        }
+            score=np.clip(score, -1e6, 1e6),
+            scale=factor * np.exp(design @ self.error_model),
+            usual_scale=factor * np.exp(design[:, [0, 2]] @ self.size_model),
+            error=covariates[:, 0],
+            size=covariates[:, 1],
+            estimates=np.clip(self.line[0] + self.line[1] * values, -1e6, 1e6),
+        )
 
 
-def _line(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def fit_line(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The least-squares line, which never falls. One wild extrapolation must not set its slope."""
     low, high = np.quantile(
         x, [0, 1] if len(x) < 20 else [1 / len(x), 1 - 1 / len(x)], method="nearest"
@@ -179,20 +178,16 @@ def _size_mix(noise: SizeNoise, sizes: np.ndarray) -> np.ndarray:
 def _blend(
     values: np.ndarray, mix: np.ndarray, y: np.ndarray, weights: np.ndarray
 ) -> tuple[float, np.ndarray]:
-    """An intercept and non-negative weights [2, L], shrunk toward a line through the mean."""
-    count, (intercept, slope) = values.shape[1], _line(values.mean(axis=1), y, weights)
-    if count == 1 and not np.ptp(mix[:, 0]):
-        return intercept, np.full((2, 1), slope)
-    centre = np.average(values, axis=0, weights=weights)
-    x = (mix[:, :, None] * (values - centre.mean())[:, None]).reshape(len(y), -1)
-    level = np.average(y, weights=weights)
-    residuals, root = y - intercept - slope * values.mean(axis=1), np.sqrt(weights)
-    penalty = np.sqrt(_EQUAL_WEIGHTS * np.mean(weights * residuals**2) + 1e-12)
-    system = np.vstack([x * root[:, None], penalty * np.eye(2 * count)])
-    wanted = np.r_[(y - level) * root, np.full(2 * count, penalty * slope / count)]
+    """An intercept and non-negative weights [2, L], by least squares."""
     from scipy import optimize
 
-    found = optimize.nnls(system, wanted)[0].reshape(2, count)
+    if values.shape[1] == 1 and not np.ptp(mix[:, 0]):
+        intercept, slope = fit_line(values[:, 0], y, weights)
+        return intercept, np.full((2, 1), slope)
+    centred, root = values - np.average(values.mean(axis=1), weights=weights), np.sqrt(weights)
+    x = (mix[:, :, None] * centred[:, None]).reshape(len(y), -1)
+    wanted = (y - np.average(y, weights=weights)) * root
+    found = optimize.nnls(x * root[:, None], wanted)[0].reshape(2, -1)
     return float(np.average(y - np.sum(mix @ found * values, axis=1), weights=weights)), found
 
 
@@ -224,17 +219,20 @@ def _error_model(x: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> n
     return found
 
 
-def _has_signal(score: np.ndarray, y: np.ndarray, weights: np.ndarray) -> bool:
-    """Whether the scores, or their ranks, follow the labels more closely than chance would.
+def _strength(score: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+    """How surely the scores, or their ranks, follow the labels, from 0 to 1.
 
-    Only a positive correlation counts. Holding out a high label lowers a learner's intercept, so
-    scores of pure noise hold the labels with the sign reversed.
+    It is Schwarz's log Bayes factor for a correlation, within that range. Only a positive one
+    counts. Holding out a high label lowers a learner's intercept, so scores of pure noise hold the
+    labels with the sign reversed.
     """
     if np.ptp(y) == 0 or np.ptp(score) < 1e-9:
-        return False
+        return 0.0
     from scipy import stats
 
     pairs = (score, y), (stats.rankdata(score), stats.rankdata(y))
     covariances = (np.cov(a, b, aweights=weights) for a, b in pairs)
     correlation = max(0.0, *(c[0, 1] / np.sqrt(c[0, 0] * c[1, 1]) for c in covariances))
-    return bool(-weights.sum() * np.log1p(1e-12 - correlation**2) > _SIGNAL)
+    count = weights.sum()
+    deviance = -count * np.log1p(1e-12 - correlation**2)
+    return float(np.clip((deviance - np.log(max(count / _FEW_EXAMPLES, 1.0))) / 2, 0.0, 1.0))

@@ -10,6 +10,7 @@ import numpy as np
 from bpd_inference import progress
 from bpd_models.features.sums import in_threads
 from bpd_models.labels import LabelSummary
+from bpd_models.tame import TameScale
 from bpd_prob.data import Schema
 from bpd_prob.data.folds import Fold, take
 from bpd_prob.estimators.score.default_learners import (
@@ -20,7 +21,8 @@ from bpd_prob.estimators.score.default_learners import (
     LabelLink,
     table_inputs,
 )
-from bpd_prob.estimators.score.learners import fit_copy, predictions
+from bpd_prob.estimators.score.heads import Task
+from bpd_prob.estimators.score.learners import fit_copy, predictions, seeded
 from bpd_prob.estimators.score.stack import Estimates
 from bpd_prob.reweighting import label_weights
 
@@ -28,8 +30,6 @@ PLAIN, REWEIGHTED, KERNEL = "wrapped learner", "reweighted learner", "kernel rid
 
 # Weights that keep this share of the effective sample size are too even to be worth a second fit.
 _EVEN = 0.9
-# No row carries more than this share of a reweighted fit.
-_GREATEST_WEIGHT = 0.01
 # Trees cannot take back what a kernel wrongly makes of many irrelevant columns, so they start from
 # only this share of its estimate.
 _KERNEL_SHARE = 0.7
@@ -70,15 +70,24 @@ class CrossFitting:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TableScorer(ABC):
-    """Several learners' estimates of one standardised label. `errors` predict √|residual|."""
+    """Several learners' estimates of one standardised label, on its `tame` scale.
+
+    `errors` predict √|residual|.
+    """
 
     labels: LabelSummary
+    tame: TameScale
     errors: tuple[Any, ...] = ()
 
     @property
     @abstractmethod
     def names(self) -> tuple[str, ...]:
         """The learners, of which the plain one is the first."""
+
+    @property
+    def learner(self) -> Any:
+        """What gives the plain learner's predictions."""
+        return self
 
     @abstractmethod
     def __call__(self, X: Any) -> Estimates: ...
@@ -89,7 +98,7 @@ class TableScorer(ABC):
 
     def predict(self, X: Any) -> np.ndarray:
         """The plain learner's prediction, in the label's units."""
-        return self.labels.shift + self.labels.scale * self(X).values[:, 0]
+        return self.labels.shift + self.labels.scale * self.tame.inverse(self(X).values[:, 0])
 
     def deviations(self, X: Any) -> np.ndarray:
         """Draws [draws, n] of the first stage's own error, by the jackknife over its folds.
@@ -126,22 +135,17 @@ class WrappingScorer(TableScorer):
 
     @classmethod
     def fit(
-        cls,
-        estimator: Any,
-        X: Any,
-        y: np.ndarray,
-        weights: np.ndarray,
-        labels: LabelSummary,
-        plan: CrossFitting,
+        cls, estimator: Any, X: Any, plan: CrossFitting, seed: int, task: Task
     ) -> tuple[Self, Estimates]:
-        """The scorer of labels y [n], and the estimates of the rows `plan.scored`."""
+        """The scorer, and the estimates of the rows `plan.scored`."""
+        estimator, (_, y, weights, labels, tame) = seeded(estimator, seed), task
 
         def grow(label: np.ndarray, own: np.ndarray, at: np.ndarray) -> Any:
             return fit_copy(estimator, take(X, at), label[at], own[at])
 
         # The learner is also fitted to all rows, so that the wrapper cannot be the worse.
-        z, count = _standardised(labels, y), len(plan.folds)
-        jobs, rare = {PLAIN: (weights, plan.subsets(whole=True))}, _reweighting(z, weights)
+        z, count = _rounded(task.g), len(plan.folds)
+        jobs, rare = {PLAIN: (weights, plan.subsets(whole=True))}, _reweighting(task)
         if np.mean(rare / weights) ** 2 < _EVEN * np.mean((rare / weights) ** 2):
             jobs[REWEIGHTED] = rare, plan.subsets()
         with progress("First stage", sum(len(subsets) for _, subsets in jobs.values())) as advance:
@@ -153,19 +157,23 @@ class WrappingScorer(TableScorer):
             np.hstack([predictions(each[k], take(X, test)) for each in models.values()])
             for k, (_, test) in enumerate(plan.folds)
         ]
-        values = labels.standardise(np.concatenate(held_out))
+        values = tame(labels.standardise(np.concatenate(held_out)))
         errors, estimates = _error_models(
             lambda roots, halves: [grow(roots, weights, at) for at in halves], X, values, z, plan
         )
         learners = {name: tuple(each[count:] or each) for name, each in models.items()}
         replicates = tuple(models[PLAIN][:count])
         return cls(
-            labels=labels, errors=errors, learners=learners, replicates=replicates
+            labels=labels, tame=tame, errors=errors, learners=learners, replicates=replicates
         ), estimates
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(self.learners)
+
+    @property
+    def learner(self) -> Any:
+        return self.learners[PLAIN][0]
 
     def __call__(self, X: Any) -> Estimates:
         return self._estimates([_centre(self._each(m, X)) for m in self.learners.values()], X)
@@ -174,9 +182,8 @@ class WrappingScorer(TableScorer):
         return self._each(self.replicates or self.learners[PLAIN], X)
 
     def _each(self, models: tuple[Any, ...], X: Any) -> np.ndarray:
-        return self.labels.standardise(
-            np.array([predictions(m, X)[:, self.output] for m in models])
-        )
+        each = np.array([predictions(model, X)[:, self.output] for model in models])
+        return self.tame(self.labels.standardise(each))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -184,7 +191,7 @@ class DefaultScorer(TableScorer):
     """The default learners, with a model for each of the folds and perhaps one for all rows.
 
     The k-th `plain` model adds to a `kernel_share` of the k-th of the `kernel` ridges, on the scale
-    of the `link`. The `reweighted` models predict standardised labels. The first `n_folds` of each
+    of the `link`. The `reweighted` models predict tame labels. The first `n_folds` of each
     are the folds'. The ridges are also a third learner, unless the table `has_repeats`.
     """
 
@@ -199,17 +206,10 @@ class DefaultScorer(TableScorer):
 
     @classmethod
     def fit(
-        cls,
-        schema: Schema,
-        X: Any,
-        y: np.ndarray,
-        weights: np.ndarray,
-        labels: LabelSummary,
-        plan: CrossFitting,
-        seed: int,
+        cls, schema: Schema, X: Any, plan: CrossFitting, seed: int, task: Task
     ) -> tuple[Self, Estimates]:
-        """The scorer of labels y [n], and the estimates of the rows `plan.scored`."""
-        z, subsets = _standardised(labels, y), plan.subsets()
+        """The scorer, and the estimates of the rows `plan.scored`."""
+        z, weights, subsets = _rounded(task.g), task.weights, plan.subsets()
         link, (matrix, encoded) = LabelLink.fit(z), table_inputs(schema, X)
         g, independent = link(z), plan.interchangeable and plan.groups is None
         folds = None if independent else plan.folds
@@ -219,17 +219,15 @@ class DefaultScorer(TableScorer):
         levels = {i: len(schema.levels(i)) + 1 for i in range(matrix.shape[1]) if schema.levels(i)}
 
         def grow(job: Any, label: Any, own: Any, at: Any, start: Any, k: int) -> Boosting:
-            units = np.arange(len(at)) if plan.groups is None else plan.groups[at]
-            rows = matrix[at], label[at], own[at], units
             # Each fold grows other random trees, so that together they are the steadier.
-            return Boosting.fit(*rows, levels, job, seed + k, start[at])
+            return Boosting.fit(matrix[at], label[at], own[at], levels, job, seed + k, start[at])
 
         def grow_errors(roots: np.ndarray, halves: list[np.ndarray]) -> list[Boosting]:
             return in_threads(
                 lambda at: grow(BOOSTING["errors"], roots, weights, at, 0 * z, 0), halves
             )
 
-        rare, repeats = _reweighting(z, weights), _repeat(weights)
+        rare, repeats = _reweighting(task), _repeat(weights)
         first, second = (
             BOOSTING[job] | (CLOSE_FIT if repeats else {}) for job in ("plain", "reweighted")
         )
@@ -248,7 +246,8 @@ class DefaultScorer(TableScorer):
         values = np.concatenate(in_threads(held_out, range(len(tests)), tests))
         errors, estimates = _error_models(grow_errors, matrix, values, z, plan)
         scorer = cls(
-            labels=labels,
+            labels=task.labels,
+            tame=task.tame,
             errors=errors,
             schema=schema,
             link=link,
@@ -313,9 +312,9 @@ def _counted(advance: Callable[[int], None], model: Any) -> Any:
     return model
 
 
-def _standardised(labels: LabelSummary, y: np.ndarray) -> np.ndarray:
+def _rounded(values: np.ndarray) -> np.ndarray:
     """Single precision drops the rounding by which units differ, which would settle tied splits."""
-    return labels.standardise(y).astype(np.float32).astype(float)
+    return values.astype(np.float32).astype(float)
 
 
 def _centre(each: np.ndarray) -> np.ndarray:
@@ -348,12 +347,11 @@ def _error_models(
     return tuple(models), Estimates(values, error, np.ones(len(at)))
 
 
-def _reweighting(z: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Weights that even out the labels, short of letting a few rows be the whole fit."""
-    rare = label_weights(z) * weights if np.ptp(z) else weights
-    for _ in range(20):
-        rare = np.minimum(rare, max(_GREATEST_WEIGHT, 3 / len(z)) * rare.sum())
-    return (rare / rare.mean()).astype(np.float32).astype(float)
+def _reweighting(task: Task) -> np.ndarray:
+    """Weights that even out the labels."""
+    z = _rounded(task.labels.standardise(task.y))
+    rare = label_weights(z) * task.weights if np.ptp(z) else task.weights
+    return _rounded(rare / rare.mean())
 
 
 def _residuals(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ are far from normal, and only the predictive's mean is used. The evidence is the
 under the training prior it gives that mean. For a yes/no label this adjusts the odds, as is usual.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -85,7 +85,7 @@ def density_ratio(
         if floored is None:
             cells = cells.to_binned(edges)
         else:
-            cells = _plus_flat(cells, edges, floored, np.exp(_log_floor(train, floor)))
+            cells = cells.plus_flat(floored, np.exp(_log_floor(train, floor)), edges)
     return cells.reweighted(lambda y: -log_train_density(train, y, np.asarray(noise), floor))
 
 
@@ -122,14 +122,6 @@ def _spread(train: LabelPrior) -> Array:
 
 def _log_floor(train: LabelPrior, floor: float) -> float:
     return np.log(floor) - np.sum(np.log(np.sqrt(2 * np.pi) * _spread(train)))
-
-
-def _plus_flat(prior: Binned, edges: np.ndarray, ends: np.ndarray, density: float) -> Binned:
-    cells = prior.to_binned(np.unique(np.clip(np.r_[edges, ends], *ends)))
-    rest = 1.0 if cells.atoms is None else cells.atoms.rest
-    heights = rest * np.exp(cells.log_density) + density
-    atoms = cells.atoms and replace(cells.atoms, rest=heights @ np.diff(cells.edges))
-    return replace(cells, log_density=np.log(heights), atoms=atoms)
 
 
 def condensed(loc: Array, scale: Array) -> tuple[Array, Array]:

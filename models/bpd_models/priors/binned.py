@@ -21,9 +21,6 @@ from bpd_models.priors.tally import Tally
 
 Smoothing = Literal["adaptive", "histogram", "kde", "lds"]
 
-MOST_LISTED = 128
-"""A lattice of up to this many points is listed atom by atom."""
-
 FINE_LATTICE = 1000
 """On a lattice of more points, a shared value is an atom as it would be among continuous labels."""
 
@@ -84,7 +81,7 @@ class Binned(MixedPrior):
         """Estimate the distribution of labels, given as an array or as a stream of batches.
 
         Whole numbers, ratings and values that many labels share become atoms. A whole-number
-        weight counts as that many repeats. Each open side gets a tail of mass 1/(n + 1).
+        weight counts as that many repeats. Each open side gets a Pareto tail.
 
         `smoothing="adaptive"` averages over histograms of every coarseness, and stays sharp at
         edges. `"histogram"`, `"kde"` and `"lds"` (label distribution smoothing) are the textbook
@@ -111,8 +108,7 @@ class Binned(MixedPrior):
             among = np.diff(np.clip(edges, *support.labels.extent))
             mass = mass + 0.1 * among / among.sum()
             stated = None if bins is None else edges
-            edges, mass, tails = histograms.with_tails(edges, mass, support, bounds)
-            mass = mass + tails
+            edges, mass = histograms.with_tails(edges, mass, support, bounds)
         fields = support.fields(mass.sum())
         prior = cls(edges, _log(mass / np.diff(edges)), bounds, stated_edges=stated, **fields)
         return prior.listed(support.labels.values)
@@ -202,13 +198,21 @@ class Binned(MixedPrior):
         level = np.interp(kept, np.minimum(levels[:, None] * room, mass).sum(axis=1), levels)
         return self.with_masses(np.minimum(level * room, mass))
 
+    def plus_flat(self, ends: np.ndarray, density: float, edges: ArrayLike = ()) -> "Binned":
+        """The prior between two `ends`, plus a constant density, on cells with further `edges`."""
+        cells = self.to_binned(np.unique(np.clip(np.r_[self.edges, edges, ends], *ends)))
+        rest = 1.0 if cells.atoms is None else cells.atoms.rest
+        heights = rest * np.exp(cells.log_density) + density
+        atoms = cells.atoms and replace(cells.atoms, rest=heights @ np.diff(cells.edges))
+        return replace(cells, log_density=np.log(heights), atoms=atoms)
+
     def listed(self, exact: ArrayLike = ()) -> "Binned":
         """The same prior with a short lattice listed atom by atom, at any `exact` values."""
         atoms = self.atoms
         if atoms is None or atoms.lattice is None or not atoms.rest:
             return self
         first, last = np.round(atoms.index(self.edges[[0, -1]]) + np.array([0.5, -0.5]))
-        if last - first >= MOST_LISTED:
+        if last - first >= histograms.MOST_LISTED:
             return self
         places = np.union1d(np.arange(first, last + 1), np.round(atoms.index(atoms.points)))
         points = atoms.at(places)

@@ -3,14 +3,19 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from bpd_models.priors.histograms import few_labels, rank_levels
+from bpd_models.priors.cumulative import Cumulative
+from bpd_models.priors.histograms import adaptive_histogram, rank_levels
 from bpd_models.priors.support import Support
+from bpd_models.priors.tails import ParetoTail, tail_shares
 from bpd_models.priors.tally import Tally
 
 _SCALAR_SIZES = (1, 2, 3, 5, 7, 10, 14)
 _VECTOR_SIZES = (1, 2, 4, 8, 16)
-_FITTED_PARAMETERS = 4
+# A tail is cut into this many parts, each of which becomes a component. Widening them a little
+# leaves no dip between two.
+_TAIL_PARTS, _OVERLAP = 3, 1.2
 _MAX_VECTORS = 2**13
 
 
@@ -30,23 +35,36 @@ def joined(*parts: Components) -> Components:
 def scalar_components(support: Support, n_components: int | None) -> Components:
     """EM on a fine histogram, so that its cost does not grow with the number of labels.
 
-    Without `n_components`, the Hannan–Quinn criterion chooses how many there are. The last
-    component is the wide one, worth one label.
+    Without `n_components`, the Hannan–Quinn criterion chooses how many there are. A few more
+    stand for each tail.
     """
     rest, (low, high) = support.rest, support.labels.bulk
     centre, unit = (low + high) / 2, (high - low) / 2
     narrowest = (max(support.step, rest.resolution) / unit) ** 2 / 12
     cells = _cells(Tally((rest.values - centre) / unit, rest.counts), narrowest)
     fit = _best_fit(cells) if n_components is None else _em(cells, n_components)[0]
-    # Among few labels, new ones spread more than those that were fitted. Among many, the variance
-    # that the wide component adds is taken back, as in `moment_matched`.
-    mean, within = (np.average(each, weights=fit.weights) for each in (fit.means, fit.variances))
-    added = 1 + mean**2 - within - np.average((fit.means - mean) ** 2, weights=fit.weights)
-    few, taken = few_labels(rest.total), np.clip(added / (rest.total * within), 0.0, 0.05)
-    growth = 1 + few * _FITTED_PARAMETERS / rest.total - (1 - few) * taken
-    fit = fit._replace(variances=growth * fit.variances)
-    weights, means, variances = joined(fit, Components(np.ones(1), np.zeros(1), np.ones(1)))
-    return Components(weights, centre + unit * means, unit**2 * variances)
+    own = Components(fit.weights, centre + unit * fit.means, unit**2 * fit.variances)
+    return joined(own, _tail_components(support, own))
+
+
+def _tail_components(support: Support, fitted: Components) -> Components:
+    """Ever wider normals that add what the `fitted` ones lack of the tails beyond the labels."""
+    (edges, mass), (centre, unit) = adaptive_histogram(support, None), support.labels.units
+    ends = support.labels.extent + np.array([-0.5, 0.5]) * support.step
+    unit, parts = unit or np.ptp(ends), [np.empty((3, 0))]
+    for side in np.flatnonzero(np.isinf(support.limits)):
+        # A lower tail is mirrored.
+        sign = 2 * side - 1
+        table = Cumulative.of(sign * (edges[::sign] - centre) / unit, mass[::sign])
+        shares = np.r_[tail_shares(support.labels.total, _TAIL_PARTS)[:-1], 0.0]
+        levels = shares * table.above(sign * (ends[side] - centre) / unit)
+        cuts = table.quantile(1 - levels, levels)
+        first, second = (np.diff(each) / -np.diff(levels) for each in table.partial_moments(cuts))
+        z = (sign * (centre - fitted.means) + unit * cuts[:, None]) / np.sqrt(fitted.variances)
+        lacking = np.maximum(np.diff(special.ndtr(-z) @ fitted.weights - levels * mass.sum()), 0.0)
+        variances = (_OVERLAP * unit) ** 2 * np.maximum(second - first**2, 1e-6)
+        parts.append(np.array([lacking, centre + sign * unit * first, variances]))
+    return Components(*np.concatenate(parts, axis=1))
 
 
 def _cells(tally: Tally, narrowest: float) -> Components:
@@ -108,7 +126,8 @@ def _em(cells: Components, size: int) -> tuple[Components, float]:
 def vector_components(tally: Tally, n_components: int | None) -> Components:
     """scikit-learn's EM on an even subsample, the number of components chosen by BIC.
 
-    The last component is the wide one, worth one label.
+    The last components are ever wider, and are together worth one label. Each reaches as far along
+    each coordinate as a part of that coordinate's tail.
     """
     from sklearn.mixture import GaussianMixture
 
@@ -133,12 +152,21 @@ def vector_components(tally: Tally, n_components: int | None) -> Components:
         if size < 2 * k * (tally.dim + 1) or (larger := fitted(k)).bic(points) > best.bic(points):
             break
         best = larger
+    shares = tail_shares(tally.total, _TAIL_PARTS)
+    reach = np.maximum(np.transpose([_tail_reach(each, shares) for each in margins]) / unit, 1.0)
     weights, means, covariances = joined(
         Components(each * size * best.weights_, best.means_, best.covariances_),
         *([_far_component(far, each)] if len(far) else []),
-        Components(np.ones(1), np.zeros((1, tally.dim)), np.eye(tally.dim)[None]),
+        Components(-np.diff(shares), 0 * reach, reach[:, :, None] ** 2 * np.eye(tally.dim)),
     )
     return Components(weights, centre + unit * means, covariances * np.outer(unit, unit))
+
+
+def _tail_reach(tally: Tally, shares: np.ndarray) -> np.ndarray:
+    """Standard deviations with which normals reach the middle of each part of the longer tail."""
+    shares, centre = shares[:-1] / 2, tally.bulk.mean()
+    above, below = (ParetoTail.fit(each, 0.0).beyond(shares) for each in (tally, tally.mirrored()))
+    return np.maximum(above - centre, below + centre)
 
 
 def _far_component(points: np.ndarray, each: float) -> Components:

@@ -5,17 +5,21 @@ from scipy import special
 
 from bpd_models.backend import NUMPY
 from bpd_models.likelihoods.families import GAUSSIAN
-from bpd_models.priors.support import TAIL_REACH, Support, tail_scales
+from bpd_models.priors.support import Support
+from bpd_models.priors.tails import tail_shares
 from bpd_models.priors.tally import Tally
 
 # Log prior odds against a change of level at any one edge; 4 to 6 give much the same density.
 _CHANGE_PENALTY = 5.0
-_MOST_CELLS = 68
-# In nats over all the labels: two cells that differ by less are one.
-_NEGLIGIBLE = 0.01
-# A tail is exponential with a scale that is known from about this many gaps, which is a Lomax law.
-_TAIL_SHAPE = 4.0
-_FEW_LABELS = 100
+_MOST_CELLS = 80
+# In nats over all the labels: two cells that differ by less are one. A pair of cells counts as
+# holding a few labels at least, since those in a tail hold much of the mean.
+_NEGLIGIBLE, _FEW_LABELS = 0.01, 3.0
+# A tail has this many cells up to the last label, and as many beyond it.
+_TAIL_CELLS = 12
+
+MOST_LISTED = 128
+"""A lattice of up to this many points is listed atom by atom."""
 
 
 def rank_levels(total: float, n_cells: int) -> np.ndarray:
@@ -81,18 +85,18 @@ def cell_counts(tally: Tally, edges: np.ndarray) -> np.ndarray:
     return np.histogram(tally.values, edges, weights=tally.counts)[0]
 
 
-def averaged_histogram(tally: Tally, edges: np.ndarray) -> np.ndarray:
-    """Cell masses averaged over every way of merging neighbouring cells into flat blocks.
+def averaged_histogram(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Cell masses averaged over every way of merging neighbouring cells into blocks.
 
-    A block of width w that holds c labels has marginal likelihood ∝ Γ(c + ½) w^−c and mean
-    intensity (c + ½) / w. Forward and backward sums give each block's posterior probability, so
-    the average is smooth where the labels are, and keeps the jumps that they support.
+    Within a block, masses are proportional to the cells' `sizes`, such as their widths. A block of
+    size w that holds c labels has marginal likelihood ∝ Γ(c + ½) w^−c and mean intensity
+    (c + ½) / w. Forward and backward sums give each block's posterior probability, so the average
+    is smooth where the labels are, and keeps the jumps that they support.
     """
-    cumulative = np.r_[0.0, np.cumsum(cell_counts(tally, edges))]
-    size = len(edges)
+    size = len(counts) + 1
     is_block = np.triu(np.ones((size, size), dtype=bool), 1)
-    counts = np.where(is_block, cumulative - cumulative[:, None], 0.0)
-    widths = np.where(is_block, edges - edges[:, None], 1.0)
+    counts, widths = (np.cumsum(is_block * np.r_[0.0, each], axis=1) for each in (counts, sizes))
+    widths[~is_block] = 1.0
     score = special.gammaln(counts + 0.5) - counts * np.log(widths) - _CHANGE_PENALTY
     forward, backward = np.zeros(size), np.zeros(size)
     for j in range(1, size):
@@ -102,7 +106,7 @@ def averaged_histogram(tally: Tally, edges: np.ndarray) -> np.ndarray:
     intensity = np.exp(log_posterior) * (counts + 0.5) / widths
     # Cell j lies in the blocks that start at or before edge j and end after it.
     covering = np.triu(np.cumsum(intensity, axis=0), 1).sum(axis=1)[:-1]
-    return covering * np.diff(edges)
+    return covering * sizes
 
 
 def merged(edges: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -111,6 +115,7 @@ def merged(edges: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]
         widths, pairs = np.diff(edges), mass[1:] + mass[:-1]
         own = special.xlogy(mass, mass / widths)
         loss = own[1:] + own[:-1] - special.xlogy(pairs, pairs / (widths[1:] + widths[:-1]))
+        loss *= np.maximum(_FEW_LABELS / np.maximum(pairs, 1e-300), 1.0)
         # The second term settles ties, which rounding would otherwise do.
         j = int(np.argmin(loss + 1e-6 * pairs))
         if len(mass) <= _MOST_CELLS and loss[j] > _NEGLIGIBLE:
@@ -119,59 +124,54 @@ def merged(edges: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return edges, mass
 
 
-def moment_matched(
-    tally: Tally, edges: np.ndarray, mass: np.ndarray, tails: np.ndarray, step: float
-) -> np.ndarray:
-    """Tilt the masses and tails by exp(a y + b y²) towards the labels' own mean and variance.
-
-    The shifted likelihood confounds that tilt with the evidence, so with weak features an error
-    of 1% in the prior's variance would move the fitted slope by several times as much. Among few
-    labels the tails still add to the variance, as new labels spread more than those seen.
-    """
-    low, high = tally.bulk + np.array([-0.5, 0.5]) * step
-    scaled = (2 * edges - low - high) / (high - low)
-    centres, widths = (scaled[1:] + scaled[:-1]) / 2, np.diff(scaled)
-    # The cell of an outlier would be all that the variance reflects.
-    near = (scaled[:-1] > -4) & (scaled[1:] < 4)
-    terms = np.stack([np.ones_like(centres), centres, centres**2 + widths**2 / 12]) * near
-    kept = near[np.searchsorted(edges[1:-1], tally.values, side="right")]
-    if not kept.any():
-        return mass + tails
-    values = (2 * tally.values[kept] - low - high) / (high - low)
-    powers = np.stack([values**0, values, values**2 + (2 * step / (high - low)) ** 2 / 12])
-    own, extra = np.average(powers, 1, tally.counts[kept]), few_labels(tally.total) * tails
-    mass = mass + tails
-    wanted = own * (near @ (mass - extra)) + terms @ extra
-    tilt = np.zeros(3)
-    for _ in range(8):
-        tilted = mass * np.exp(tilt @ terms)
-        # A weak normal prior on the tilt settles it where the cells cannot match the moments.
-        gradient = wanted - terms @ tilted - tilt / 4
-        tilt += np.linalg.solve(terms * tilted @ terms.T + np.eye(3) / 4, gradient).clip(-1, 1)
-    return mass * np.exp(tilt @ terms)
-
-
-def few_labels(total: float) -> float:
-    """The share of its tails' extra variance that a fitted prior keeps: near one for few labels."""
-    return _FEW_LABELS / (_FEW_LABELS + total)
-
-
 def adaptive_histogram(
     support: Support, bounds: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Edges and masses of the default estimate, whose cells follow the labels.
+    """Edges and masses, in labels, of the default estimate.
 
-    n continuous labels enclose n − 1 gaps, so the two outermost labels count half.
+    A block of the averaged histogram is flat among the labels, and has the shape of their Pareto
+    law in a tail. So the tail is that law unless the labels speak against it, as a cluster does.
     """
-    tally, step = support.rest, support.step
-    edges, mass = adaptive_edges(tally, step), np.empty(0)
-    if len(edges) > 1:
-        counts = tally.counts.copy()
-        counts[[0, -1]] -= np.minimum(counts[[0, -1]], 1.0) / 2 * (not step)
-        edges, mass = merged(edges, averaged_histogram(Tally(tally.values, counts), edges))
-        mass *= counts.sum() / mass.sum()
-    edges, mass, tails = with_tails(edges, mass, support, bounds)
-    return edges, moment_matched(tally, edges, mass, tails, step)
+    tally, edges = support.rest, _edges_with_tails(support, bounds)
+    sizes, middles = np.diff(edges), (edges[1:] + edges[:-1]) / 2
+    for sign, tail in zip((-1, 1), support.tails, strict=True):
+        if tail is not None:
+            # The law's masses, in units that make its density one at the threshold.
+            masses = tail.scale * np.abs(np.diff(np.exp(tail.log_survival(sign * edges))))
+            sizes = np.where(sign * middles > tail.threshold, masses, sizes)
+    # No label tells the cells beyond the last one apart, so they are always in one block.
+    low, high = support.labels.extent
+    first, last = np.sum(edges[1:] <= low) - 1, np.sum(edges[:-1] < high)
+    group = np.clip(np.arange(len(sizes)), first, last)
+    group, sizes = group - group[0], np.maximum(sizes, 1e-200)
+    totals = np.bincount(group, sizes)
+    mass = averaged_histogram(np.bincount(group, cell_counts(tally, edges)), totals)
+    mass = sizes * (mass / totals)[group]
+    return merged(edges, mass * tally.total / mass.sum())
+
+
+def _edges_with_tails(support: Support, bounds: np.ndarray | None) -> np.ndarray:
+    """`adaptive_edges`, and those of each tail as far as a bound or a limit."""
+    step, ends = support.step, support.labels.values[[0, -1]]
+    stops = support.limits if bounds is None else np.clip(support.limits, *bounds)
+    if support.n_points <= MOST_LISTED / 2:
+        # A short lattice stays short enough to be listed.
+        room = step * ((MOST_LISTED - support.n_points) // np.sum(stops != ends).clip(1))
+        stops = np.clip(stops, ends[0] - room, ends[1] + room)
+    edges = [adaptive_edges(support.rest, step), ends + np.array([-0.5, 0.5]) * step]
+    for sign, tail in zip((-1, 1), support.tails, strict=True):
+        if tail is not None:
+            spread = np.geomspace(tail.scale, tail.scale + tail.last - tail.threshold, _TAIL_CELLS)
+            outer = tail.beyond(tail_shares(support.labels.total, _TAIL_CELLS)[1:])
+            edges.append(sign * np.r_[(spread - tail.scale + tail.threshold)[:-1], outer])
+    if not step:
+        # Edges that rounding alone parts would merge in other units.
+        found = np.unique(np.clip(np.concatenate(edges), *stops))
+        found = found[np.diff(found, append=np.inf) > 1e-9 * support.labels.resolution]
+        return np.r_[min(found[0], ends[0]), found[1:]] if len(found) > 1 else support.labels.extent
+    first, last = np.ceil((stops[0] - ends[0]) / step - 1e-6), (stops[1] - ends[0]) / step + 1e-6
+    places = np.round((np.concatenate(edges) - ends[0]) / step + 0.5 + 1e-3)
+    return ends[0] + step * (np.unique(np.clip(places, first, np.floor(last) + 1)) - 0.5)
 
 
 def smoothed_counts(
@@ -195,7 +195,7 @@ def _smoothed(
 ) -> np.ndarray:
     match smoothing:
         case "adaptive":
-            return averaged_histogram(tally, edges)
+            return averaged_histogram(cell_counts(tally, edges), np.diff(edges))
         case "histogram":
             return cell_counts(tally, edges)
         case "kde":
@@ -235,30 +235,14 @@ def _spread(at: np.ndarray, counts: np.ndarray, edges: np.ndarray, bandwidth: fl
 
 def with_tails(
     edges: np.ndarray, mass: np.ndarray, support: Support, bounds: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Extended edges, the masses on them, and tails of one more label beyond each end.
-
-    A new label is as likely to be the least or the greatest as to fall in any one gap. A tail stops
-    at a bound or a limit, and a side with no room gets none.
-    """
-    rest, step = support.rest, support.step
-    starts = rest.values[[0, -1]] + np.array([-0.5, 0.5]) * step
-    # Beside a shared value the other labels may be very few, and their gaps all small by chance.
-    least = min(3.0 / rest.total, 1.0) if support.shared.any() else 0.5 / rest.total
-    scales = tail_scales(rest, max(step / 2, least * np.ptp(support.labels.bulk)))
-    stops = support.limits if bounds is None else np.clip(support.limits, *bounds)
-    room = np.abs(stops - rest.values[[0, -1]])
-    reach = np.minimum(np.outer(scales, TAIL_REACH), room[:, None])
-    if step:
-        reach = step * np.floor(np.minimum(np.ceil(reach / step), room[:, None] / step) + 1e-6)
-    below, above = starts[0] - reach[0], starts[1] + reach[1]
-    outer = np.r_[below[below < edges[0] - step / 4], above[above > edges[-1] + step / 4]]
-    # A subtraction may have rounded past the limit.
-    extended = np.union1d(edges, outer if step else np.clip(outer, *stops))
-    inner, tails = np.zeros((2, len(extended) - 1))
-    inner[np.searchsorted(extended, edges[:-1])] = mass
-    for sign, start, scale in zip((-1, 1), starts, scales, strict=True):
-        beyond = np.maximum(sign * (extended - start) - 1e-6 * step, 0.0)
-        tail = np.abs(np.diff((1 + beyond / (_TAIL_SHAPE * scale)) ** -_TAIL_SHAPE))
-        tails += tail / max(tail.sum(), 0.5)
-    return extended, inner, tails
+) -> tuple[np.ndarray, np.ndarray]:
+    """Cells and their masses, with those of the default estimate beyond the labels added."""
+    own, own_mass = adaptive_histogram(support, bounds)
+    ends = support.labels.values[[0, -1]] + np.array([-0.5, 0.5]) * support.step
+    margin = support.step / 4
+    extended = np.union1d(edges, own[(own < edges[0] - margin) | (own > edges[-1] + margin)])
+    below = np.r_[0.0, np.cumsum(own_mass)]
+    outside = (np.minimum(extended, ends[0]), np.maximum(extended, ends[1]))
+    total = sum(np.diff(np.interp(each, own, below)) for each in outside) + np.zeros(1)
+    total[np.searchsorted(extended, edges[:-1])] += mass
+    return extended, total

@@ -87,8 +87,8 @@ class GaussianMixture(MixedPrior):
     ) -> "GaussianMixture":
         """Estimate the distribution of labels, given as an array or as a stream of batches.
 
-        By default the number of components is chosen from the data. One more, wide and of mass
-        1/(n + 1), is always added. Scalar labels get atoms and take `weights` as in `Binned.fit`.
+        By default the number of components is chosen from the data. A few more, ever wider, stand
+        for each Pareto tail. Scalar labels get atoms and take `weights` as in `Binned.fit`.
         Normals spill over the labels' `limits`, at which targets and `to_binned` cut them off.
         """
         if n_components is not None and n_components < 1:

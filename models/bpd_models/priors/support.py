@@ -8,13 +8,11 @@ import numpy as np
 from scipy import special
 
 from bpd_models.priors.atoms import Atoms
+from bpd_models.priors.tails import ParetoTail
 from bpd_models.priors.tally import Tally
 
 NATURAL_LIMITS = np.array([0.0, 1.0, 100.0])
 """Where amounts, shares and percentages end."""
-
-TAIL_REACH = np.array([0.4, 1.0, 2.0, 3.5, 6.0, 10.0])
-"""The edges of a tail's cells, in tail scales beyond the last label."""
 
 # Beyond this, standardising a whole number loses the digits that tell it from its neighbours.
 _LARGEST_WHOLE = 1e11
@@ -29,13 +27,15 @@ _NEIGHBOURS = 10
 class Support:
     """`labels` counts copies once. `shared` marks its values that many labels have in common.
 
-    `lattice` is (origin, step) or None. `limits` [2] are infinite where the labels thin out.
+    `lattice` is (origin, step) or None. `limits` [2] are infinite where the labels thin out. The
+    `tails` are those of minus the labels and of the labels, and None where they end at a limit.
     """
 
     labels: Tally
     lattice: np.ndarray | None
     shared: np.ndarray
     limits: np.ndarray
+    tails: tuple[ParetoTail | None, ParetoTail | None]
 
     @classmethod
     def of(cls, tally: Tally) -> Self:
@@ -51,7 +51,7 @@ class Support:
         if lattice is None and tally.rows is None and not shared.all():
             # Continuous labels repeat only as copies, which tell nothing new.
             tally = Tally(tally.values, tally.counts / tally.counts.min())
-        return cls(tally, lattice, shared, _limits(tally, lattice, shared))
+        return cls(tally, lattice, shared, *_ends(tally, lattice, shared))
 
     @property
     def step(self) -> float:
@@ -80,22 +80,6 @@ class Support:
             atoms = Atoms(labels.values, labels.counts * self.shared, rest, self.lattice)
         count = np.array(labels.total)
         return {"extent": labels.extent, "atoms": atoms, "count": count, "limits": self.limits}
-
-
-def tail_scales(tally: Tally, least: float) -> np.ndarray:
-    """The distances [2] over which the density falls off below and above the labels.
-
-    In an exponential tail, j times the gap after the j-th outermost label is exponential with that
-    scale. The largest such term is left out, so that one wild label does not set the scale.
-    """
-    k = int(np.clip(tally.total / 2.5, 1, 6))
-    levels = (np.arange(k + 1) + 0.5) / tally.total
-    outermost = tally.values[tally.positions(np.stack([levels, 1 - levels]))]
-    terms = np.abs(np.diff(outermost)) * np.arange(1, k + 1)
-    if k < 3:
-        return np.maximum(terms.mean(axis=1), least)
-    expected = k - np.sum(1 / np.arange(1, k + 1))
-    return np.maximum(np.sort(terms)[:, :-1].sum(axis=1) / expected, least)
 
 
 def _without_light_ends(tally: Tally) -> Tally:
@@ -140,44 +124,45 @@ def _shared(tally: Tally, lattice: np.ndarray | None) -> np.ndarray:
     return shared
 
 
-def _limits(tally: Tally, lattice: np.ndarray | None, shared: np.ndarray) -> np.ndarray:
+def _ends(
+    tally: Tally, lattice: np.ndarray | None, shared: np.ndarray
+) -> tuple[np.ndarray, tuple[ParetoTail | None, ParetoTail | None]]:
     values = tally.values
     if shared.all() or (lattice is not None and len(values) == 2 and _is_yes_no(tally)):
-        return values[[0, -1]] + np.array([-1e-9, 1e-9]) * (len(values) == 1) * tally.resolution
+        margin = np.array([-1e-9, 1e-9]) * (len(values) == 1) * tally.resolution
+        return values[[0, -1]] + margin, (None, None)
     step = 0.0 if lattice is None else lattice[1]
-    scales = tail_scales(tally, step / 2 or np.ptp(tally.bulk) / (2 * tally.total))
-    mirrored = Tally(-values[::-1], tally.counts[::-1])
+    low, below = _upper_end(tally.mirrored(), step, shared[0], NATURAL_LIMITS[:1])
+    high, above = _upper_end(tally, step, shared[-1], NATURAL_LIMITS)
     # Steps that are never negative are counts, ratings, ages or prices.
     is_count = lattice is not None and values[0] >= 0
-    low = -_upper_limit(mirrored, step, shared[0], scales[0], NATURAL_LIMITS[:1])
-    high = _upper_limit(tally, step, shared[-1], scales[1], NATURAL_LIMITS)
-    return np.array([max(low, 0.0) + 0.0 if is_count else low + 0.0, high])
+    return np.array([max(-low, 0.0) if is_count else -low, high]) + 0.0, (below, above)
 
 
 def _is_yes_no(tally: Tally) -> bool:
     return tally.values.tolist() == [0, 1] or (tally.repeats.min() > 1 and tally.total >= 8)
 
 
-def _upper_limit(
-    tally: Tally, step: float, last_is_shared: bool, tail_scale: float, natural: np.ndarray
-) -> float:
-    """Where the labels stop, if they pile up against an edge there, and otherwise infinity."""
+def _upper_end(
+    tally: Tally, step: float, last_is_shared: bool, natural: np.ndarray
+) -> tuple[float, ParetoTail | None]:
+    """Where the labels stop, if they pile up against an edge there, or infinity; and their tail."""
     last, count = tally.values[-1], tally.counts[-1]
     if len(tally.values) == 1:
-        return math.inf
+        return math.inf, ParetoTail.fit(tally, step)
     # The decay from the last value but one would have put several labels on the next point.
     expected_next = count * min(count / tally.counts[-2], 1.0) if step else 0.0
     if expected_next >= 4 or (last_is_shared and not step):
-        return last
-    mean, sd = tally.units
+        return last, None
+    (mean, sd), tail = tally.units, ParetoTail.fit(tally, step)
 
     def chance(edge: float) -> float:
         """That as many normal labels with this mean and spread all stay below an edge."""
         return math.exp(tally.total * special.log_ndtr((edge + step / 2 - mean) / sd))
 
-    end = last + TAIL_REACH[-1] * tail_scale
+    end = float(tail.beyond(np.array([0.01]))[0])
     # Most labels that have one sign cannot have the other, so zero needs little evidence.
     edges = [e for e in natural if e >= last and chance(e) < (0.05 if e else 0.5)]
     if chance(end) < 1e-3 and not (edges and edges[0] < end + sd):
-        return last + step * math.floor((end - last) / step) if step else end
-    return edges[0] if edges else math.inf
+        return (last + step * math.floor((end - last) / step) if step else end), tail
+    return (edges[0] if edges else math.inf), tail

@@ -46,6 +46,10 @@ class Tally:
         """How many labels have each value."""
         return self.counts if self.rows is None else self.rows
 
+    def mirrored(self) -> "Tally":
+        """The tally of minus the scalar labels."""
+        return Tally(-self.values[::-1], self.counts[::-1])
+
     def columns(self) -> list["Tally"]:
         """The tally of each coordinate of the labels."""
         columns = self.values.reshape(len(self.counts), -1).T

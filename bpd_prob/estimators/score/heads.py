@@ -1,0 +1,237 @@
+"""Fitting both stages for each label: learners, their blend, and the design of the evidence."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+from scipy import special
+
+from bpd_models.label_errors import true_labels
+from bpd_models.labels import LabelSummary
+from bpd_models.likelihoods.joint import Simplex
+from bpd_models.priors import Binned, Independent, LabelPrior
+from bpd_models.score_design import ScoreDesign, Scores, shared_value
+from bpd_models.tame import TameScale
+from bpd_prob.data.repeats import design_effect
+from bpd_prob.estimators.examples import Examples
+from bpd_prob.estimators.fitted import Rows
+from bpd_prob.estimators.score.stack import Estimates, Stack
+
+
+class Scorer(Protocol):
+    """A first stage, which estimates a standardised label on its tame scale."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of its learners."""
+
+    def __call__(self, inputs: Any, /) -> Estimates: ...
+
+    def variance(self, inputs: Any, /) -> np.ndarray:
+        """The variance [n] of the error that is due to its own fit."""
+
+
+class Task(NamedTuple):
+    """What a first stage learns: `y` [n], the label in a `column` or a function of it."""
+
+    column: int
+    y: np.ndarray
+    weights: np.ndarray
+    labels: LabelSummary
+    tame: TameScale
+
+    @property
+    def g(self) -> np.ndarray:
+        """The standardised labels on the tame scale."""
+        return self.tame(self.labels.standardise(self.y))
+
+
+S = TypeVar("S", bound=Scorer)
+
+FirstStage = Callable[[Task], tuple[S, Estimates]]
+"""It gives a scorer, and the held-out estimates of the examples that the second stage is given."""
+
+
+@dataclass(frozen=True, eq=False)
+class Hurdle(Generic[S]):
+    """A first stage for whether a label has the value that most labels have.
+
+    Its learners predict the first of two standardised `values` for that, and the second for any
+    other label. `usual` is the share of the first.
+    """
+
+    scorer: S
+    stack: Stack
+    values: np.ndarray
+    usual: float
+
+    @classmethod
+    def fit(
+        cls,
+        first_stage: FirstStage[S],
+        task: Task,
+        value: float,
+        at: np.ndarray,
+        groups: np.ndarray | None,
+    ) -> tuple[Self, np.ndarray] | None:
+        """The hurdle and the held-out `chance` of the examples `at`. None if none is called for."""
+        is_usual = np.isclose(task.labels.standardise(task.y), value, rtol=0, atol=1e-9)
+        usual, others = np.average(is_usual, weights=task.weights), task.y[~is_usual]
+        if usual <= 0.5 or len(np.unique(others)) < 2:
+            return None
+        # Two real labels, since a user's learner may refuse any others, such as zero.
+        values = np.array([task.y[is_usual][0], np.quantile(others, 0.5, method="lower")])
+        task = task._replace(y=np.where(is_usual, *values), tame=TameScale())
+        scorer, held_out = first_stage(task)
+        stack, rows = Stack.fit(held_out, task.g[at], task.weights[at], groups)
+        if not stack.strength:
+            return None
+        hurdle = cls(scorer, stack, task.labels.standardise(values), usual)
+        return hurdle, hurdle._log_odds(rows.score)
+
+    def chance(self, inputs: Any) -> np.ndarray:
+        """The log of the value's odds over its usual odds."""
+        return self._log_odds(self.stack.rows(self.scorer(inputs)).score)
+
+    def _log_odds(self, score: np.ndarray) -> np.ndarray:
+        # Least squares can overshoot zero and one, so it is not trusted near either.
+        least = (1 - self.usual) / 10
+        chance = (score - self.values[1]) / (self.values[0] - self.values[1])
+        return special.logit(np.clip(chance, least, 1 - least)) - special.logit(self.usual)
+
+
+@dataclass(frozen=True, eq=False)
+class Head(Generic[S]):
+    """All that is learned about the label in one `column`."""
+
+    column: int
+    scorer: S
+    stack: Stack
+    design: ScoreDesign
+    hurdle: Hurdle[S] | None
+
+    @property
+    def scorers(self) -> tuple[S, ...]:
+        return (self.scorer,) if self.hurdle is None else (self.scorer, self.hurdle.scorer)
+
+    def rows(self, inputs: Any) -> Scores:
+        rows = self.stack.rows(self.scorer(inputs))
+        return rows._replace(chance=self.hurdle.chance(inputs)) if self.hurdle else rows
+
+
+class SecondStage(NamedTuple, Generic[S]):
+    """The `heads`, the program's `constants` and `coords`, and its `rows` for the scored examples.
+
+    The rows are in the examples' order, and so are each head's `held_out` estimates [n, L].
+    """
+
+    heads: tuple[Head[S], ...]
+    constants: dict[str, Any]
+    coords: dict[str, list[Any]]
+    rows: Rows
+    held_out: list[np.ndarray]
+
+
+def training_prior(examples: Examples, bounds: np.ndarray | None) -> Binned | Independent:
+    """The distribution of the true labels, without any known measurement error."""
+    y, weights = true_labels(examples.y, examples.label_std, examples.weights, bounds)
+    return (Binned if y.ndim == 1 else Independent).fit(y, weights=weights, bounds=bounds)
+
+
+def fit_heads(
+    examples: Examples,
+    labels: LabelSummary,
+    train: LabelPrior,
+    first_stage: FirstStage[S],
+    at: np.ndarray,
+    *,
+    simplex: Simplex | None = None,
+    learns: bool = True,
+) -> SecondStage[S]:
+    """Run the first stage for each modelled label, and prepare the second on the examples `at`.
+
+    A first stage that only corrects a fitted model never `learns` anything else, such as a hurdle.
+    """
+    y, weights = examples.y.reshape(len(examples.y), -1), examples.weights[at]
+    groups = None if examples.groups is None else examples.groups[at]
+    errors = None if examples.label_std is None else examples.label_std.reshape(y.shape)
+    priors, trust = (
+        train.standardised(labels.shift, labels.scale).marginals,
+        _learner_weights(examples),
+    )
+    heads, parts, estimates, count = [], [], [], weights.sum()
+    for d in simplex.modelled if simplex else range(y.shape[1]):
+        own, prior = labels.column(d), priors[d].to_binned()
+        tame = TameScale.fit(own.standardise(y[:, d]), examples.weights, prior)
+        task = Task(d, y[:, d], trust[:, d], own, tame)
+        (scorer, held_out), g = first_stage(task), task.g[at]
+        # Rows of one group tell less than as many independent ones.
+        effect = design_effect(g - held_out.values.mean(axis=1), groups)
+        share = min(len(g) / effect / weights.sum(), 1.0)
+        stack, rows = Stack.fit(held_out, g, task.weights[at] * share, groups)
+        hurdle, strength = None, stack.strength
+        if learns and (found := Hurdle.fit(first_stage, task, shared_value(prior), at, groups)):
+            hurdle, rows = found[0], rows._replace(chance=found[1])
+            strength = max(strength, hurdle.stack.strength)
+        design = ScoreDesign.fit(prior, tame, rows, g, weights * share, scorer.names, strength)
+        heads.append(Head(d, scorer, stack, design, hurdle))
+        parts.append(rows if errors is None else rows._replace(label_std=errors[at, d] / own.scale))
+        estimates.append(held_out.values)
+        count = min(count, weights.sum() * share)
+
+    is_vector, given = examples.y.ndim > 1, np.argsort(at)
+    names, means, sds = zip(*_coefficients(heads, labels.names, is_vector), strict=True)
+    constants = {"prior_mean": np.array(means), "prior_sd": np.array(sds), "is_vector": is_vector}
+    labelled = {"y": labels.standardise(examples.y)[at], "weight": weights * count / weights.sum()}
+    return SecondStage(
+        tuple(heads),
+        constants | {"simplex": simplex, "correlation": None},
+        {"term": list(names)},
+        {name: values[given] for name, values in (by_head(parts) | labelled).items()},
+        [values[given] for values in estimates],
+    )
+
+
+def _coefficients(
+    heads: Iterable[Head], names: tuple[str, ...], is_vector: bool
+) -> list[tuple[str, float, float]]:
+    """Each one's name and prior. A model without signal has an idle one, to have a posterior."""
+    found = [
+        (f"{names[head.column] if names else head.column}: " * is_vector + name, mean, sd)
+        for head in heads
+        for name, _, mean, sd in head.design.coefficients
+    ]
+    return found or [("unused", 0.0, 1.0)]
+
+
+def _learner_weights(examples: Examples) -> np.ndarray:
+    """The examples' weights in a first stage [n, D], which trusts a noisy label less."""
+    weights = examples.weights[:, None] * np.ones(examples.y[0].size)
+    if examples.label_std is None:
+        return weights
+    variance = examples.y.var(axis=0) + 1e-300
+    trust = variance / (variance + examples.label_std.reshape(weights.shape) ** 2)
+    return weights * trust / trust.mean(axis=0)
+
+
+def by_head(parts: Sequence[Scores]) -> Rows:
+    """The program's rows, which have the heads along a second axis."""
+    n, estimates = len(parts[0].score), side_by_side([part.estimates for part in parts])
+    columns = zip(Scores._fields, zip(*parts, strict=True), strict=True)
+    return {"estimates": estimates} | {
+        name: np.stack([np.broadcast_to(each, n) for each in values], axis=1)
+        for name, values in columns
+        if name != "estimates" and values[0] is not None
+    }
+
+
+def of_head(rows: Rows, d: int) -> Scores:
+    """The inverse of `by_head`, for one head."""
+    return Scores(**{name: rows[name][:, d] for name in Scores._fields if name in rows})
+
+
+def side_by_side(estimates: Sequence[np.ndarray]) -> np.ndarray:
+    """[n, heads, L], where a head that has fewer learners is padded with zeros."""
+    most = max(each.shape[1] for each in estimates)
+    return np.stack([np.pad(each, ((0, 0), (0, most - each.shape[1]))) for each in estimates], 1)
