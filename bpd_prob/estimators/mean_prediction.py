@@ -18,7 +18,7 @@ def mean_prediction(fit: FittedModel) -> tuple[np.ndarray, np.ndarray]:
         return fit.target.predicted
     assert fit.target.train is not None
     training = fit.training_data("estimate_shift")
-    edges, at = fit.target.train.to_binned().cell_edges(_CELLS), spread_rows(len(training.index))
+    edges, at = fit.target.train.to_binned().cell_edges(_CELLS), some_rows(len(training.index))
     weights = training.rows.get("weight", np.ones(len(training.index)))[at]
     seen = cell_probabilities(fit.training_predictive("train", "estimate_shift", at), edges)
     effective = weights.sum() ** 2 / (weights @ weights)
@@ -33,9 +33,12 @@ def with_mean_prediction(fit: FittedModel) -> FittedModel:
     return replace(fit, target=replace(fit.target, predicted=mean_prediction(fit)))
 
 
-def spread_rows(n: int) -> np.ndarray:
-    """The positions of all of n rows, or of as many as are worth predicting, evenly spread."""
-    return np.arange(min(n, _MOST_ROWS)) * n // min(n, _MOST_ROWS)
+def some_rows(n: int) -> np.ndarray:
+    """The positions of all of n rows, or of as many as are worth predicting, always the same.
+
+    They are drawn at random, since evenly spaced ones could fall in step with a cycle in the rows.
+    """
+    return np.sort(np.random.default_rng(0).choice(n, min(n, _MOST_ROWS), replace=False))
 
 
 def cell_probabilities(dist: Predictive, edges: np.ndarray) -> np.ndarray:
