@@ -15,7 +15,9 @@ from bpd_prob.archive.errors import ModelFileError
 _PACKAGES = ("bpd_prob", "bpd_models", "bpd_inference")
 # An estimator's fields are its arguments and these two.
 ATTRIBUTES, _REQUESTS = "attributes", "metadata_requests"
-_FITTED = frozenset({"fitted_", "n_features_in_", "feature_names_in_", "reading_"})
+_FITTED = frozenset(
+    {"fitted_", "input_profile_", "n_features_in_", "feature_names_in_", "reading_"}
+)
 _ROUTED_METHODS = ("fit", "predict", "score")
 
 

@@ -32,6 +32,9 @@ CLASSES = {
     "bag-range/1": "bpd_prob.estimators.training_range:BagRange",
     "feature-range/1": "bpd_prob.estimators.training_range:FeatureRange",
     "table-range/1": "bpd_prob.estimators.training_range:TableRange",
+    "column-statistics/1": "bpd_prob.estimators.input_statistics:ColumnStatistics",
+    "input-profile/1": "bpd_prob.estimators.input_profile:InputProfile",
+    "input-statistics/1": "bpd_prob.estimators.input_statistics:InputStatistics",
     # Labels and their priors.
     "atoms/1": "bpd_models.priors:Atoms",
     "binned/1": "bpd_models.priors:Binned",
@@ -40,7 +43,7 @@ CLASSES = {
     "independent/1": "bpd_models.priors:Independent",
     "label-grid/1": "bpd_models.likelihoods.boxes:Grid",
     "label-summary/1": "bpd_models.labels:LabelSummary",
-    "shift/1": "bpd_prob.shift:Shift",
+    "shift/2": "bpd_prob.shift:Shift",
     "simplex/1": "bpd_models.likelihoods.joint:Simplex",
     "target/1": "bpd_models.targets:Target",
     "uniform/1": "bpd_models.priors:Uniform",
@@ -124,5 +127,6 @@ UPGRADES: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
     "score-head/1": lambda fields: fields | {"hurdle": None},
     "stack/1": upgrades.stack,
     "wrapping-scorer/1": upgrades.on_the_labels_own_scale,
+    "shift/1": lambda fields: fields | {"assumption": "untested", "misfits": ()},
 }
 """For a tag "name/N" that is no longer written, the step from its fields to those of "name/N+1"."""

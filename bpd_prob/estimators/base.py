@@ -34,6 +34,7 @@ from bpd_prob.data.folds import by_example, group_codes
 from bpd_prob.estimators.arviz import to_arviz
 from bpd_prob.estimators.examples import Examples, label_errors, sample_weights
 from bpd_prob.estimators.fitted import FittedModel, Problem, TrainingData
+from bpd_prob.estimators.input_profile import InputProfile
 from bpd_prob.summary import Summary
 
 
@@ -111,12 +112,14 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
             raise ValueError(f"point must be 'mean' or 'median', not {self.point!r}")
         self._check_inference(self.inference)
         examples = self._with_splits(self._examples(X, y, (), groups, sample_weight, label_std))
-        model = self._prepare_distinct(examples, as_seed(self.random_state))
+        distinct, source = examples.distinct()
+        model = self._prepare_distinct(examples, distinct, source, as_seed(self.random_state))
         model.predictor(self.target)  # A bad target should fail before the engine runs.
         model = model.infer(self.inference, self.device)
+        profile = InputProfile.fit(distinct, model.training_range) if model.target.train else None
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        self.fitted_ = model
+        self.fitted_, self.input_profile_ = model, profile
         self.reading_ = dict(examples.X.reading) if isinstance(examples.X, Bags) else {}
         self._note_columns(examples.X)
         return self
@@ -128,9 +131,11 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
     def _typos(self, examples: Examples) -> np.ndarray:
         return examples.typos(label_bounds(self.bounds, examples.y[0].size))
 
-    def _prepare_distinct(self, examples: Examples, seed: int) -> FittedModel:
+    def _prepare_distinct(
+        self, examples: Examples, distinct: Examples, source: np.ndarray, seed: int
+    ) -> FittedModel:
         """Prepare on the distinct examples, without any whose label is a typo."""
-        (distinct, source), notes = examples.distinct(), {}
+        notes = {}
         if len(typos := self._typos(distinct)):
             notes["wild labels"] = examples.name_typos(distinct.index[typos].to_numpy())
             distinct = distinct.subset(np.delete(np.arange(len(distinct.y)), typos))
