@@ -1,26 +1,30 @@
 """From a fitted model and unlabelled inputs to the label distribution behind them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import special
 
 from bpd_models.priors import Binned
-from bpd_prob.data import as_pandas
+from bpd_prob.data import listing
+from bpd_prob.data.folds import take
 from bpd_prob.estimators.base import BayesianRegressor, fitted
-from bpd_prob.estimators.mean_prediction import cell_probabilities, mean_prediction, spread_rows
-from bpd_prob.shift.ratios import ShiftLikelihood, atom_cells, prior_factors, sample_ratios
+from bpd_prob.estimators.input_profile import InputProfile
+from bpd_prob.estimators.input_statistics import Inputs
+from bpd_prob.estimators.mean_prediction import cell_probabilities, mean_prediction, some_rows
+from bpd_prob.shift.assumption import Assumption, check_assumption
+from bpd_prob.shift.ratios import atom_cells, posterior_ratios, prior_factors, prior_ratios
 
 _MARGIN = 0.1
 
 
-def estimate_shift(model: BayesianRegressor, X: Any) -> "Shift":
+def estimate_shift(model: BayesianRegressor, X: Inputs) -> "Shift":
     """The label distribution of the population that the unlabelled rows or bags `X` come from.
 
     This assumes label shift: labels have become more or less common, while the inputs that go
-    with each label look as they did in training. The result can be passed as `target=`.
+    with each label look as they did in training. That is tested: where it fails, a notice names the
+    inputs that do not fit, and no shift is claimed. The result can be passed as `target=`.
 
     >>> import bpd_prob as bp
     >>> X, y = bp.datasets.make_gamma_bags(400, sizes=100, random_state=0)
@@ -41,36 +45,48 @@ def estimate_shift(model: BayesianRegressor, X: Any) -> "Shift":
         raise ValueError(f"{type(model).__name__} has no prior of its training labels to shift")
     train, rng = fit.target.train.to_binned(), np.random.default_rng(fit.seed)
     edges, counts = mean_prediction(fit)
-    n_examples = X.shape[0] if sparse.issparse(X) else len(X)
-    some = X if len(at := spread_rows(n_examples)) == n_examples else _take(X, at)
-    predicted = cell_probabilities(fit.predict(*model.inputs(some), "train", model.device), edges)
-    shares, covered = counts / counts.sum(), counts.sum()
+    X, index = model.inputs(X)
+    if len(at := some_rows(len(index))) < len(index):
+        X = take(X, at)
+    predicted = cell_probabilities(fit.predict(X, index[at], "train", model.device), edges)
+    # Models from files of earlier versions have no profile.
+    profile: InputProfile | None = getattr(model, "input_profile_", None)
+    assumption, misfits = check_assumption(profile, X)
     factors = prior_factors(
         train.standardised(fit.labels.shift, fit.labels.scale), fit.labels.standardise(edges)
     )
-    for _ in range(2):
-        # The model was learned from a sample too. New rows are worth no more than the training
-        # rows that resemble them, whose number the first pass estimates.
-        likelihood = ShiftLikelihood(predicted, shares, 1 / (1 / len(predicted) + 1 / covered))
-        log_ratios, probability = sample_ratios(likelihood, factors, rng)
-        ratio = special.softmax(log_ratios, axis=1).mean(axis=0)
-        covered = counts.sum() * (shares @ ratio) ** 2 / (shares @ ratio**2)
-    return _reweighted(train, edges, log_ratios, probability, n_examples)
-
-
-def _take(X: Any, at: np.ndarray) -> Any:
-    if isinstance(X, list | tuple):
-        return [X[i] for i in at]
-    X = as_pandas(X)
-    if isinstance(X, pd.DataFrame | pd.Series):
-        return X.iloc[at]
-    return (X.tocsr() if sparse.issparse(X) else X)[at]
+    if misfits:
+        log_ratios, probability = prior_ratios(factors, rng)
+    else:
+        log_ratios, probability = posterior_ratios(predicted, counts, factors, rng)
+    fine, masses = _reweighted(train, edges, log_ratios)
+    labels, _, train_mass = fine.pieces()
+    mean = probability * masses.mean(axis=0) + (1 - probability) * train_mass
+    count = float(fit.labels.count if train.count is None else train.count)
+    count /= profile.label_effect if profile else 1.0
+    drawn = _bootstrapped(masses, train_mass, count, rng)
+    member = np.eye(len(edges) - 1)[np.searchsorted(edges[1:-1], labels)]
+    return Shift(
+        prior=train if misfits else fine.with_masses(mean),
+        train_prior=train,
+        edges=edges,
+        shares=drawn @ member,
+        train_shares=train_mass @ member,
+        means=drawn @ labels,
+        probability=probability,
+        n_examples=len(index),
+        assumption=assumption,
+        misfits=misfits,
+    )
 
 
 def _reweighted(
-    train: Binned, edges: np.ndarray, log_ratios: np.ndarray, probability: float, n_examples: int
-) -> "Shift":
-    """The training prior times each draw of the ratio, which keeps its atoms and its bounds."""
+    train: Binned, edges: np.ndarray, log_ratios: np.ndarray
+) -> tuple[Binned, np.ndarray]:
+    """The training prior cut at the `edges`, and its pieces' masses under each draw of the ratio.
+
+    Reweighting pieces keeps the prior's atoms and its bounds.
+    """
     reach = edges[[0, -1]] + _MARGIN * np.ptp(edges) * np.array([-1, 1])
     cuts = np.clip(np.r_[edges[1:-1], reach], *train.edges[[0, -1]])
     points = () if train.atoms is None else train.atoms.points
@@ -83,18 +99,21 @@ def _reweighted(
     for end in (0, len(edges) - 2):
         at = (cell == end) & ~beyond & (mass > 0)
         log_mass[:, at] = _flattened(log_mass[:, at], log_train[at], np.log(widths[at]))
-    drawn = special.softmax(np.where(beyond, log_train, log_mass), axis=1) * (mass > 0)
-    member = np.eye(len(edges) - 1)[cell]
-    return Shift(
-        prior=fine.with_masses(drawn.mean(axis=0)),
-        train_prior=train,
-        edges=edges,
-        shares=drawn @ member,
-        train_shares=mass @ member,
-        means=drawn @ labels,
-        probability=probability,
-        n_examples=n_examples,
-    )
+    return fine, special.softmax(np.where(beyond, log_train, log_mass), axis=1) * (mass > 0)
+
+
+def _bootstrapped(
+    masses: np.ndarray, train_mass: np.ndarray, count: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Draws [draws, k] of the masses, with the sampling error of a prior from `count` labels.
+
+    With no shift this is the Bayesian bootstrap, Dirichlet(count × training mass). Reweighted
+    labels are worth fewer, by Kish's formula.
+    """
+    mean = masses.mean(axis=0)
+    worth = count / np.sum(mean**2 / np.maximum(train_mass, 1e-300))
+    drawn = rng.gamma(max(worth, 1.0) * masses)
+    return drawn / drawn.sum(axis=1, keepdims=True)
 
 
 def _flattened(log_mass: np.ndarray, log_train: np.ndarray, log_widths: np.ndarray) -> np.ndarray:
@@ -113,9 +132,15 @@ def _flattened(log_mass: np.ndarray, log_train: np.ndarray, log_widths: np.ndarr
 class Shift:
     """A new population's estimated label distribution. Pass it as `target=`.
 
-    `prior` is the posterior mean. `shares` [draws, G] are posterior draws of the share of labels
-    between `edges` [G + 1], and `means` [draws] of the mean label. `probability` is that of any
-    shift at all, from even odds.
+    `prior` is the posterior mean. `probability` is that of any shift at all, from even odds.
+    `shares` [draws, G] are posterior draws of the share of labels between `edges` [G + 1], and
+    `means` [draws] of the mean label. They carry the training prior's sampling error. They give no
+    weight to a shift of exactly zero, which would make intervals miss small shifts.
+
+    `assumption` says whether the test of label shift "passed" or "failed", or that it is
+    "untested". If it failed, `misfits` names the inputs that do not fit. The inputs then say
+    nothing about the labels: `prior` is the training prior, and the draws span every shift that
+    was plausible beforehand.
     """
 
     prior: Binned
@@ -126,6 +151,8 @@ class Shift:
     means: np.ndarray
     probability: float
     n_examples: int
+    assumption: Assumption = "untested"
+    misfits: tuple[str, ...] = ()
 
     def to_frame(self, level: float = 0.9) -> pd.DataFrame:
         """A row for each cell of the label, from `left` to `right`.
@@ -134,7 +161,8 @@ class Shift:
         `train_density` is the training prior's. `share` is the cell's probability. A cell that
         is one `atom`, such as zero among amounts, has probabilities in place of densities.
         """
-        is_atom, share = atom_cells(self.train_prior, self.edges), self.shares.mean(axis=0)
+        is_atom = atom_cells(self.train_prior, self.edges)
+        share = np.diff(self.prior.cdf(self.edges[1:-1]), prepend=0.0, append=1.0)
         widths = np.where(is_atom, 1.0, np.diff(self.edges))
         lower, upper = _band(self.shares, level) / widths
         return pd.DataFrame(
@@ -157,11 +185,19 @@ class Shift:
 
     def __repr__(self) -> str:
         low, high = self.mean_interval()
+        if self.misfits:
+            return (
+                f"Shift(from {self.n_examples:,} examples: none claimed, since a label shift does "
+                f"not explain {listing(self.misfits)}; mean label unknown (90%: {low:.4g} to "
+                f"{high:.4g}); in training {self.train_prior.mean:.4g}, "
+                f"sd {self.train_prior.std:.4g})"
+            )
+        caveat = "; label shift is assumed, and could not be tested" * (self.assumption != "passed")
         return (
             f"Shift(from {self.n_examples:,} examples: mean label {self.prior.mean:.4g} "
             f"(90%: {low:.4g} to {high:.4g}), sd {self.prior.std:.4g}; in training "
             f"{self.train_prior.mean:.4g}, sd {self.train_prior.std:.4g}; "
-            f"probability of a shift {self.probability:.2f})"
+            f"probability of a shift {self.probability:.2f}{caveat})"
         )
 
 

@@ -88,21 +88,42 @@ def prior_factors(train: Binned, edges: np.ndarray) -> list[np.ndarray]:
     return [size * factor for size, factor in product(_SIZES, factors)]
 
 
-def sample_ratios(
+def prior_ratios(factors: list[np.ndarray], rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    """As `posterior_ratios`, before any input is seen."""
+    each = _DRAWS // len(factors)
+    return np.vstack([rng.normal(size=(each, f.shape[1])) @ f.T for f in factors]), 0.5
+
+
+def posterior_ratios(
+    predicted: np.ndarray, counts: np.ndarray, factors: list[np.ndarray], rng: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """Draws [draws, G] of log w given that there is a shift, and the probability that there is.
+
+    `predicted` [n, G] is P for the new inputs, and `counts` [G] is its sum over the training ones.
+    """
+    shares, covered = counts / counts.sum(), counts.sum()
+    for _ in range(2):
+        # The model was learned from a sample too. New rows are worth no more than the training
+        # rows that resemble them, whose number the first pass estimates.
+        likelihood = ShiftLikelihood(predicted, shares, 1 / (1 / len(predicted) + 1 / covered))
+        log_ratios, probability = _sample_ratios(likelihood, factors, rng)
+        ratio = special.softmax(log_ratios, axis=1).mean(axis=0)
+        ratio = probability * ratio + (1 - probability) / len(ratio)
+        covered = counts.sum() * (shares @ ratio) ** 2 / (shares @ ratio**2)
+    return log_ratios, probability
+
+
+def _sample_ratios(
     likelihood: ShiftLikelihood, factors: list[np.ndarray], rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
-    """Draws [draws, G] of log w, and the probability of a shift.
-
-    A shift and none are equally likely beforehand.
-    """
+    """A shift and none are equally likely beforehand."""
     proposals, log_weights = map(
         np.concatenate, zip(*(_propose(likelihood, factor, rng) for factor in factors), strict=True)
     )
     log_odds = special.logsumexp(log_weights) - np.log(len(log_weights))
-    shifted = float(special.expit(log_odds))
-    cumulative = np.cumsum(np.r_[1 - shifted, shifted * special.softmax(log_weights)])
+    cumulative = np.cumsum(special.softmax(log_weights))
     chosen = np.searchsorted(cumulative, (np.arange(_DRAWS) + 0.5) / _DRAWS)
-    return np.vstack([np.zeros(proposals.shape[1]), proposals])[chosen], shifted
+    return proposals[chosen], float(special.expit(log_odds))
 
 
 def _propose(

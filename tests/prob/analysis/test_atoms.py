@@ -92,7 +92,7 @@ def test_the_marginals_lose_no_atom_at_their_ends(case):
 
 def test_an_estimated_shift_is_drawn_with_the_band_of_its_atoms(case):
     model, X, y, _ = case
-    shift = bp.estimate_shift(model, X[X[:, 0] > 0])
+    shift = bp.estimate_shift(model, X[np.asarray(y) > 0])
     ax = bp.plot.marginals(y, model.predict(X), shift, ax=Figure().subplots())
     zero, bar = shift.to_frame().query("atom").iloc[0], ax.containers[0][0]
     ends = np.cumsum([bar.get_y(), bar.get_height()]) * bar.get_width()
