@@ -2,13 +2,16 @@
 
 import textwrap
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import bpd_prob as bp
 from bpd_prob.cli.flags import Seed
 from bpd_prob.cli.output import check_output
+
+if TYPE_CHECKING:
+    import numpy as np
 
 # Every fourth aircraft is held out at random, and every fourth week of delays.
 _HELD_OUT = 4
@@ -77,48 +80,39 @@ def _delays(options: dict[str, Any]) -> tuple[Any, ...]:
     )
     models = {"BayesianPD (the published model)": bp.BayesianPD}
     models["DebiasedRegressor (recommended)"] = bp.DebiasedRegressor
-    errors, coverage = {}, {}
+    # Each model's "balanced" is its own, so an even target that both share is stated.
+    even = bp.metrics.balancing_weights(y[test], bounds=_EVEN)
+    mixes = {"usual": ("train", None), "even": (bp.priors.Uniform(*_EVEN), even)}
+    rows: dict[str, dict[str, dict[str, str]]] = {mix: {} for mix in mixes}
     for name, kind in models.items():
         grouped = {"groups": weeks[~test]} if kind is bp.DebiasedRegressor else {}
         model = _fit(kind(**options), X[~test], y[~test], **grouped)
-        for target in ("train", "balanced"):
-            pred = model.predict_dist(X[test], target=target).mean()
-            errors[name, target] = {
-                "MAE, minutes": f"{bp.metrics.mae(y[test], pred):.1f}",
-                "balanced MAE": f"{bp.metrics.balanced_mae(y[test], pred):.1f}",
-            }
-        coverage[name] = _coverage(model, X[test], y[test])
+        for mix, (target, weights) in mixes.items():
+            dist = model.predict_dist(X[test], target=target)
+            rows[mix][name] = _scores(dist, y[test].to_numpy(), weights, even)
     _show(
-        errors,
-        "MAE is the mean error over all hours, and balanced MAE counts short and long delays "
-        "equally. One fit predicts for either aim: the target 'train' expects delays to be as "
-        "common as they were, and 'balanced' expects every length equally. It trades one error "
-        "for the other.",
-    )
-    _show(
-        coverage,
-        "How often the 90% intervals hold the true delay. They are judged on the mix of delays "
-        "that they are told to expect: the usual one, or an even one, for which the held-out "
-        "hours are reweighted.",
+        {(mix, name): scores for mix in rows for name, scores in rows[mix].items()},
+        "One fit predicts for any mix of delays that it is told to expect, its target. Both "
+        "models get the same two: the usual mix, and an even one from {} to {} minutes. MAE is "
+        "the mean error in minutes over all hours, and even MAE counts short and long delays in "
+        "that range equally: the target trades one for the other. The 90% intervals are judged "
+        "on the mix that they expect.".format(*_EVEN),
     )
     return model, X[test], y[test], weeks[test]
 
 
-def _coverage(model: Any, X: Any, y: Any) -> dict[str, str]:
+def _scores(
+    dist: "bp.Predictive", y: "np.ndarray", weights: "np.ndarray | None", even: "np.ndarray"
+) -> dict[str, str]:
+    """Errors over all hours and over an `even` mix, and coverage under the target's `weights`."""
     import numpy as np
 
-    mixes = {
-        "usual delays": ("train", None),
-        "{} to {} minutes, evenly".format(*_EVEN): (
-            bp.priors.Uniform(*_EVEN),
-            bp.metrics.balancing_weights(y, bounds=_EVEN),
-        ),
+    errors, inside = np.abs(dist.mean() - y), np.abs(2 * bp.analysis.pit(y, dist) - 1) <= _LEVEL
+    return {
+        "MAE": f"{errors.mean():.1f}",
+        "even MAE": f"{np.average(errors, weights=even):.1f}",
+        "90% intervals cover": f"{np.average(inside, weights=weights):.0%}",
     }
-    shares = {}
-    for name, (target, weights) in mixes.items():
-        pit = bp.analysis.pit(y, model.predict_dist(X, target=target))
-        shares[name] = f"{np.average(np.abs(2 * pit - 1) <= _LEVEL, weights=weights):.0%}"
-    return shares
 
 
 def _fit(model: Any, X: Any, y: Any, **options: Any) -> Any:

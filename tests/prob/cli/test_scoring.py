@@ -64,6 +64,7 @@ def test_demo(bpd, tmp_path, monkeypatch):
     assert re.search(r"nuts: converged; R-hat 1\.0", result.out)
     for name in ("BDR", "BagRegressor", "BayesianPD", "DebiasedRegressor"):
         assert re.search(rf"{name} \(.*\d%", result.out)
+    assert re.search(r"even +BayesianPD .*\n +DebiasedRegressor", result.out)
     assert "The model is tested on 190 rows" in (tmp_path / "demo.html").read_text("utf-8")
 
 
