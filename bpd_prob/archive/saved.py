@@ -4,6 +4,7 @@ Estimators inherit from scikit-learn, whose import takes longer than most predic
 do not, and nothing that they import does.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -55,16 +56,32 @@ class SavedModel:
     def takes_bags(self) -> bool:
         return isinstance(self.fitted.training_range, BagRange)
 
+    @property
+    def target(self) -> Any:
+        """The estimator's own target."""
+        return self.fields.get("target", "train")
+
     def predict_dist(
         self, X: Bags | pd.DataFrame, target: Any, device: str, **options: Any
     ) -> Predictive:
         """The estimator's `predict_dist`, for inputs as the readers give them."""
+        target = self.target if target is None else target
+        return self._ready_for(X).predict(X, _ids(X), target, device, **options)
+
+    def predict_under(self, X: Bags | pd.DataFrame, device: str) -> Callable[[Any], Predictive]:
+        """A function from a target to the predictions, which reads the inputs only once."""
+        return self._ready_for(X).predict_under(X, _ids(X), device)
+
+    def _ready_for(self, X: Bags | pd.DataFrame) -> FittedModel:
+        """The model under the estimator's present bounds, after its notices on odd inputs."""
         model, fields = self.fitted, self.fields
         if "bounds" in fields:
             limits = fields["bounds"], fields["label_scale"]
             model = replace(model, target=model.target.restated(*limits))
         if model.training_range is not None:
             model.training_range.give_notice(X)
-        target = fields.get("target", "train") if target is None else target
-        index = X.ids if isinstance(X, Bags) else X.index
-        return model.predict(X, index, target, device, **options)
+        return model
+
+
+def _ids(X: Bags | pd.DataFrame) -> pd.Index:
+    return X.ids if isinstance(X, Bags) else X.index

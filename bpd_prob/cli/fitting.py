@@ -24,12 +24,25 @@ from bpd_prob.cli.flags import (
     items,
 )
 from bpd_prob.cli.inputs import Input
-from bpd_prob.cli.models import ENGINE_HELP, MODEL_HELP, build_models, model_names
+from bpd_prob.cli.models import (
+    ENGINE_HELP,
+    MODEL_HELP,
+    build_models,
+    is_balanced_by_default,
+    model_names,
+)
 from bpd_prob.cli.output import as_json, check_output, print_json, print_tables, tell, with_flags
 
 ModelName = Annotated[str | None, typer.Option(help=MODEL_HELP)]
 _TRAINING_DATA_HELP = "Also save each training example, for refits and checks in Python."
 Inference = Annotated[str | None, typer.Option(help=ENGINE_HELP)]
+_BOTH_TARGETS = (
+    "No --target was stated, so bpd predict answers both questions.",
+    "mean, lower and upper are balanced: they treat rare labels as no less likely than common "
+    "ones. Use them to find rare cases. They do not average to the labels' mean.",
+    "train_mean, train_lower and train_upper expect labels like those in training. Use them for "
+    "forecasts, prices and totals.",
+)
 # A comparison is too wide for a terminal, and is printed as these tables.
 _COMPARISON = {
     "Held out": ("nll", "crps", "rmse", "balanced_mae", "coverage"),
@@ -100,6 +113,7 @@ def fit(
     with training.opened() as (X, y, beside):
         estimator.fit(X, y, **beside)
     estimator.reading_ |= {"labels_key": columns.labels_key, "groups": training.examples.groups}
+    estimator.reading_["target_stated"] = training.settings.target is not None
     estimator.save(output, training_data=training_data)
     print(f"{_summary(estimator)}\n\nSaved the model to {output}")
 
@@ -113,6 +127,8 @@ def _summary(estimator: Any) -> str:
     sections = dict(summary.sections)
     if "target" in estimator.get_params(deep=False):
         sections.setdefault("Which target", [f"{ADVICE} bpd evaluate measures both."])
+        if is_balanced_by_default(estimator.target, estimator.reading_):
+            sections["Which target"] = [*sections["Which target"], *_BOTH_TARGETS]
     for heading, section in sections.items():
         if isinstance(section, list):
             sections[heading] = [with_flags(line) for line in section]

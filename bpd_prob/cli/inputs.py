@@ -48,7 +48,8 @@ class Input:
     ) -> Self:
         """With the columns that a fitted `model` was read with, unless flags name others."""
         kind = model.name
-        known = {name: value for name, value in model.reading.items() if name != "groups"}
+        others = "groups", "target_stated"
+        known = {name: value for name, value in model.reading.items() if name not in others}
         if labelled:
             known["label"] = list(model.fitted.labels.names)
         if columns.labels is None:

@@ -1,7 +1,7 @@
 """From flags to estimators."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -114,3 +114,8 @@ def _parse(name: str, value: Any) -> Any:
         return parser(value)
     except ValueError:
         raise ValueError(f"{flag(name)} takes {expected}, not {value!r}") from None
+
+
+def is_balanced_by_default(target: object, reading: Mapping[str, object]) -> bool:
+    """Whether a model's target is "balanced" although `bpd fit` was given no --target."""
+    return isinstance(target, str) and target == "balanced" and not reading.get("target_stated")

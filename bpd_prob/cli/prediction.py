@@ -23,6 +23,7 @@ from bpd_prob.cli.flags import (
     items,
 )
 from bpd_prob.cli.inputs import Input
+from bpd_prob.cli.models import is_balanced_by_default
 from bpd_prob.cli.output import as_json, check_output, print_json, print_tables, tell
 
 if TYPE_CHECKING:
@@ -81,6 +82,8 @@ def predict(
     """Predict each row or bag of a file, in order.
 
     The model file knows its key, weight, feature and covariate columns, so they need no flags.
+    If the target is balanced only by default, train_mean, train_lower and train_upper give the
+    prediction for labels that are distributed as in training.
     """
     from bpd_prob.io.writing import check_table_name, write_table
 
@@ -98,13 +101,29 @@ def predict(
         last = _copy(source, X, source.names(keep), "--keep")
         prior = _estimate(files.estimator(saved), X) if target == "estimated" else target
         options = _higher_level(saved, source, X, groups)
-        predictions = saved.predict_dist(X, prior, files.loading.device, **options).to_frame(level)
+        device = files.loading.device
+        if target is None and is_balanced_by_default(saved.target, saved.reading):
+            predictions = _under_both_targets(saved, X, device, level)
+        else:
+            predictions = saved.predict_dist(X, prior, device, **options).to_frame(level)
     write_table(_side_by_side(first, predictions, last), output or sys.stdout)
     for name, meaning in _FLAGS.items():
         if count := int(predictions[name].sum()):
             tell(f"Notice: {count:,} of {len(X):,} predictions (column {name}) {meaning}")
     if output:
         tell(f"Wrote {len(X):,} rows of predictions to {output}")
+
+
+def _under_both_targets(
+    saved: "SavedModel", X: "bp.Bags | pd.DataFrame", device: str, level: float
+) -> "pd.DataFrame":
+    """The balanced predictions, and then each label's mean and interval under "train"."""
+    under, columns = saved.predict_under(X, device), {}
+    for name, values in under("train").to_frame(level).items():
+        label, joint, part = str(name).rpartition("_")
+        if part in ("mean", "lower", "upper"):
+            columns[f"{label}{joint}train_{part}"] = values.to_numpy()
+    return under("balanced").to_frame(level).assign(**columns)
 
 
 def subgroups(

@@ -1,11 +1,15 @@
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import bpd_prob as bp
+from bpd_prob.estimators.score.fitted import FittedScoreModel
 from bpd_prob.io import read_frame
 
 COLUMNS = ["mean", "std", "median", "lower", "upper", "at_bound", "far"]
+TRAIN = ["train_mean", "train_lower", "train_upper"]
 
 
 def cells(path):
@@ -36,12 +40,47 @@ def test_rows_keep_their_order_with_blank_cells_and_new_categories(bpd, table_fi
     path.write_text('KIND,mean,ref,"area, m2"\nhut,a,007,6\n,b,=1+1,\nflat,c,NA,1\nflat,d,z,1e6\n')
     result = bpd("predict", table_fit[0], path, "--id ref --keep mean")
     found = result.table()
-    assert list(found) == ["ref", *COLUMNS, "mean_input"]
+    assert list(found) == ["ref", *COLUMNS, *TRAIN, "mean_input"]
     assert found["ref"].tolist() == ["007", "'=1+1", "NA", "z"]
     assert found["mean"][0] > found["mean"][2]
     assert found["far"].tolist()[2:] == [False, True]
     assert f"Notice: {found['far'].sum()} of 4 predictions (column far)" in result.err
     assert bpd("predict", table_fit[0], path).table()["id"].tolist() == list("0123")
+
+
+def test_an_unstated_target_gets_both_answers(bpd, houses, table_fit):
+    model, fit = table_fit
+    assert "train_mean, train_lower and train_upper" in " ".join(fit.out.split())
+    both, train, balanced = (
+        bpd("predict", model, houses, "--level 0.8", flags).table()
+        for flags in ("", "--target train", "--target balanced")
+    )
+    assert list(train) == list(balanced) == ["id", *COLUMNS]
+    pd.testing.assert_frame_equal(both.drop(columns=TRAIN), balanced)
+    np.testing.assert_array_equal(both[TRAIN], train[["mean", "lower", "upper"]])
+
+
+def test_both_answers_score_the_rows_and_give_notice_once(bpd, houses, table_fit, tmp_path):
+    rows = FittedScoreModel.rows
+    with mock.patch.object(FittedScoreModel, "rows", autospec=True, side_effect=rows) as scored:
+        assert bpd("predict", table_fit[0], houses).code == 0
+    assert scored.call_count == 1
+    cells(houses).head(3).assign(kind="hut").to_csv(tmp_path / "new.csv", index=False)
+    assert bpd("predict", table_fit[0], tmp_path / "new.csv").err.count("never saw") == 1
+
+
+def test_a_target_stated_in_the_fit_gets_one_answer(bpd, houses, tmp_path):
+    flags = "--label price --model bayesian-pd --inference map --target balanced -o"
+    assert "train_mean" not in bpd("fit", houses, flags, tmp_path / "m").out
+    assert list(bpd("predict", tmp_path / "m", houses).table()) == ["id", *COLUMNS]
+
+
+def test_each_of_several_labels_gets_both_answers(bpd, houses, tmp_path):
+    frame, path, model = pd.read_csv(houses), tmp_path / "two.csv", tmp_path / "m"
+    frame.assign(rent_mean=np.sqrt(frame["price"]) + frame.index % 3).to_csv(path, index=False)
+    assert bpd("fit", path, "--label price,rent_mean --cv 2 --inference map -o", model).code == 0
+    names = [f"{label}_{part}" for label in ("price", "rent_mean") for part in TRAIN]
+    assert list(bpd("predict", model, path).table())[-7:] == ["far", *names]
 
 
 def test_the_target_can_be_estimated_from_the_file(bpd, pupils, bag_model, tmp_path):
