@@ -1,10 +1,11 @@
 """Save small models of every kind, with their predictions, for later versions to open.
 
-    python scripts/make_saved_models.py FOLDER
+    python scripts/make_saved_models.py FOLDER [NAME ...]
 
-Run it once for each new format version, into a new folder under tests/prob/archive/saved. Never
-rerun it into an old folder: those files stand for the ones that users hold. The tests use `read`
-and `answers` to put the same questions to a loaded model.
+Run it for each new format version, into a new folder under tests/prob/archive/saved. For a new
+class, name only the models that hold it. Never rerun it into an old folder: those files stand for
+the ones that users hold. The tests use `read` and `answers` to put the same questions to a loaded
+model.
 """
 
 import json
@@ -88,6 +89,8 @@ def read(folder, data):
         X, y = X.set_axis(hours), y.set_axis(hours)
     if "counts" in data:
         y = np.floor(y / 2)
+    if "claims" in data:
+        y = np.expm1(np.maximum(y - 4, 0) / 2)
     if "wide" in data:
         X, y = np.sin(X[:20].to_numpy() @ np.cos(np.arange(1800).reshape(3, 600) ** 2) / 5), y[:20]
     if "noise" in data:
@@ -112,7 +115,7 @@ def answers(model, X, y, question):
     }
 
 
-def fitted_models(folder):
+def fitted_models(folder, names):
     """Each file's name, model and data. Between them they hold every class in the registry."""
     from gpytorch import kernels
     from sklearn.linear_model import Ridge
@@ -146,10 +149,12 @@ def fitted_models(folder):
         "pd-wide": (bp.BayesianPD(inference="map"), "wide table"),
         "debiased-counts": (bp.DebiasedRegressor(cv=2, **quick), "counts mixed table"),
         "debiased-ridge": (bp.DebiasedRegressor(Ridge(), cv=2, **quick), "dated table"),
+        "debiased-claims": (bp.DebiasedRegressor(Ridge(), cv=2, **quick), "claims long table"),
     }
     for name, (model, data) in cases.items():
-        yield name, model.set_params(random_state=0).fit(*read(folder, data)), data
-    for name, data in FROM_FORMAT_1.items():
+        if not names or name in names:
+            yield name, model.set_params(random_state=0).fit(*read(folder, data)), data
+    for name, data in () if names else FROM_FORMAT_1.items():
         yield f"{name}-from-format-1", bp.load(FORMAT_1 / f"{name}.bpd"), data
 
 
@@ -163,17 +168,22 @@ def record(folder, model, data):
     return {"estimator": type(model).__name__, "data": data, "answers": found}
 
 
-def main(folder):
+def from_command_line(folder):
+    """The one file without training data."""
+    command = "fit table.csv --label y --drop y2 --model bayesian-pd --draws 32 -o cli-table.bpd"
+    subprocess.run([sys.executable, "-m", "bpd_prob.cli", *command.split()], cwd=folder, check=True)
+    return record(folder, bp.load(folder / "cli-table.bpd"), "long mixed table")
+
+
+def main(folder, names):
     folder.mkdir(parents=True)
     write_data(folder)
     records = {}
-    for name, model, data in fitted_models(folder):
+    for name, model, data in fitted_models(folder, names):
         model.save(folder / f"{name}.bpd", training_data=True)
         records[name] = record(folder, model, data)
-    # This one is also the file without training data.
-    command = "fit table.csv --label y --drop y2 --model bayesian-pd --draws 32 -o cli-table.bpd"
-    subprocess.run([sys.executable, "-m", "bpd_prob.cli", *command.split()], cwd=folder, check=True)
-    records["cli-table"] = record(folder, bp.load(folder / "cli-table.bpd"), "long mixed table")
+    if not names:
+        records["cli-table"] = from_command_line(folder)
     digits = np.vectorize(lambda value: float(f"{value:.9g}"))
     lines = [
         f'"{name}": {json.dumps(each, default=lambda array: digits(array).tolist())}'
@@ -183,4 +193,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

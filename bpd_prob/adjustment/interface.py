@@ -12,20 +12,20 @@ from bpd_models.likelihoods.reweighted import FLOOR, density_ratio
 from bpd_models.likelihoods.shifted import Shifted
 from bpd_models.predictive import Predictive
 from bpd_models.priors import Binned, Independent, LabelPrior, is_tensor, to_numpy
-from bpd_models.targets import Target, label_noise
+from bpd_models.targets import Target, label_noise, target_name
 from bpd_prob.adjustment.solvers import (
     ColumnAdjustment,
     ScalarAdjustment,
     VectorAdjustment,
     grid_size,
 )
-from bpd_prob.metrics import balancing_weights
+from bpd_prob.metrics.balanced import target_weights
 
 OUTPUTS = ("mean", "median", "mode", "distribution")
 
 # Multiples of the root-mean-square validation error. The least all but leaves predictions alone.
 _NOISE_FACTORS = np.r_[1 / 16, 1 / 8, 2.0 ** np.arange(-2, 1.1, 0.2)]
-_CALIBRATION_ROWS, _CALIBRATION_CELLS = 2000, 20
+_CALIBRATION_ROWS = 2000
 
 
 def adjust(
@@ -168,7 +168,9 @@ class Adjuster:
         likelihood = unchanged if adjustment is None else adjustment.likelihood
         block = partial(_of_rows, likelihood, labels.standardise(pred))
         ends = self.targets.default_bounds(self.spec)
-        return Predictive(block, index, labels.shift, labels.scale, (), ends)
+        return Predictive(
+            block, index, labels.shift, labels.scale, (), ends, target=target_name(self.spec)
+        )
 
     def point(self, pred: np.ndarray, noise: np.ndarray, output: str) -> np.ndarray:
         """The mean, median or mode of `distribution`."""
@@ -201,7 +203,7 @@ class Adjuster:
         error = np.maximum(np.sqrt(np.mean((y - pred) ** 2, axis=0)), 1e-6 * scale)
         if self.targets.is_train(self.spec):
             return np.asarray(error)
-        weights = _target_weights(y, self.targets.resolve(self.spec))
+        weights = target_weights(y, self.targets.resolve(self.spec) or self.targets.flat)
         if not weights.any():
             raise ValueError("the target gives no calibration label any weight: check the bounds")
         rows, weights = _weighted_rows(pred, y, weights)
@@ -245,16 +247,6 @@ class Adjuster:
             strict=True,
         )
         return ColumnAdjustment(tuple(ScalarAdjustment(*each) for each in columns))
-
-
-def _target_weights(y: np.ndarray, target: Any) -> np.ndarray:
-    """Weights [n] under which the labels follow the target."""
-    if target.dim > 1:
-        return balancing_weights(y) * np.exp(target.log_prob(y))
-    cuts = target.to_binned().cell_edges(_CALIBRATION_CELLS)[1:-1]
-    cell, possible = np.searchsorted(cuts, y), np.isfinite(target.log_prob(y))
-    mass = np.diff(target.cdf(cuts), prepend=0.0, append=1.0)
-    return possible * mass[cell] / np.maximum(np.bincount(cell, possible)[cell], 1)
 
 
 def _weighted_rows(

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -35,6 +36,7 @@ from bpd_prob.estimators.arviz import to_arviz
 from bpd_prob.estimators.examples import Examples, label_errors, sample_weights
 from bpd_prob.estimators.fitted import FittedModel, Problem, TrainingData
 from bpd_prob.estimators.input_profile import InputProfile
+from bpd_prob.metrics.balanced import target_weights
 from bpd_prob.summary import Summary
 
 
@@ -207,8 +209,20 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         return model.predict(X, index, target, self.device)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The R² of `predict`."""
-        return super().score(X, coded_labels(y, fitted(self).labels.levels), sample_weight)
+        """The R² of `predict`, with the examples weighted so that they follow the model's `target`.
+
+        Plain R² would prefer a model that is not debiased. It is the score under "train".
+        """
+        model = fitted(self)
+        y = coded_labels(y, model.labels.levels)
+        if model.target.is_train(self.target):
+            return super().score(X, y, sample_weight)
+        pred = self.predict(X)
+        given = 1.0 if sample_weight is None else np.asarray(sample_weight, dtype=float)
+        columns = (np.reshape(each, (len(pred), -1)).T for each in (np.asarray(y, float), pred))
+        parts = zip(*columns, model.target.among_labels(self.target).marginals, strict=True)
+        scores = [r2_score(a, b, sample_weight=target_weights(a, p, given)) for a, b, p in parts]
+        return float(np.mean(scores))
 
     def summary(self) -> Summary:
         """The data, model, priors, parameters and diagnostics, for printing or a notebook."""

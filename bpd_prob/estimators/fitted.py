@@ -16,7 +16,7 @@ from bpd_models.joined import JoinedPredictive
 from bpd_models.labels import LabelSummary
 from bpd_models.likelihoods.joint import Pooled
 from bpd_models.predictive import Distribution, Predictive
-from bpd_models.targets import Target
+from bpd_models.targets import Target, target_name
 from bpd_prob.data import Schema
 from bpd_prob.data.folds import take
 from bpd_prob.estimators.training_range import BagRange, TableRange
@@ -189,7 +189,8 @@ class FittedModel(ABC):
         predictor = self.without_training_data().predictor(target)
         draws = self.posterior.thinned(self.predictive_draws)
         dist = self.mixture(predictor, draws, rows, index, type(self).prediction_data)
-        return replace(dist, default_bounds=self.target.default_bounds(target))
+        ends = self.target.default_bounds(target)
+        return replace(dist, default_bounds=ends, target=target_name(target))
 
     def mixture(
         self,

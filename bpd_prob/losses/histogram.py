@@ -14,7 +14,7 @@ from bpd_models.likelihoods.joint import Joint, Product
 from bpd_models.likelihoods.soft_bins import CRPS_WEIGHT, POWER, SMOOTHING, SoftBins, cell_cuts
 from bpd_models.predictive import Distribution, Predictive
 from bpd_models.priors import Binned, Independent, LabelPrior, to_numpy
-from bpd_models.targets import Target
+from bpd_models.targets import Target, target_name
 from bpd_prob.export import HistogramSummary
 from bpd_prob.losses.calibration import HeldOutSample, fit_temperature
 from bpd_prob.losses.checks import ScaleCheck, has_values
@@ -141,6 +141,7 @@ class HistogramLoss(RegressionLoss):
         if self.dim > 1:
             shift, scale = np.transpose([(part.shift, part.scale) for part in parts])
             dist = Predictive(partial(_side_by_side, parts), dist.index, shift, scale)
+        dist = replace(dist, target=target_name(target))
         return dist if self.calibrated else self._with_warning(dist)
 
     def to_module(

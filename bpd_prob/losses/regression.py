@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from bpd_models.likelihoods.families import GAUSSIAN, Family
 from bpd_models.likelihoods.losses import shifted_predictive
 from bpd_models.predictive import Predictive, Summary
 from bpd_models.priors import LabelPrior, to_numpy
-from bpd_models.targets import Target
+from bpd_models.targets import Target, target_name
 from bpd_prob.export import evidence_module
 from bpd_prob.losses.calibration import FEWEST_LABELS, HeldOutSample, fit_line_and_scale
 from bpd_prob.losses.checks import LossWarning
@@ -183,7 +183,9 @@ class LocationLoss(RegressionLoss):
                 "pred must be finite and noise positive: check that training converged"
             )
         prior = self._target_prior(target, bounds, label_scale, loc, float(np.median(scale)))
-        dist = shifted_predictive(loc, scale, self.family, prior)
+        dist = replace(
+            shifted_predictive(loc, scale, self.family, prior), target=target_name(target)
+        )
         return dist if is_calibrated else self._with_warning(dist)
 
     def to_module(

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bpd_models.labels import LabelSummary
+from bpd_models.priors import LabelPrior
 from bpd_models.priors.binned import FINE_LATTICE
 from bpd_models.priors.tally import Tally
 from bpd_prob.metrics.point import absolute_errors, as_rows, paired, squared_errors
@@ -29,6 +30,9 @@ class ShotGrouping(TypedDict, total=False):
     bounds: tuple[float, float] | None
     many: int
     few: int
+
+
+_TARGET_CELLS = 20
 
 
 def balancing_weights(
@@ -213,3 +217,15 @@ class LabelBins:
         """The bin of each position: −1 below the range, and the number of bins above it."""
         inside = np.searchsorted(self.edges[:-1], positions, side="right") - 1
         return np.where(positions > self.edges[-1], len(self.edges) - 1, inside)
+
+
+def target_weights(
+    y: np.ndarray, target: LabelPrior, weights: np.ndarray | float = 1.0
+) -> np.ndarray:
+    """Weights [n] under which labels with the given `weights` follow a target, where they can."""
+    if target.dim > 1:
+        return weights * balancing_weights(y) * np.exp(target.log_prob(y))
+    cuts = target.to_binned().cell_edges(_TARGET_CELLS)[1:-1]
+    cell, weights = np.searchsorted(cuts, y), weights * np.isfinite(target.log_prob(y))
+    mass, totals = np.diff(target.cdf(cuts), prepend=0.0, append=1.0), np.bincount(cell, weights)
+    return weights * mass[cell] / np.where(totals > 0, totals, 1.0)[cell]

@@ -44,8 +44,16 @@ class JoinedPredictive(Predictive):
         complete = np.array_equal(np.sort(np.concatenate(places)), np.arange(len(index)))
         if not complete or list(map(len, parts)) != list(map(len, places)):
             raise ValueError(f"each of the {len(index)} rows must be predicted by exactly one part")
-        far = partial(_far, tuple(parts), places)
-        return cls(_no_blocks, index, names=names, far=far, parts=tuple(parts), positions=places)
+        far, target = partial(_far, tuple(parts), places), parts[0].target
+        return cls(
+            _no_blocks,
+            index,
+            names=names,
+            far=far,
+            target=target,
+            parts=tuple(parts),
+            positions=places,
+        )
 
     @property
     def atoms(self) -> tuple[Atoms | None, ...]:

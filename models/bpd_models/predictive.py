@@ -62,7 +62,7 @@ class Predictive:
     `likelihood(rows)` gives a slice of rows' distributions of (y − shift) / scale, with batch
     shape [draws, rows]; it is called block by block, so memory does not grow with the draws.
     `default_bounds` are those of a target prior that the user did not state, and `far()` marks
-    the rows that are unlike the training inputs.
+    the rows that are unlike the training inputs. `target` names the label prior that is assumed.
 
     >>> dist = Predictive.from_grid([0.0, 1.0, 2.0], np.log([[1.0, 1.0], [3.0, 1.0]]))
     >>> dist.mean().round(6).tolist(), dist.cdf(1.0).round(6).tolist()
@@ -76,6 +76,7 @@ class Predictive:
     names: tuple[str, ...] = ()
     default_bounds: tuple[Array, Array] | None = None
     far: Callable[[], Array] | None = None
+    target: str | None = None
 
     @classmethod
     def from_grid(
@@ -115,7 +116,8 @@ class Predictive:
         return len(self.index)
 
     def __repr__(self) -> str:
-        return f"<Predictive of {len(self)} labels: see to_frame()>"
+        under = "" if self.target is None else f" under the target {self.target}"
+        return f"<Predictive of {len(self)} labels{under}: see to_frame()>"
 
     def mean(self) -> Array:
         return self._moments.mean.copy()
@@ -207,7 +209,9 @@ class Predictive:
                 for part, values in parts.items()
             }
         far = False if self.far is None else self.far()
-        return pd.DataFrame({**parts, "at_bound": at_bound, "far": far}, index=self.index)
+        frame = pd.DataFrame({**parts, "at_bound": at_bound, "far": far}, index=self.index)
+        frame.attrs["target"] = self.target
+        return frame
 
     def moments_by_draw(self) -> tuple[Array, Array]:
         """The mean and the variance [draws, n, ...] under each posterior draw."""

@@ -158,6 +158,14 @@ class Target:
         )
         return parts[0] if dim == 1 else Independent(parts)
 
+    def among_labels(self, spec: Any) -> LabelPrior:
+        """`resolve(spec)`, but with a "balanced" that ends where the labels thin out."""
+        target = self
+        if np.any(self.extrapolates) and _is(spec, "balanced"):
+            options: dict[str, Any] = {"label_scale": self.label_scale, "marginals": self.marginals}
+            target = self.of(self.train, self.labels, bounds=self.bounds, **options)
+        return target.resolve(spec) or self.flat
+
     def standardised(self, spec: Any) -> LabelPrior | None:
         """`resolve(spec)` as a prior of the standardised labels."""
         prior = self.resolve(spec)
@@ -227,7 +235,7 @@ class Target:
             return {"target": "train: labels are distributed as in the training data"}
         if _is(spec, "balanced"):
             return dict(self.description)
-        return {"target": repr(getattr(spec, "prior", spec))}
+        return {"target": target_name(spec)}
 
     @property
     def _scalar_priors(self) -> tuple[LabelPrior | None, ...]:
@@ -238,6 +246,11 @@ class Target:
             if known is None
             else known.with_density().marginals
         )
+
+
+def target_name(spec: Any) -> str:
+    """The word for a `target=` argument, or a description of its prior."""
+    return spec if isinstance(spec, str) else repr(getattr(spec, "prior", spec))
 
 
 def label_bounds(bounds: Any, dim: int, y: np.ndarray | None = None) -> np.ndarray | None:

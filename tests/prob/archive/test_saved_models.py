@@ -34,6 +34,7 @@ TOLERANCE = 0.02
 # log densities out by up to 0.08, so finer cells cannot reproduce them more closely.
 MIXTURE_NATS = 0.1
 OWN_LEARNERS = {
+    "debiased-claims",
     "debiased-forest",
     "debiased-frozen",
     "debiased-no-signal",
@@ -60,7 +61,7 @@ def name_of(path):
 
 
 def test_every_estimator_and_every_class_in_the_registry_has_a_saved_model():
-    newest = {path: record for path, record in RECORDS.items() if path.parent.name == "format-2"}
+    newest = {path: record for path, record in RECORDS.items() if "format-2" in path.parent.name}
     estimators = {name for name in bp.__all__ if hasattr(getattr(bp, name), "predict_dist")}
     assert {record["estimator"] for record in newest.values()} == estimators
     saved = set()
