@@ -91,7 +91,7 @@ CLASSES = {
     "bag-scorer/1": "bpd_prob.estimators.score.bag_scorer:BagScorer",
     "boosted-trees/1": "bpd_models.features.boosting:BoostedTrees",
     "boosting/1": "bpd_prob.estimators.score.default_learners:Boosting",
-    "default-scorer/2": "bpd_prob.estimators.score.table_scorer:DefaultScorer",
+    "default-scorer/1": "bpd_prob.estimators.score.table_scorer:DefaultScorer",
     "fitted-bag-regressor/1": "bpd_prob.estimators.score.fitted_bags:FittedBagRegressor",
     "fitted-debiased-regressor/1": "bpd_prob.estimators.score.fitted_table:FittedDebiasedRegressor",
     "forest/1": "bpd_models.features.forest:Forest",
@@ -107,7 +107,7 @@ CLASSES = {
     "size-noise/1": "bpd_prob.estimators.score.stack:SizeNoise",
     "stack/2": "bpd_prob.estimators.score.stack:Stack",
     "tame-scale/1": "bpd_models.tame:TameScale",
-    "wrapping-scorer/2": "bpd_prob.estimators.score.table_scorer:WrappingScorer",
+    "wrapping-scorer/1": "bpd_prob.estimators.score.table_scorer:WrappingScorer",
     # The score models of format 1, which can be saved again.
     "format1-bag-head/1": "bpd_prob.archive.format1.bags:BagHead",
     "format1-bags/1": "bpd_prob.archive.format1.bags:Format1Bags",
@@ -122,11 +122,9 @@ CLASSES = {
 }
 
 UPGRADES: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
-    "default-scorer/1": upgrades.on_the_labels_own_scale,
     "score-design/1": upgrades.score_design,
     "score-head/1": lambda fields: fields | {"hurdle": None},
     "stack/1": upgrades.stack,
-    "wrapping-scorer/1": upgrades.on_the_labels_own_scale,
     "shift/1": lambda fields: fields | {"assumption": "untested", "misfits": ()},
 }
 """For a tag "name/N" that is no longer written, the step from its fields to those of "name/N+1"."""

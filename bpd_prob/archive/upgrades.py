@@ -9,14 +9,11 @@ from bpd_models.tame import TameScale
 Fields = dict[str, Any]
 
 
-def on_the_labels_own_scale(fields: Fields) -> Fields:
-    return fields | {"tame": TameScale()}
-
-
 def score_design(fields: Fields) -> Fields:
-    """No score was an extrapolation, and the shared value was the greatest atom."""
+    """Labels kept their scale, no score extrapolated, and the greatest atom was the shared one."""
     prior, has_shared = fields["prior"], "shared value" in fields["terms"]
-    return on_the_labels_own_scale(fields) | {
+    return fields | {
+        "tame": TameScale(),
         "score_range": np.array([-np.inf, np.inf]),
         "shared": float(prior.atoms.points[np.argmax(prior.atoms.masses)] if has_shared else "nan"),
         "centre": float(prior.mean),

@@ -60,7 +60,7 @@ class Term(NamedTuple):
 
 
 TERMS = {
-    "residual": Term(("1", "size", "score"), 0.5, 0.15),
+    "residual": Term(("1", "error", "size", "score"), 0.5, 0.15),
     "bias": Term(("score", "size", "size × score"), 0.0, 0.15),
     "near the score": Term(("1",), 0.0, 0.5),
     "learner's residual": Term(("1", "size"), 0.0, 0.2),
@@ -126,7 +126,7 @@ class ScoreDesign:
         (low, high), edges = np.quantile(g, [0, 1]), prior.cell_edges(_COMMON_CELLS)
         shared, atoms = shared_value(prior), prior.atoms
         unused = {"shared value": np.isnan(shared), "learner's residual": len(learners) < 2}
-        constant = [name for name in ("size", "chance") if not np.ptp(getattr(rows, name))]
+        constant = [name for name in ("error", "size", "chance") if not np.ptp(getattr(rows, name))]
         terms = {
             name: tuple(c for c in term.covariates if c.split()[0] not in constant)
             for name, term in TERMS.items()

@@ -194,8 +194,7 @@ class DebiasedRegressor(TableModel):
             if schema:
                 first_stage = partial(DefaultScorer.fit, schema, X, plan, seed)
         stage = fit_heads(examples, labels, prior, first_stage, at, learns=not self._is_frozen)
-        pairs = zip(stage.heads, stage.held_out, strict=True)
-        learners = side_by_side([head.design.tame.inverse(values) for head, values in pairs])
+        learners = side_by_side(stage.held_out)
         if self._is_frozen:
             learners = labels.standardise(given)[..., None]
         rows = stage.rows | {"learners": learners}
@@ -233,13 +232,11 @@ def _frozen_predictions(model: Any, X: Any, count: int) -> tuple[Any, np.ndarray
 def _frozen_stage(model: Any, given: np.ndarray, task: Task) -> tuple[WrappingScorer, Estimates]:
     """The predictions may be in other units, which a line undoes before they are made tame."""
     own, values, n = task.labels, given[:, task.column], len(given)
-    intercept, slope = fit_line(own.standardise(values), own.standardise(task.y), task.weights)
-    if slope and task.tame.rates.any():
+    intercept, slope = fit_line(own.standardise(values), task.z, task.weights)
+    if slope:
         own = replace(own, shift=own.shift - own.scale * intercept / slope, scale=own.scale / slope)
-    scorer = WrappingScorer(
-        labels=own, tame=task.tame, learners={PLAIN: (model,)}, output=task.column
-    )
-    return scorer, Estimates(task.tame(own.standardise(values[:, None])), np.zeros(n), np.ones(n))
+    scorer = WrappingScorer(labels=own, learners={PLAIN: (model,)}, output=task.column)
+    return scorer, Estimates(own.standardise(values[:, None]), np.zeros(n), np.ones(n))
 
 
 def _cross_fitting(cv: Any, examples: Examples, seed: int) -> CrossFitting:

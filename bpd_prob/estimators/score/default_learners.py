@@ -19,6 +19,8 @@ BOOSTING = {
     | {"feature_fraction_bynode": 0.6, "bagging_fraction": 0.7, "bagging_freq": 1},
     "reweighted": {"learning_rate": 0.15, "num_iterations": 150, "min_data_in_leaf": 2}
     | {"extra_trees": True, "num_leaves": MOST_LEAVES},
+    "hurdle": {"learning_rate": 0.06, "num_iterations": 60, "min_data_in_leaf": 40}
+    | {"num_leaves": 4},
     "errors": {"learning_rate": 0.07, "num_iterations": 50, "min_data_in_leaf": 20}
     | {"num_leaves": 8},
 }

@@ -124,8 +124,13 @@ class FittedScoreModel(FittedModel):
         """
         rows = by_head([head.rows(inputs) for head in self.heads])
         means, variances = self.head_moments(rows, target)
-        own = np.column_stack([head.scorer.variance(inputs) for head in self.heads])
-        own = own * [head.stack.line[1] ** 2 for head in self.heads]
+        own = np.column_stack(
+            [
+                head.scorer.variance(inputs)
+                * (head.stack.line[1] / head.design.tame.slope(score)) ** 2
+                for head, score in zip(self.heads, rows["score"].T, strict=True)
+            ]
+        )
         within = variances.mean(axis=0)
         moved = within * np.minimum(own / (2 * rows["scale"] ** 2), 1.0)
         return {"label_noise": within - moved, "weights": means.var(axis=0) + moved}

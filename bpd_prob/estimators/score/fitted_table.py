@@ -53,16 +53,14 @@ class FittedDebiasedRegressor(FittedScoreModel):
     def sample_function(self, frame: pd.DataFrame, target: Any, device: str) -> Array:
         """Draws of the predictive mean, in which the first stage's estimates vary too."""
         estimates = [head.scorer(frame) for head in self.heads]
-        chances = [head.hurdle.chance(frame) if head.hurdle else 0.0 for head in self.heads]
+        chances = [head.chance(frame) for head in self.heads]
         deviations = np.stack([head.scorer.deviations(frame) for head in self.heads], axis=1)
         draws = self.posterior.thinned(len(deviations))["coefficients"]
         priors = self.target_priors(target)
         means = np.empty((len(deviations), len(frame), len(self.heads)))
         for i, moves in enumerate(deviations):
             moved = [
-                head.stack.rows(own._replace(values=own.values + move[:, None]))._replace(
-                    chance=chance
-                )
+                head.rows_of(own._replace(values=own.values + move[:, None]), chance)
                 for head, own, move, chance in zip(
                     self.heads, estimates, moves, chances, strict=True
                 )

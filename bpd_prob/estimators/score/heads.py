@@ -16,11 +16,14 @@ from bpd_models.tame import TameScale
 from bpd_prob.data.repeats import design_effect
 from bpd_prob.estimators.examples import Examples
 from bpd_prob.estimators.fitted import Rows
-from bpd_prob.estimators.score.stack import Estimates, Stack
+from bpd_prob.estimators.score.stack import SCALE_PER_ERROR, Estimates, Stack
+
+# The log odds on the label's own scale beforehand, for scores with an R² of 0 and of 1.
+_OWN_SCALE_ODDS = -20.0, 10.0
 
 
 class Scorer(Protocol):
-    """A first stage, which estimates a standardised label on its tame scale."""
+    """A first stage, which estimates a standardised label."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -39,12 +42,11 @@ class Task(NamedTuple):
     y: np.ndarray
     weights: np.ndarray
     labels: LabelSummary
-    tame: TameScale
+    is_hurdle: bool = False
 
     @property
-    def g(self) -> np.ndarray:
-        """The standardised labels on the tame scale."""
-        return self.tame(self.labels.standardise(self.y))
+    def z(self) -> np.ndarray:
+        return self.labels.standardise(self.y)
 
 
 S = TypeVar("S", bound=Scorer)
@@ -76,15 +78,15 @@ class Hurdle(Generic[S]):
         groups: np.ndarray | None,
     ) -> tuple[Self, np.ndarray] | None:
         """The hurdle and the held-out `chance` of the examples `at`. None if none is called for."""
-        is_usual = np.isclose(task.labels.standardise(task.y), value, rtol=0, atol=1e-9)
+        is_usual = np.isclose(task.z, value, rtol=0, atol=1e-9)
         usual, others = np.average(is_usual, weights=task.weights), task.y[~is_usual]
         if usual <= 0.5 or len(np.unique(others)) < 2:
             return None
         # Two real labels, since a user's learner may refuse any others, such as zero.
         values = np.array([task.y[is_usual][0], np.quantile(others, 0.5, method="lower")])
-        task = task._replace(y=np.where(is_usual, *values), tame=TameScale())
+        task = task._replace(y=np.where(is_usual, *values), is_hurdle=True)
         scorer, held_out = first_stage(task)
-        stack, rows = Stack.fit(held_out, task.g[at], task.weights[at], groups)
+        stack, rows = Stack.fit(held_out, task.z[at], task.weights[at], groups)
         if not stack.strength:
             return None
         hurdle = cls(scorer, stack, task.labels.standardise(values), usual)
@@ -116,8 +118,13 @@ class Head(Generic[S]):
         return (self.scorer,) if self.hurdle is None else (self.scorer, self.hurdle.scorer)
 
     def rows(self, inputs: Any) -> Scores:
-        rows = self.stack.rows(self.scorer(inputs))
-        return rows._replace(chance=self.hurdle.chance(inputs)) if self.hurdle else rows
+        return self.rows_of(self.scorer(inputs), self.chance(inputs))
+
+    def chance(self, inputs: Any) -> np.ndarray | float:
+        return self.hurdle.chance(inputs) if self.hurdle else 0.0
+
+    def rows_of(self, estimates: Estimates, chance: np.ndarray | float) -> Scores:
+        return self.stack.rows(estimates.on(self.design.tame))._replace(chance=chance)
 
 
 class SecondStage(NamedTuple, Generic[S]):
@@ -163,18 +170,20 @@ def fit_heads(
     heads, parts, estimates, count = [], [], [], weights.sum()
     for d in simplex.modelled if simplex else range(y.shape[1]):
         own, prior = labels.column(d), priors[d].to_binned()
-        tame = TameScale.fit(own.standardise(y[:, d]), examples.weights, prior)
-        task = Task(d, y[:, d], trust[:, d], own, tame)
-        (scorer, held_out), g = first_stage(task), task.g[at]
+        task = Task(d, y[:, d], trust[:, d], own)
+        (scorer, held_out), z = first_stage(task), task.z[at]
         # Rows of one group tell less than as many independent ones.
-        effect = design_effect(g - held_out.values.mean(axis=1), groups)
-        share = min(len(g) / effect / weights.sum(), 1.0)
-        stack, rows = Stack.fit(held_out, g, task.weights[at] * share, groups)
+        effect = design_effect(z - held_out.values.mean(axis=1), groups)
+        share = min(len(z) / effect / weights.sum(), 1.0)
+        tame = TameScale.fit(task.z, examples.weights, prior)
+        tame, stack, rows = _best_stack(tame, held_out, z, task.weights[at] * share, groups)
         hurdle, strength = None, stack.strength
         if learns and (found := Hurdle.fit(first_stage, task, shared_value(prior), at, groups)):
             hurdle, rows = found[0], rows._replace(chance=found[1])
             strength = max(strength, hurdle.stack.strength)
-        design = ScoreDesign.fit(prior, tame, rows, g, weights * share, scorer.names, strength)
+        design = ScoreDesign.fit(
+            prior, tame, rows, tame(z), weights * share, scorer.names, strength
+        )
         heads.append(Head(d, scorer, stack, design, hurdle))
         parts.append(rows if errors is None else rows._replace(label_std=errors[at, d] / own.scale))
         estimates.append(held_out.values)
@@ -191,6 +200,29 @@ def fit_heads(
         {name: values[given] for name, values in (by_head(parts) | labelled).items()},
         [values[given] for values in estimates],
     )
+
+
+def _best_stack(
+    tame: TameScale,
+    held_out: Estimates,
+    z: np.ndarray,
+    weights: np.ndarray,
+    groups: np.ndarray | None,
+) -> tuple[TameScale, Stack, Scores]:
+    """The stack on the `tame` scale or on the label's own, whichever Laplace errors fit better.
+
+    Labels can have a heavy tail while their errors have none, as where the features foretell a far
+    cluster. The tame scale would throw the precision of such predictions away. A weak score has
+    none to lose, and should leave the tail to the prior.
+    """
+    stacks, losses = [], []
+    for scale in (TameScale(), tame) if tame.rates.any() else (tame,):
+        stack, rows = Stack.fit(held_out.on(scale), g := scale(z), weights, groups)
+        size = rows.scale / SCALE_PER_ERROR
+        stacks.append((scale, stack, rows))
+        losses.append(weights @ (np.abs(g - rows.score) / size + np.log(size * scale.slope(g))))
+    odds = np.interp(stacks[0][1].r_squared, [0, 1], _OWN_SCALE_ODDS)
+    return stacks[-1 if losses[-1] < losses[0] - odds else 0]
 
 
 def _coefficients(

@@ -6,6 +6,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bpd_models.score_design import Scores, hats, score_knots
+from bpd_models.tame import TameScale
+
+SCALE_PER_ERROR = 0.85
+"""The scale of the evidence, over the mean size of the score's error."""
 
 # How many examples' worth of belief there is in one error size for all rows.
 _EQUAL_ERRORS = 10.0
@@ -25,6 +29,9 @@ class Estimates(NamedTuple):
     values: np.ndarray
     error: np.ndarray
     sizes: np.ndarray
+
+    def on(self, scale: TameScale) -> "Estimates":
+        return self._replace(values=scale(self.values))
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +153,7 @@ class Stack:
         raw = np.column_stack([error, np.log(self.size_noise(sizes))])
         covariates = _standardised(raw, self.units)
         design = _error_design(covariates, score, self.knots)
-        factor = 0.85 * np.sqrt(self.size_noise.excess(sizes))
+        factor = SCALE_PER_ERROR * np.sqrt(self.size_noise.excess(sizes))
         return Scores(
             # No label is a million standard deviations out, and squares must stay finite.
             score=np.clip(score, -1e6, 1e6),

@@ -10,7 +10,6 @@ import numpy as np
 from bpd_inference import progress
 from bpd_models.features.sums import in_threads
 from bpd_models.labels import LabelSummary
-from bpd_models.tame import TameScale
 from bpd_prob.data import Schema
 from bpd_prob.data.folds import Fold, take
 from bpd_prob.estimators.score.default_learners import (
@@ -70,13 +69,9 @@ class CrossFitting:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TableScorer(ABC):
-    """Several learners' estimates of one standardised label, on its `tame` scale.
-
-    `errors` predict √|residual|.
-    """
+    """Several learners' estimates of one standardised label. `errors` predict √|residual|."""
 
     labels: LabelSummary
-    tame: TameScale
     errors: tuple[Any, ...] = ()
 
     @property
@@ -98,7 +93,7 @@ class TableScorer(ABC):
 
     def predict(self, X: Any) -> np.ndarray:
         """The plain learner's prediction, in the label's units."""
-        return self.labels.shift + self.labels.scale * self.tame.inverse(self(X).values[:, 0])
+        return self.labels.shift + self.labels.scale * self(X).values[:, 0]
 
     def deviations(self, X: Any) -> np.ndarray:
         """Draws [draws, n] of the first stage's own error, by the jackknife over its folds.
@@ -138,15 +133,16 @@ class WrappingScorer(TableScorer):
         cls, estimator: Any, X: Any, plan: CrossFitting, seed: int, task: Task
     ) -> tuple[Self, Estimates]:
         """The scorer, and the estimates of the rows `plan.scored`."""
-        estimator, (_, y, weights, labels, tame) = seeded(estimator, seed), task
+        estimator, y, weights, labels = seeded(estimator, seed), task.y, task.weights, task.labels
 
         def grow(label: np.ndarray, own: np.ndarray, at: np.ndarray) -> Any:
             return fit_copy(estimator, take(X, at), label[at], own[at])
 
         # The learner is also fitted to all rows, so that the wrapper cannot be the worse.
-        z, count = _rounded(task.g), len(plan.folds)
-        jobs, rare = {PLAIN: (weights, plan.subsets(whole=True))}, _reweighting(task)
-        if np.mean(rare / weights) ** 2 < _EVEN * np.mean((rare / weights) ** 2):
+        z, count = _rounded(task.z), len(plan.folds)
+        jobs, rare = {PLAIN: (weights, plan.subsets(whole=True))}, _reweighting(z, weights)
+        is_even = np.mean(rare / weights) ** 2 >= _EVEN * np.mean((rare / weights) ** 2)
+        if not (is_even or task.is_hurdle):
             jobs[REWEIGHTED] = rare, plan.subsets()
         with progress("First stage", sum(len(subsets) for _, subsets in jobs.values())) as advance:
             models = {
@@ -157,14 +153,14 @@ class WrappingScorer(TableScorer):
             np.hstack([predictions(each[k], take(X, test)) for each in models.values()])
             for k, (_, test) in enumerate(plan.folds)
         ]
-        values = tame(labels.standardise(np.concatenate(held_out)))
+        values = labels.standardise(np.concatenate(held_out))
         errors, estimates = _error_models(
             lambda roots, halves: [grow(roots, weights, at) for at in halves], X, values, z, plan
         )
         learners = {name: tuple(each[count:] or each) for name, each in models.items()}
         replicates = tuple(models[PLAIN][:count])
         return cls(
-            labels=labels, tame=tame, errors=errors, learners=learners, replicates=replicates
+            labels=labels, errors=errors, learners=learners, replicates=replicates
         ), estimates
 
     @property
@@ -183,7 +179,7 @@ class WrappingScorer(TableScorer):
 
     def _each(self, models: tuple[Any, ...], X: Any) -> np.ndarray:
         each = np.array([predictions(model, X)[:, self.output] for model in models])
-        return self.tame(self.labels.standardise(each))
+        return self.labels.standardise(each)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -191,7 +187,7 @@ class DefaultScorer(TableScorer):
     """The default learners, with a model for each of the folds and perhaps one for all rows.
 
     The k-th `plain` model adds to a `kernel_share` of the k-th of the `kernel` ridges, on the scale
-    of the `link`. The `reweighted` models predict tame labels. The first `n_folds` of each
+    of the `link`. The `reweighted` models predict standardised labels. The first `n_folds` of each
     are the folds'. The ridges are also a third learner, unless the table `has_repeats`.
     """
 
@@ -209,7 +205,7 @@ class DefaultScorer(TableScorer):
         cls, schema: Schema, X: Any, plan: CrossFitting, seed: int, task: Task
     ) -> tuple[Self, Estimates]:
         """The scorer, and the estimates of the rows `plan.scored`."""
-        z, weights, subsets = _rounded(task.g), task.weights, plan.subsets()
+        z, weights, subsets = _rounded(task.z), task.weights, plan.subsets()
         link, (matrix, encoded) = LabelLink.fit(z), table_inputs(schema, X)
         g, independent = link(z), plan.interchangeable and plan.groups is None
         folds = None if independent else plan.folds
@@ -227,10 +223,13 @@ class DefaultScorer(TableScorer):
                 lambda at: grow(BOOSTING["errors"], roots, weights, at, 0 * z, 0), halves
             )
 
-        rare, repeats = _reweighting(task), _repeat(weights)
+        rare, repeats = _reweighting(z, weights), _repeat(weights)
         first, second = (
             BOOSTING[job] | (CLOSE_FIT if repeats else {}) for job in ("plain", "reweighted")
         )
+        if task.is_hurdle:
+            # One yes or no tells little, so small trees take the place of the reweighted ones.
+            second, rare = BOOSTING["hurdle"], weights
         jobs = [(first, g, weights, at, starts[k], k) for k, at in enumerate(subsets)]
         jobs += [(second, z, rare, at, 0 * z, k) for k, at in enumerate(subsets)]
         with progress("First stage", len(jobs)) as advance:
@@ -247,7 +246,6 @@ class DefaultScorer(TableScorer):
         errors, estimates = _error_models(grow_errors, matrix, values, z, plan)
         scorer = cls(
             labels=task.labels,
-            tame=task.tame,
             errors=errors,
             schema=schema,
             link=link,
@@ -347,10 +345,9 @@ def _error_models(
     return tuple(models), Estimates(values, error, np.ones(len(at)))
 
 
-def _reweighting(task: Task) -> np.ndarray:
+def _reweighting(z: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Weights that even out the labels."""
-    z = _rounded(task.labels.standardise(task.y))
-    rare = label_weights(z) * task.weights if np.ptp(z) else task.weights
+    rare = label_weights(z) * weights if np.ptp(z) else weights
     return _rounded(rare / rare.mean())
 
 

@@ -81,7 +81,7 @@ def test_a_label_does_not_reach_its_own_held_out_estimate(small):
     change = pd.Series(np.resize([0.3, -0.3], 20), chosen).reindex(y.index, fill_value=0.0)
     other = bp.BagRegressor(nonlinear=False, random_state=0).fit(X, y + change)
     held_out = [
-        each.labels_.shift + each.labels_.scale * each.fitted_.held_out_estimates()
+        each.labels_.shift + each.labels_.scale * each.fitted_.training.rows["score"][:, 0]
         for each in (model, other)
     ]
     fitted = [each.fitted_.rows(X, "cpu")["score"][:, 0] for each in (model, other)]

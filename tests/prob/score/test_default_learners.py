@@ -51,7 +51,7 @@ def test_a_learner_of_pure_noise_does_not_hide_a_weak_one():
     y = 0.15 * x + rng.normal(size=2000)
     values = np.c_[0.15 * x, 3 * noise - 0.05 * y]
     stack, _ = Stack.fit(Estimates(values, 0 * y, 1 + 0 * y), y, np.ones(2000), None)
-    assert stack.has_signal
+    assert stack.strength == 1
     assert stack.shares[0] > 0.95
 
 
