@@ -225,7 +225,13 @@ def target_weights(
     """Weights [n] under which labels with the given `weights` follow a target, where they can."""
     if target.dim > 1:
         return weights * balancing_weights(y) * np.exp(target.log_prob(y))
-    cuts = target.to_binned().cell_edges(_TARGET_CELLS)[1:-1]
-    cell, weights = np.searchsorted(cuts, y), weights * np.isfinite(target.log_prob(y))
-    mass, totals = np.diff(target.cdf(cuts), prepend=0.0, append=1.0), np.bincount(cell, weights)
+    weights = weights * np.isfinite(target.log_prob(y))
+    # A target may be flat for ever, and only its part among these labels can be resolved.
+    cells, ends = target.to_binned(), np.array([y.min(), y.max()])
+    if np.diff(cells.cdf(ends))[0] <= 0:
+        return weights
+    cells = cells.truncated(ends)
+    cuts = cells.cell_edges(_TARGET_CELLS)[1:-1]
+    cell = np.searchsorted(cuts, y)
+    mass, totals = np.diff(cells.cdf(cuts), prepend=0.0, append=1.0), np.bincount(cell, weights)
     return weights * mass[cell] / np.where(totals > 0, totals, 1.0)[cell]

@@ -158,14 +158,6 @@ class Target:
         )
         return parts[0] if dim == 1 else Independent(parts)
 
-    def among_labels(self, spec: Any) -> LabelPrior:
-        """`resolve(spec)`, but with a "balanced" that ends where the labels thin out."""
-        target = self
-        if np.any(self.extrapolates) and _is(spec, "balanced"):
-            options: dict[str, Any] = {"label_scale": self.label_scale, "marginals": self.marginals}
-            target = self.of(self.train, self.labels, bounds=self.bounds, **options)
-        return target.resolve(spec) or self.flat
-
     def standardised(self, spec: Any) -> LabelPrior | None:
         """`resolve(spec)` as a prior of the standardised labels."""
         prior = self.resolve(spec)

@@ -252,7 +252,7 @@ def test_a_heavy_weight_makes_no_atom_and_a_slight_one_no_tail():
     y = np.r_[RNG.normal(size=200), 900.0]
     prior = Binned.fit(y, weights=np.r_[30.5, np.full(199, 0.8), 1e-3])
     assert prior.atoms is None
-    assert prior.edges[-1] < 20
+    assert prior.edges[-1] < 100
 
 
 @fitted

@@ -21,10 +21,21 @@ def resolve_target(spec, train, labels, bounds=None, label_scale="linear"):
 def test_balanced_caps_the_training_density_as_low_as_one_labels_share_allows(n):
     y = np.random.default_rng(0).lognormal(size=n)
     train = Binned.fit(y)
-    prior, at = Target.of(train).balanced, train.centres[train.mass > 0]
+    prior, at = (
+        Target.of(train).balanced,
+        train.centres[(train.centres > y.min()) & (train.centres < y.max())],
+    )
     own, ratio = np.exp(prior.log_prob(at)), np.exp(prior.log_prob(at) - train.log_prob(at))
-    assert ratio.max() / n == pytest.approx(max(0.01, 2 / n))
+    # The lighter tails give up half of one label's share, which all the others gain.
+    assert 1 <= ratio.max() / n / max(0.01, 2 / n) < 1 + max(0.01, 2 / n)
     np.testing.assert_allclose(own, np.minimum(own.max(), ratio.max() * np.exp(train.log_prob(at))))
+
+
+def test_balanced_halves_the_shape_of_a_tail_beyond_the_labels():
+    y = np.random.default_rng(0).pareto(2.0, 2000)
+    train, at = Binned.fit(y), y.max() * np.array([1, 2, 5, 10])
+    usual, balanced = (1 - prior.cdf(at) for prior in (train, Target.of(train).balanced))
+    np.testing.assert_allclose(balanced / balanced[0], (usual / usual[0]) ** 2, rtol=0.25)
 
 
 def test_a_typo_takes_little_of_the_balanced_mass_and_nothing_is_ruled_out():

@@ -1,5 +1,6 @@
 """GAI, BMC and BNI: three ways to represent the training prior inside the shifted likelihood."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -85,11 +86,16 @@ def n_listed(prior: LabelPrior) -> int:
 
 
 def _with_moments_of(labels: WeightedLabels, prior: LabelPrior) -> LabelPrior:
-    """A scalar prior that is free to move, stretched to the labels' exact mean and variance.
+    """A mixture without its tails, and a prior that is free to move with the labels' moments.
 
-    Its tails are there for new labels. In the fit, any variance that they add would flatten the
+    Tails are there for new labels. In the fit, any variance that they add would flatten the
     balanced slope by that share over R².
     """
+    if isinstance(prior, GaussianMixture) and prior.extent is not None:
+        means = prior.means[:, 0]
+        prior = replace(
+            prior, weights=prior.weights * (np.abs(means - np.clip(means, *prior.extent)) < 1e-9)
+        )
     mean = labels.mean(labels.y)
     std = np.sqrt(labels.mean((labels.y - mean) ** 2))
     if prior.atoms or prior.bounds is not None or not abs(prior.std - std) < _MOST_STRETCH * std:
