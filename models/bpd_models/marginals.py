@@ -122,12 +122,14 @@ def invert(
     mean: np.ndarray,
     variance: np.ndarray,
     tolerance: float = TOLERANCE,
+    spacing: np.ndarray | float = 0.0,
 ) -> np.ndarray:
     """Quantiles [levels, n] of distributions with the given moments [n], in few evaluations.
 
     Secant steps run on the probit scale, where a near-normal cdf is nearly a straight line, until
     it is within `tolerance` of the level's. Each level starts from the line that the last one ended
     on. A step that leaves the bracket, or follows one that did not halve the gap, bisects instead.
+    Labels on a lattice are found to within half of its `spacing`.
 
     >>> invert(special.expit, np.array([0.75, 0.5]), np.zeros(1), np.array([3.3])).round(4)
     array([[1.0986],
@@ -151,7 +153,8 @@ def invert(
             trusted = (np.abs(reached - z) <= np.abs(probit - z) / 2) | (step == 0) | ~trusted
             x, probit, measured = guess, reached, True
             low, high = np.where(probit <= z, x, low), np.where(probit >= z, x, high)
-            going = (np.abs(probit - z) > tolerance) & (high - low > _SAME * (1 + np.abs(x)))
+            least = spacing / 2 + _SAME * (1 + np.abs(x))
+            going = (np.abs(probit - z) > tolerance) & (high - low > least)
             if not going.any():
                 break
         found[at] = np.clip(x + slope * (z - probit), low, high)

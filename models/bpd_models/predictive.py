@@ -83,10 +83,8 @@ class Predictive:
         cls, edges: ArrayLike, log_density: ArrayLike, index: pd.Index | None = None
     ) -> Self:
         """Densities [n, G], in logs and up to a constant, on the cells between edges [G + 1]."""
-        grid, values = np.asarray(edges, dtype=float), np.asarray(log_density, dtype=float)
-        index = pd.RangeIndex(len(values)) if index is None else index
-        cells = Cells(Uniform(grid[0], grid[-1]), grid[1:-1])
-        return cls(partial(_on_cells, cells, values), index)
+        grid = np.asarray(edges, dtype=float)
+        return cls.from_cells(Uniform(grid[0], grid[-1]), grid[1:-1], log_density, index)
 
     @classmethod
     def from_cells(

@@ -97,8 +97,6 @@ class Target:
         default_range = np.transpose(ranges).reshape(2, *np.shape(labels.scale))
         balanced = priors[0] if dim == 1 else Independent(priors)
         description = {"target": "balanced: " + "; ".join(dict.fromkeys(words))}
-        if label_scale == "linear" and any(map(_has_heavy_tail, target._scalar_priors)):
-            description["heavy tail"] = "the labels span orders of magnitude: try label_scale='log'"
         return replace(
             target,
             balanced=None if set(words) == {"flat everywhere"} else balanced,
@@ -188,7 +186,7 @@ class Target:
             wanted, floored = _truncated(train, ends, True), None
             if not as_trained:
                 wanted = self.resolve(spec) or self.flat
-            elif not _is_closed_list(wanted):
+            elif not wanted.atoms or wanted.atoms.rest or np.isinf(wanted.limits).any():
                 floored = labels.standardise(_finite(_narrowed(ends, train), labels))
             priors = wanted.standardised(*units), train.standardised(*units)
             ratios.append(density_ratio(*priors, noises[d], floor, floored))
@@ -222,7 +220,7 @@ class Target:
         return self.default_range[0], self.default_range[1]
 
     def describe(self, spec: Any) -> dict[str, str]:
-        """Lines for a summary: the target in use, and a hint if the labels have a heavy tail."""
+        """Lines for a summary: the target in use."""
         if _is(spec, "train"):
             return {"target": "train: labels are distributed as in the training data"}
         if _is(spec, "balanced"):
@@ -316,17 +314,6 @@ def _is_restricted(train: LabelPrior | None) -> bool:
     if train is None or train.limits is None:
         return False
     return bool(train.atoms or np.isin(train.limits, NATURAL_LIMITS).any())
-
-
-def _is_closed_list(prior: Any) -> bool:
-    return bool(prior.atoms and not prior.atoms.rest and np.isfinite(prior.limits).all())
-
-
-def _has_heavy_tail(train: LabelPrior | None) -> bool:
-    if train is None or train.extent is None or train.extent[0] <= 0:
-        return False
-    middle, high = train.quantile([0.5, 0.99])
-    return bool(high > 10 * middle)
 
 
 def _summary_of(prior: LabelPrior) -> LabelSummary:

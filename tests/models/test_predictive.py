@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -76,7 +77,7 @@ def test_vector_labels_have_marginal_summaries_and_a_joint_density():
 def test_mass_at_a_default_bound_is_flagged():
     edges = np.linspace(0, 1, 201)
     grid = Predictive.from_grid(edges, [np.zeros(200), 100 * edges[1:]])
-    dist = Predictive(grid.likelihood, grid.index, default_bounds=(0.0, 1.0))
+    dist = replace(grid, default_bounds=(0.0, 1.0))
     assert dist.to_frame()["at_bound"].tolist() == [False, True]
     assert dist.median() == pytest.approx([0.5, 1 - np.log(2) / 100], abs=1e-3)
 

@@ -142,12 +142,6 @@ def test_the_summary_says_which_word_is_one():
     assert labels.describe()["yes/no label"] == "'yes' is 1 and 'no' is 0"
 
 
-def test_the_summary_suggests_the_log_scale_for_heavy_tails_only():
-    heavy = Binned.fit(np.random.default_rng(0).lognormal(0, 1.2, 5000))
-    assert "label_scale='log'" in Target.of(heavy).describe("balanced")["heavy tail"]
-    assert "heavy tail" not in Target.of(TRAIN, LABELS).describe("balanced")
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

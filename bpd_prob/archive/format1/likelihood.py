@@ -11,9 +11,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bpd_models.backend import NUMPY, Array, Ops
-from bpd_models.likelihoods.cells import N_CUTS, CellEvidence, Cells, cuts_for, within_cuts
+from bpd_models.likelihoods.cells import CellEvidence, Cells, Product, cuts_for, within_cuts
 from bpd_models.likelihoods.families import Family
-from bpd_models.marginals import Marginal
 from bpd_models.priors import Binned
 from bpd_models.priors.binned import find_cell
 
@@ -45,7 +44,7 @@ class HuberFamily(Family):
 
     def _area(self, ops: Ops, z: Array, factor: float = 1.0) -> Array:
         """`factor` times the unnormalised mass above z, for z within ±k."""
-        return factor * _ROOT_HALF_PI * ops.erfc(z * math.sqrt(0.5)) + factor * self._extra
+        return factor * (2 * _ROOT_HALF_PI * ops.xp.exp(ops.log_ndtr(-z)) + self._extra)
 
     @property
     def _knee(self) -> float:
@@ -107,7 +106,7 @@ def _cells(prior: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 @dataclass(frozen=True)
-class WarpedLikelihood:
+class WarpedLikelihood(Product):
     """`loc` and `scale` are [..., n], and `bends` [..., K] shape g."""
 
     ops: Ops
@@ -117,7 +116,6 @@ class WarpedLikelihood:
     evidence: WarpedEvidence
 
     row_fields: ClassVar[tuple[str, ...]] = ("loc", "scale")
-    width: ClassVar[int] = N_CUTS
     atoms: ClassVar[None] = None
 
     @property
@@ -149,7 +147,7 @@ class WarpedLikelihood:
         return xp.where(inside, joint - log_normaliser, -xp.inf)
 
     @cached_property
-    def on_cells(self) -> CellEvidence:
+    def summary(self) -> CellEvidence:
         """The cuts are found on the scale of the draws' mean g."""
         prior, usual = Binned(self.evidence.edges, self.evidence.log_density), self._warped.mean(0)
         draws = zip(self.loc, self._warped, strict=True)
@@ -159,13 +157,3 @@ class WarpedLikelihood:
         cells = Cells(prior, np.interp(cuts, usual, prior.edges))
         z = (self._warp(cells.moments[0]) - self.loc[..., None]) / self.scale[..., None]
         return within_cuts(cells, self._family.log_pdf(NUMPY, z))
-
-    @property
-    def marginals(self) -> tuple[Marginal, ...]:
-        return self.on_cells.marginals
-
-    def moments(self) -> tuple[Array, Array]:
-        return self.on_cells.moments()
-
-    def sample(self, rng: np.random.Generator) -> Array:
-        return self.on_cells.sample(rng)

@@ -110,7 +110,7 @@ def bag_variance_parts(draws: Parameters, data: Data) -> Array:
     spread = scale * np.sqrt(HuberFamily(seen.evidence.k).variance * (1 - kept))
     for point in range(_LATTICE):
         u, v = (point + 0.5) / _LATTICE, (_STRIDE * point % _LATTICE + 0.5) / _LATTICE
-        truth = seen.evidence.warp(NUMPY, seen.on_cells.quantile(np.array(u)), seen.bends)
+        truth = seen.evidence.warp(NUMPY, seen.summary.quantile(np.array(u)), seen.bends)
         loc = truth + kept * (seen.loc - truth) + spread * special.ndtri(v)
         left += replace(seen, loc=loc, scale=scale).moments()[1] / _LATTICE
     within = variance.mean(axis=0)

@@ -72,8 +72,9 @@ def normaliser_data(
     # Between atoms that are further apart than the noise, the normaliser turns too sharply.
     smooth = prior.atoms is None or np.all(np.diff(prior.atoms.points) < noise)
     if smooth and len(knots := knots_for(float(noise))) <= _MOST_KNOTS:
-        # A table must also pay for the spline, which costs about as much as 8 components.
-        terms = 4 * len(prior.edges) if method == "bni" else len(prior.weights)
+        # In units of a normal's density, its cdf costs about 4, and a table's spline 8.
+        terms = len(prior.edges if method == "bni" else prior.weights)
+        terms *= 4 if method == "bni" or (method == "gai" and prior.bounds is not None) else 1
         terms += len(prior.atoms.values) if prior.atoms and method != "bmc" else 0
         data["knots"] = knots if len(knots) * terms < len(y) * (terms - 8) / 2 else None
     return data

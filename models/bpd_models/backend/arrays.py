@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 Array: TypeAlias = Any
 """A NumPy array, torch tensor or JAX array, matching the `Ops` beside it."""
@@ -17,18 +17,15 @@ Array: TypeAlias = Any
 class Ops:
     """Array functions of one library.
 
-    `logsumexp(x, axis)` drops the axis. `solve_triangular(lower, b)` solves L x = b for matrices
-    b, over leading batch axes. `constant(x)` stops gradients.
+    `logsumexp(x, axis)` drops the axis. `constant(x)` stops gradients.
     """
 
     xp: Any
     logsumexp: Callable[[Array, int], Array]
     log_ndtr: Callable[[Array], Array]
-    erfc: Callable[[Array], Array]
     lgamma: Callable[[Array], Array]
     sigmoid: Callable[[Array], Array]
     softplus: Callable[[Array], Array]
-    solve_triangular: Callable[[Array, Array], Array]
     constant: Callable[[Array], Array]
 
 
@@ -43,11 +40,9 @@ NUMPY = Ops(
     xp=np,
     logsumexp=_logsumexp,
     log_ndtr=special.log_ndtr,
-    erfc=special.erfc,
     lgamma=special.gammaln,
     sigmoid=special.expit,
     softplus=lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),
-    solve_triangular=lambda lower, b: linalg.solve_triangular(lower, b, lower=True),
     constant=lambda x: x,
 )
 
@@ -62,11 +57,9 @@ def torch_ops() -> Ops:
         xp=xp,
         logsumexp=torch.logsumexp,
         log_ndtr=torch.special.log_ndtr,
-        erfc=torch.erfc,
         lgamma=torch.lgamma,
         sigmoid=torch.sigmoid,
         softplus=lambda x: torch.nn.functional.softplus(x, threshold=40.0),
-        solve_triangular=lambda lower, b: torch.linalg.solve_triangular(lower, b, upper=False),
         constant=torch.Tensor.detach,
     )
 
@@ -81,11 +74,9 @@ def jax_ops() -> Ops:
         xp=jax.numpy,
         logsumexp=jsp.special.logsumexp,
         log_ndtr=jsp.special.log_ndtr,
-        erfc=jsp.special.erfc,
         lgamma=jsp.special.gammaln,
         sigmoid=jax.nn.sigmoid,
         softplus=jax.nn.softplus,
-        solve_triangular=lambda lower, b: jsp.linalg.solve_triangular(lower, b, lower=True),
         constant=jax.lax.stop_gradient,
     )
 

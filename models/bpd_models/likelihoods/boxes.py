@@ -11,10 +11,10 @@ from typing import ClassVar
 import numpy as np
 
 from bpd_models.backend import NUMPY, Array, Ops
-from bpd_models.likelihoods.cells import N_CUTS, CellEvidence, Cells, cuts_for, within_cuts
+from bpd_models.likelihoods.cells import N_CUTS, CellEvidence, Cells, Product, cuts_for, within_cuts
 from bpd_models.likelihoods.families import GAUSSIAN
+from bpd_models.likelihoods.joint import Joint
 from bpd_models.likelihoods.normal import DiagonalNormal
-from bpd_models.marginals import Marginal
 from bpd_models.priors import Uniform
 from bpd_models.priors.binned import find_cell
 
@@ -42,7 +42,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Boxes:
+class Boxes(Product):
     """`loc` is [..., n, D], and `scale` broadcasts against it."""
 
     ops: Ops
@@ -99,14 +99,6 @@ class Boxes:
         evidence = DiagonalNormal(self.ops, self.loc, self.scale).log_prob(y)
         return xp.where(inside, evidence + self._log_density[box] - log_normaliser, -xp.inf)
 
-    @property
-    def marginals(self) -> tuple[Marginal, ...]:
-        return tuple(part.marginals[0] for part in self._columns)
-
-    def moments(self) -> tuple[Array, Array]:
-        mean, variance = np.stack([part.moments() for part in self._columns], axis=-1)
-        return mean, variance
-
     def sample(self, rng: np.random.Generator) -> Array:
         """One coordinate after another, each given the cells of those before it."""
         shares, drawn = list(self._masses[0]), []
@@ -116,8 +108,9 @@ class Boxes:
         return np.stack(drawn, axis=-1)
 
     @cached_property
-    def _columns(self) -> list[CellEvidence]:
-        return [self._column(d, self._masses[0]) for d in range(len(self.grid.edges))]
+    def summary(self) -> Joint:
+        shares = self._masses[0]
+        return Joint(NUMPY, tuple(self._column(d, shares) for d in range(len(shares))))
 
     def _column(self, d: int, shares: list[Array]) -> CellEvidence:
         """One coordinate, whose density [..., n, G] differs by row and so joins the evidence."""

@@ -4,9 +4,10 @@ Each row has its own cells, on which the evidence is taken as constant. Within a
 keeps its shape and its atoms, so the cells need to follow the evidence alone. All of this is NumPy.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
@@ -129,7 +130,7 @@ class CellEvidence(Marginal):
         return self.log_weights.shape[-1]
 
     @property
-    def on_cells(self) -> Self:
+    def summary(self) -> Self:
         return self
 
     @cached_property
@@ -182,6 +183,36 @@ class CellEvidence(Marginal):
         return pick(self._up_to, cell - 1) * (cell > 0)
 
 
+class Product(ABC):
+    """A likelihood that is evidence times a prior. Its `summary` answers all but `log_prob`."""
+
+    @property
+    @abstractmethod
+    def summary(self) -> Any:
+        """For a scalar label, the `CellEvidence`."""
+
+    @abstractmethod
+    def log_prob(self, y: np.ndarray) -> np.ndarray: ...
+
+    @property
+    def width(self) -> int:
+        return self.summary.width
+
+    @property
+    def atoms(self) -> Atoms | None:
+        return self.summary.atoms
+
+    @property
+    def marginals(self) -> tuple[Marginal, ...]:
+        return self.summary.marginals
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.summary.moments()
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return self.summary.sample(rng)
+
+
 def cuts_for(
     family: Family, loc: np.ndarray, scale: np.ndarray, edges: np.ndarray, log_mass: np.ndarray
 ) -> np.ndarray:
@@ -214,13 +245,6 @@ def within_cuts(cells: Cells, log_evidence: np.ndarray) -> CellEvidence:
     """The product on the cells of `cuts_for`, whose outer two have next to no probability."""
     log_evidence[..., [0, -1]] = -np.inf
     return CellEvidence.of(cells, log_evidence)
-
-
-def draw_cell(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One index [...] for each vector of probabilities [..., G]."""
-    cumulative = np.cumsum(probabilities, axis=-1)
-    threshold = rng.random(cumulative.shape[:-1]) * cumulative[..., -1]
-    return np.sum(cumulative[..., :-1] <= threshold[..., None], axis=-1)
 
 
 def pick(values: np.ndarray, cell: np.ndarray) -> np.ndarray:

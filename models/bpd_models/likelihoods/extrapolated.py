@@ -12,17 +12,16 @@ from typing import ClassVar
 import numpy as np
 
 from bpd_models.backend import NUMPY
-from bpd_models.likelihoods.cells import CellEvidence, Cells
+from bpd_models.likelihoods.cells import CellEvidence, Cells, Product
 from bpd_models.likelihoods.families import GAUSSIAN
-from bpd_models.marginals import Marginal
-from bpd_models.priors import Atoms, Binned
+from bpd_models.priors import Binned
 
 SLIGHT = 1e-40
 """A density that makes labels possible, and changes no cell that has mass of its own."""
 
 
 @dataclass(frozen=True, eq=False)
-class Extrapolated:
+class Extrapolated(Product):
     """The `usual` distributions [draws, n], each mixed with a `share` [n] of Normal(loc, scale²).
 
     The normal is cut to the labels that the `open_prior` allows, and takes its steps and atoms.
@@ -36,16 +35,8 @@ class Extrapolated:
 
     row_fields: ClassVar[tuple[str, ...]] = ()
 
-    @property
-    def width(self) -> int:
-        return self.usual.width
-
-    @property
-    def atoms(self) -> Atoms | None:
-        return self.open_prior.atoms
-
     @cached_property
-    def on_cells(self) -> CellEvidence:
+    def summary(self) -> CellEvidence:
         at, log_weights = self.share > 0, self.usual.log_weights.copy()
         own = log_weights[..., at, :]
         own -= NUMPY.logsumexp(own, -1)[..., None]
@@ -60,16 +51,6 @@ class Extrapolated:
             log_prob[..., at], moved[at] + self._normal.log_prob(y[at])
         )
         return log_prob
-
-    @property
-    def marginals(self) -> tuple[Marginal, ...]:
-        return self.on_cells.marginals
-
-    def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.on_cells.moments()
-
-    def sample(self, rng: np.random.Generator) -> np.ndarray:
-        return self.on_cells.sample(rng)
 
     @cached_property
     def _log_shares(self) -> np.ndarray:

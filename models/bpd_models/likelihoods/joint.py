@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from scipy import special
 
 from bpd_models.backend import Array, Ops
-from bpd_models.likelihoods.cells import CellEvidence
+from bpd_models.likelihoods.cells import CellEvidence, Product
 from bpd_models.marginals import Average, Marginal, Simulated
-from bpd_models.priors import Atoms
 
 if TYPE_CHECKING:
     from bpd_models.predictive import Distribution
@@ -18,21 +17,6 @@ if TYPE_CHECKING:
 # Points, over all posterior draws, from which the shares' marginals are read.
 _POINTS = 1024
 _JUMP_POINTS = 64
-
-
-class Product(Protocol):
-    """The distribution of a scalar label that is evidence times a prior."""
-
-    @property
-    def width(self) -> int: ...
-
-    @property
-    def atoms(self) -> Atoms | None: ...
-
-    @property
-    def on_cells(self) -> CellEvidence: ...
-
-    def log_prob(self, y: Array) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -43,7 +27,7 @@ class Joint:
     """
 
     ops: Ops
-    parts: tuple[Product, ...]
+    parts: tuple[Product | CellEvidence, ...]
     correlation: Array | None = None
 
     row_fields: ClassVar[tuple[str, ...]] = ()
@@ -98,7 +82,7 @@ class Joint:
 
     @property
     def _on_cells(self) -> list[CellEvidence]:
-        return [part.on_cells for part in self.parts]
+        return [part.summary for part in self.parts]
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,15 @@
 The statistics t are constant on each of a row's cells, so this is a conditional logit.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from bpd_models.backend import Array, Ops
-from bpd_models.likelihoods.cells import CellEvidence, Cells
+from bpd_models.likelihoods.cells import CellEvidence, Cells, Product
 from bpd_models.likelihoods.families import GAUSSIAN
-from bpd_models.marginals import Marginal
 from bpd_models.priors import Atoms, Binned
 
 
@@ -38,6 +37,11 @@ class ScoreCells:
     covariates: Array
     membership: Array
     label_std: Array | None
+
+    def every(self, step: int) -> "ScoreCells":
+        """Those of some evenly spaced rows."""
+        whole = ("prior", "membership", "label_std" * (self.label_std is None))
+        return replace(self, **{k: v[::step] for k, v in vars(self).items() if k not in whole})
 
     def natural(self, coefficients: Array) -> Array:
         """η [..., n, M] for θ [..., F]."""
@@ -69,7 +73,7 @@ class ScoreCells:
 
 
 @dataclass(frozen=True)
-class ScoreLikelihood:
+class ScoreLikelihood(Product):
     """The labels' distribution under the training prior, for `natural` parameters [..., n, M]."""
 
     ops: Ops
@@ -77,10 +81,6 @@ class ScoreLikelihood:
     cells: ScoreCells
 
     row_fields: ClassVar[tuple[str, ...]] = ("natural",)
-
-    @property
-    def width(self) -> int:
-        return self.cells.offset.shape[1]
 
     @property
     def atoms(self) -> Atoms | None:
@@ -91,7 +91,7 @@ class ScoreLikelihood:
         return self.cells.log_evidence(self.ops, self.natural)
 
     @cached_property
-    def on_cells(self) -> CellEvidence:
+    def summary(self) -> CellEvidence:
         return self.under(self.cells.prior)
 
     def under(self, prior: Binned) -> CellEvidence:
@@ -108,13 +108,6 @@ class ScoreLikelihood:
         own = self.log_evidence[..., rows, cell]
         return own + cells.prior.log_prob(y, ops) - ops.logsumexp(joint, -1)
 
-    @property
-    def marginals(self) -> tuple[Marginal, ...]:
-        return self.on_cells.marginals
-
-    def moments(self) -> tuple[Array, Array]:
-        return self.on_cells.moments()
-
     def sample(self, rng: np.random.Generator) -> Array:
-        drawn, std = self.on_cells.sample(rng), self.cells.label_std
+        drawn, std = super().sample(rng), self.cells.label_std
         return drawn if std is None else drawn + std * rng.standard_normal(drawn.shape)

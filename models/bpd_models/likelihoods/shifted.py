@@ -12,13 +12,12 @@ from typing import ClassVar
 import numpy as np
 
 from bpd_models.backend import NUMPY, Array, Ops
-from bpd_models.likelihoods.cells import N_CUTS, CellEvidence, Cells, cuts_for, within_cuts
+from bpd_models.likelihoods.cells import N_CUTS, CellEvidence, Cells, Product, cuts_for, within_cuts
 from bpd_models.likelihoods.families import GAUSSIAN, Family
 from bpd_models.likelihoods.joint import Joint
 from bpd_models.likelihoods.normal import DiagonalNormal, Normal
 from bpd_models.likelihoods.vector_mixture import VectorMixture
-from bpd_models.marginals import Marginal
-from bpd_models.priors import Atoms, GaussianMixture, Independent, LabelPrior
+from bpd_models.priors import GaussianMixture, Independent, LabelPrior
 from bpd_models.priors.mixed import MixedPrior
 
 # A prior of more pieces than this is searched more coarsely for where a product has its mass.
@@ -30,7 +29,7 @@ _STEPS_PER_NOISE = 4
 
 
 @dataclass(frozen=True)
-class Shifted:
+class Shifted(Product):
     """`loc` is [..., n] or [..., n, D], and `scale` broadcasts against it. No prior means flat.
 
     Predictions take one leading axis, of posterior draws. Evidence of another `family` than the
@@ -53,10 +52,6 @@ class Shifted:
     def width(self) -> int:
         return 1 if self.prior is None else N_CUTS
 
-    @property
-    def atoms(self) -> Atoms | None:
-        return None if self.prior is None else self.prior.atoms
-
     def log_evidence(self, y: Array) -> Array:
         """log Normal(y; loc, scale²), summed over the dimensions of vector labels."""
         terms = Normal(self.ops, self.loc, self.scale).log_prob(y)
@@ -77,16 +72,6 @@ class Shifted:
         if isinstance(prior, MixedPrior) and prior.dim == 1:
             return prior.log_shifted(y, self.ops, self.loc, self.scale, log_normaliser, self.family)
         return self.log_evidence(y) + prior.log_prob(y, self.ops) - log_normaliser
-
-    @property
-    def marginals(self) -> tuple[Marginal, ...]:
-        return self._product.marginals
-
-    def moments(self) -> tuple[Array, Array]:
-        return self._product.moments()
-
-    def sample(self, rng: np.random.Generator) -> Array:
-        return self._product.sample(rng)
 
     @cached_property
     def on_cells(self) -> CellEvidence:
@@ -124,7 +109,7 @@ class Shifted:
         return Joint(ops, tuple(Shifted(ops, loc[..., d], scale[..., d], p) for d, p in parts))
 
     @cached_property
-    def _product(self) -> Normal | CellEvidence | VectorMixture | Joint:
+    def summary(self) -> Normal | CellEvidence | VectorMixture | Joint:
         if self.prior is None:
             return (DiagonalNormal if self.loc.ndim > 2 else Normal)(NUMPY, self.loc, self.scale)
         if self.prior.dim == 1:

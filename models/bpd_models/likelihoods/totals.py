@@ -14,13 +14,12 @@ import numpy as np
 from scipy import special
 
 from bpd_models.backend import NUMPY, Array, Ops
-from bpd_models.marginals import Marginal, mixed_moments
+from bpd_models.marginals import Marginal, invert, mixed_moments
 
 # A label this close to a count, in counts, is that count.
 _WHOLE = 1e-4
 # The beta-binomial distribution function is summed exactly this far from either end.
 _EXACT_TERMS = 32
-_SECANT_STEPS, _MOST_STEPS = 8, 100
 
 
 @dataclass(frozen=True)
@@ -91,28 +90,8 @@ class _Count(Marginal):
         return self.mean, self.variance
 
     def quantiles(self, levels: Array, tolerance: float) -> Array:
-        counts = np.reshape([self._least_count(u) for u in levels], (len(levels), len(self.step)))
-        return self.origin + self.step * counts
-
-    def _least_count(self, u: float) -> Array:
-        """That which reaches u, by secant steps on the probit scale and then bisection."""
-        x, slope = (self.mean - self.origin) / self.step, np.sqrt(self.variance) / self.step
-        # Cantelli's inequality brackets any distribution's quantile.
-        low = np.maximum(np.floor(x - slope * np.sqrt((1 - u) / u)) - 1, -1)
-        high = np.ceil(x + slope * np.sqrt(u / (1 - u)))
-        wanted, probit = special.ndtri(u), np.zeros_like(x)
-        for step in range(_MOST_STEPS):
-            if not np.any(going := high - low > 1):
-                break
-            guess = x + slope * (wanted - probit) if step < _SECANT_STEPS else (low + high) / 2
-            guess = np.where(going, np.clip(np.rint(guess), low + 1, high - 1), high)
-            cdf = self.below(guess).mean(axis=0)
-            reached = special.ndtri(np.clip(cdf, 1e-15, 1 - 1e-15))
-            rise, run = reached - probit, guess - x
-            slope = np.divide(run, rise, out=slope.copy(), where=(step > 0) & (run * rise > 0))
-            x, probit = guess, reached
-            low, high = np.where(going & (cdf < u), x, low), np.where(cdf >= u, x, high)
-        return high
+        found = invert(self.cdf, levels, self.mean, self.variance, 0.0, self.step)
+        return self.origin + self.step * np.rint((found - self.origin) / self.step)
 
 
 @dataclass(frozen=True)

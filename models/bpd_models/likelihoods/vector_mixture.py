@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from bpd_models.backend import NUMPY, Array
-from bpd_models.likelihoods.cells import draw_cell, pick
+from bpd_models.likelihoods.cells import pick
 from bpd_models.marginals import NormalMixture, mixed_moments
 from bpd_models.priors import GaussianMixture
 
@@ -60,7 +60,7 @@ class VectorMixture:
 
     def sample(self, rng: np.random.Generator) -> Array:
         # Matheron's rule: a draw from the component, pulled towards a draw from the evidence.
-        k = draw_cell(self.weights, rng)
+        k = rng.multinomial(1, self.weights).argmax(axis=-1)
         shape = (*k.shape, self.prior.dim)
         steps = np.sqrt(self.prior.variances) * rng.standard_normal(shape)[..., None, :]
         start = self.prior.means + (self.prior.axes @ steps[..., None])[..., 0]

@@ -103,7 +103,7 @@ class Binned(MixedPrior):
             if bins is None and bandwidth is None and support.n_points < 50:
                 # Two default bins are less than a step of a short lattice, and must not blur it.
                 bandwidth = support.n_points * support.step / 50
-            mass = histograms.smoothed_counts(support, edges, smoothing, bandwidth)
+            mass = histograms.smoothed_counts(support.rest, edges, smoothing, bandwidth)
             # An empty bin among the labels is not impossible.
             among = np.diff(np.clip(edges, *support.labels.extent))
             mass = mass + 0.1 * among / among.sum()

@@ -60,24 +60,14 @@ def adaptive_edges(tally: Tally, step: float) -> np.ndarray:
 
 
 def even_edges(tally: Tally, n_bins: int, step: float) -> np.ndarray:
-    """About `n_bins` equal bins; for labels on a lattice, a whole number of its steps each."""
-    ends, covered = tally.extent, tally.binned_range
-    # Any labels beyond get ever wider bins.
-    outer = [
-        np.geomspace(np.ptp(covered) / n_bins, gap, n_bins // 10 + 2)[1:-1]
-        if gap > np.ptp(covered) / n_bins
-        else np.empty(0)
-        for gap in np.abs(ends - covered)
-    ]
-    edges = np.r_[covered[0] - outer[0], covered[1] + outer[1]]
+    """About `n_bins` equal bins of the ordinary labels; on a lattice, of whole steps each."""
+    low, high = tally.binned_range
     if not step:
-        # The greatest ordinary label belongs to the last equal bin, and not to the next one.
-        high = min(covered[1] + 1e-9 * np.ptp(covered), ends[1])
-        return np.unique(np.r_[edges, ends, np.linspace(covered[0], high, n_bins + 1)])
-    first, last, end = np.round((np.r_[covered, tally.values[-1]] - tally.values[0]) / step).clip(0)
-    even = np.arange(first, min(last, end) + 1, np.ceil((last - first + 1) / n_bins))
-    places = np.r_[0, even, np.round((edges - tally.values[0]) / step), end + 1]
-    return tally.values[0] + step * (np.unique(places.clip(0, end + 1)) - 0.5)
+        # The greatest ordinary label belongs to the last equal bin, and not to the next cell.
+        return np.linspace(low, min(high + 1e-9 * (high - low), tally.extent[1]), n_bins + 1)
+    first, last = np.round((np.clip([low, high], *tally.values[[0, -1]]) - tally.values[0]) / step)
+    even = np.arange(first, last + 1, np.ceil((last - first + 1) / n_bins))
+    return tally.values[0] + step * (np.r_[even, last + 1] - 0.5)
 
 
 def cell_counts(tally: Tally, edges: np.ndarray) -> np.ndarray:
@@ -175,24 +165,12 @@ def _edges_with_tails(support: Support, bounds: np.ndarray | None) -> np.ndarray
 
 
 def smoothed_counts(
-    support: Support, edges: np.ndarray, smoothing: str, bandwidth: float | None
-) -> np.ndarray:
-    """Smoothed counts in the bins of the ordinary labels, and plain counts in any far beyond."""
-    rest, (low, high) = support.rest, support.labels.binned_range
-    among = (rest.values >= low) & (rest.values <= high)
-    if among.all() or not among.any():
-        return _smoothed(rest, edges, smoothing, bandwidth)
-    first = np.searchsorted(edges, low, side="right") - 1
-    last = max(np.searchsorted(edges, high), first + 1)
-    mass = cell_counts(Tally(rest.values[~among], rest.counts[~among]), edges)
-    ordinary = Tally(rest.values[among], rest.counts[among])
-    mass[first:last] += _smoothed(ordinary, edges[first : last + 1], smoothing, bandwidth)
-    return mass
-
-
-def _smoothed(
     tally: Tally, edges: np.ndarray, smoothing: str, bandwidth: float | None
 ) -> np.ndarray:
+    """Those of the labels between the outer edges."""
+    if not (among := (tally.values >= edges[0]) & (tally.values <= edges[-1])).any():
+        return np.zeros(len(edges) - 1)
+    tally = Tally(tally.values[among], tally.counts[among])
     match smoothing:
         case "adaptive":
             return averaged_histogram(cell_counts(tally, edges), np.diff(edges))
@@ -236,10 +214,10 @@ def _spread(at: np.ndarray, counts: np.ndarray, edges: np.ndarray, bandwidth: fl
 def with_tails(
     edges: np.ndarray, mass: np.ndarray, support: Support, bounds: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Cells and their masses, with those of the default estimate beyond the labels added."""
+    """Cells and their masses, with the default estimate added beyond them or beyond the labels."""
     own, own_mass = adaptive_histogram(support, bounds)
     ends = support.labels.values[[0, -1]] + np.array([-0.5, 0.5]) * support.step
-    margin = support.step / 4
+    ends, margin = np.clip(ends, edges[0], edges[-1]), support.step / 4
     extended = np.union1d(edges, own[(own < edges[0] - margin) | (own > edges[-1] + margin)])
     below = np.r_[0.0, np.cumsum(own_mass)]
     outside = (np.minimum(extended, ends[0]), np.maximum(extended, ends[1]))

@@ -187,7 +187,7 @@ class GaussianMixture(MixedPrior):
     def truncated(self, bounds: np.ndarray) -> "GaussianMixture":
         require_scalar(self.dim, "truncation")
         cut = replace(self, bounds=self._narrowed(bounds))
-        kept = GAUSSIAN.log_mass(NUMPY, *cut._limits()) - GAUSSIAN.log_mass(NUMPY, *self._limits())
+        kept = self._log_weights(NUMPY) - cut._log_weights(NUMPY)
         weights = self.weights * np.exp(kept - kept.max())
         atoms = self.atoms and self.atoms.within(bounds[0], bounds[1], self.weights @ np.exp(kept))
         return replace(cut, weights=weights, atoms=atoms)
@@ -233,8 +233,9 @@ class GaussianMixture(MixedPrior):
 
     def _log_terms(self, ops: Ops, loc: Array, noise_variance: Array) -> Array:
         if self.dim == 1:
-            means, variances = self.means[:, 0], self.variances[:, 0]
-            terms = scalar_component_terms(ops, loc, noise_variance, means, variances)
+            total = self.variances[:, 0] + noise_variance[..., None]
+            squares = (loc[..., None] - self.means[:, 0]) ** 2
+            terms = squares * (-0.5 / total) - 0.5 * (ops.xp.log(total) + _LOG_2PI)
         elif noise_variance.shape[-1:] == (self.dim,):
             terms = diagonal_component_terms(ops, loc, noise_variance, self.means, self.covariances)
         else:
@@ -247,15 +248,10 @@ class GaussianMixture(MixedPrior):
     def _points(self) -> np.ndarray:
         return np.empty(0) if self.atoms is None else self.atoms.points
 
-    def _limits(self) -> np.ndarray:
-        """The bounds [2, K] in each scalar component's own units."""
-        bounds = np.array([-np.inf, np.inf]) if self.bounds is None else np.asarray(self.ends())
-        return (bounds[:, None] - self.means[:, 0]) / np.sqrt(self.variances[:, 0])
-
     def _log_masses(self, edges: np.ndarray) -> np.ndarray:
         """The continuous part's, between consecutive edges."""
-        low, high = self._limits()[..., None]
-        z = np.clip((edges - self.means) / np.sqrt(self.variances), low, high)
+        edges = edges if (ends := self.ends()) is None else np.clip(edges, *ends)
+        z = (edges - self.means) / np.sqrt(self.variances)
         inside = np.where(np.diff(z) > 0, GAUSSIAN.log_masses(NUMPY, z), -np.inf)
         return NUMPY.logsumexp(self._log_weights(NUMPY)[:, None] + inside, 0)
 
@@ -285,14 +281,6 @@ def _positive_definite(covariances: np.ndarray) -> bool:
     correlations = covariances / (sd[:, :, None] * sd[:, None, :])
     symmetric = np.allclose(correlations, correlations.mT, atol=1e-6)
     return bool(symmetric and (np.linalg.eigvalsh(correlations) > 0).all())
-
-
-def scalar_component_terms(
-    ops: Ops, loc: Array, noise_variance: Array, means: Array, variances: Array
-) -> Array:
-    """log Normal(loc; μ_k, v_k + σ²): [...] against [K] gives [..., K]."""
-    total = variances + noise_variance[..., None]
-    return (loc[..., None] - means) ** 2 * (-0.5 / total) - 0.5 * (ops.xp.log(total) + _LOG_2PI)
 
 
 def isotropic_component_terms(

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from bpd_models.backend import NUMPY, Backend, Data, Ops, Parameters, Program, Quadratic
+from bpd_models.features.sums import in_threads
 from bpd_models.likelihoods.joint import Joint, Shares
 from bpd_models.likelihoods.score import ScoreCells, ScoreLikelihood
 
@@ -74,17 +75,23 @@ def _newton(
 
     def information(probabilities: np.ndarray) -> np.ndarray:
         """The weighted sum over rows of the covariance of φ."""
-        total = np.zeros((len(mean), len(mean)))
-        for start in range(0, len(y), _BLOCK_ROWS):
+
+        def of_block(start: int) -> np.ndarray:
             at = slice(start, start + _BLOCK_ROWS)
             p, x = probabilities[at, None], cells.covariates[at]
             centred = cells.statistics[at] - cells.statistics[at] @ p.mT
             covariance, wx = (centred * p) @ centred.mT, weighted[at] * x
-            for m in range(covariance.shape[1]):
-                total[member == m] += wx[:, member == m].T @ (covariance[:, m, member] * x)
-        return total
+            statistics = range(covariance.shape[1])
+            return np.vstack(
+                [wx.T[member == m] @ (covariance[:, m, member] * x) for m in statistics]
+            )
+
+        return np.sum(in_threads(of_block, range(0, len(y), _BLOCK_ROWS)), axis=0)
 
     theta, precision, steps = mean, np.diag(sd**-2.0), 0
+    if len(y) > 8 * _BLOCK_ROWS:
+        # The mode for every eighth row is one or two steps from that for all.
+        theta = _newton(cells.every(8), y[::8], 8 * weight[::8], mean, sd)[0]
     value, before, after = evaluate(theta)
     while len(mean) and steps < _MOST_STEPS:
         surprise = (cells.statistics @ (after - before)[..., None])[:, member, 0]
