@@ -18,6 +18,8 @@ from bpd_prob.estimators.training_range import bag_moments
 # A frequency table is spelled out as rows up to this many.
 _MOST_REPEATS = 10**6
 _MOST_SPLITS = 32
+# Inputs vouch for a far label if they explain this share of its lead, so that a curve may bend up.
+_EXPLAINED = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +154,7 @@ class Examples:
         return np.unique(found).astype(int)
 
     def _points_to(self, at: int, y: np.ndarray) -> bool:
-        """Whether a ridge regression of the other labels expects the most of this example."""
+        """Whether a ridge regression of the other labels explains some of its lead over them."""
         if (features := self._features()) is None:
             return False
         x = np.nan_to_num(features.select_dtypes("number").to_numpy(float, na_value=np.nan))
@@ -161,8 +163,9 @@ class Examples:
         if not x.size:
             return False
         x = x if (space := RowSpace.fit(x[others])) is None else space.transform(x)
-        expected = Ridge.fit(x[others], (y[others] - y[others].mean()) / y[others].std()).predict(x)
-        return bool(expected[at] > expected[others].max())
+        z = (y - y[others].mean()) / y[others].std()
+        expected = Ridge.fit(x[others], z[others]).predict(x)
+        return bool(expected[at] - expected[others].max() > _EXPLAINED * (z[at] - z[others].max()))
 
     def name_typos(self, at: np.ndarray) -> str:
         """Give notice of the typos at some positions, and return a line for the summary."""

@@ -100,7 +100,8 @@ def test_the_tuned_noise_can_be_reused(skewed):
 def test_tails_do_not_explode_and_units_do_not_matter(skewed, output):
     prior, pred = skewed[0], np.array([-50.0, 0.5, 5.9, 50.0])
     adjusted = bp.adjust(pred, prior, 0.6, output=output)
-    np.testing.assert_allclose(adjusted, pred.clip(0, 6), atol=0.6)
+    np.testing.assert_allclose(adjusted, pred.clip(0, prior.edges[-1]), atol=0.6)
+    assert prior.edges[-1] < 20
     moved = bp.adjust(1e9 * pred, prior.standardised(0, 1e-9), 6e8, output=output)
     np.testing.assert_allclose(moved / 1e9, adjusted, atol=1e-5)
     bounded = bp.adjust(pred, prior, 0.6, bounds=(0, 6), output=output)

@@ -207,3 +207,15 @@ def test_a_module_follows_bounds_that_are_set_after_the_fit(model):
     found = model.to_module()(torch.tensor([[2.5]]))["mean"].item()
     assert found == pytest.approx(model.predict([[2.5]])[0], abs=0.02)
     assert found < 3
+
+
+def test_starting_from_some_rows_finds_the_mode_for_all(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(5000, 1))
+    model = line().fit(x, np.exp(x[:, 0] / 2) * rng.pareto(3.0, 5000))
+    started = model.program.quadratic(model.problem_.data)
+    monkeypatch.setattr("bpd_models.programs.score._BLOCK_ROWS", 5000)
+    plain = model.program.quadratic(model.problem_.data)
+    gap = started.mode["coefficients"] - plain.mode["coefficients"]
+    assert gap @ plain.precision @ gap < 1e-3
+    assert started.iterations < plain.iterations
