@@ -14,7 +14,9 @@ import argparse
 import warnings
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from unittest.mock import patch
 
 import calibration
@@ -24,15 +26,16 @@ import real_tables
 from harness import header, row
 
 import bpd_prob as bp
+from bpd_models import score_design as score
+from bpd_models import tame
 from bpd_models.features import layer
-from bpd_models.programs import score
 from bpd_prob.estimators.score import (
     bag_regressor,
     bag_scorer,
     debiased,
     default_learners,
     experts,
-    fitted,
+    heads,
     stack,
     table_scorer,
 )
@@ -80,11 +83,12 @@ SECOND_STAGE = {
     "6 common cells, not 16": constant(score, "_COMMON_CELLS", 6),
     "3 label knots, not 6": constant(score, "_LABEL_KNOTS", 3),
     "2 score knots, not 4": constant(score, "_SCORE_KNOTS", 2),
-    "Equal weights in the stack": constant(stack, "_EQUAL_WEIGHTS", 1e9),
-    "Free weights in the stack": constant(stack, "_EQUAL_WEIGHTS", 1e-6),
     "One error size for all rows": constant(stack, "_EQUAL_ERRORS", 1e9),
     "An unpenalised error model": constant(stack, "_EQUAL_ERRORS", 1e-2),
-    "No test for signal": constant(stack, "_SIGNAL", -1.0),
+    "No test for signal": constant(stack, "_strength", lambda *_: 1.0),
+    "Never the tame scale": constant(tame, "_GAIN", 0.0),
+    "Always the tame scale": constant(heads, "_OWN_SCALE_ODDS", (-1e9, -1e9)),
+    "No learner for a hurdle": constant(heads.Hurdle, "fit", lambda *_: None),
 }
 # These take the estimator's arguments, or a patch.
 FIRST_STAGES = {
@@ -99,8 +103,6 @@ FIRST_STAGES = {
             table_scorer, "_centre", lambda each: each.mean(axis=0)
         ),
         "Three folds, not five": {"cv": 3},
-        "No limit on a row's weight": constant(table_scorer, "_GREATEST_WEIGHT", 1.0),
-        "Level means that include the own label": constant(default_learners, "_FEW_LEVELS", 10**9),
         "100 anchors, not 400": constant(layer, "ANCHORS", 100),
     },
     "bags": {
@@ -148,26 +150,47 @@ class Run:
         is_bags = isinstance(X, bp.Bags)
         module = bag_regressor if is_bags else debiased
         estimator = bp.BagRegressor if is_bags else bp.DebiasedRegressor
-        with patch.object(module, "second_stage", wraps=fitted.second_stage) as spy:
+        self.first_stages, self.y = {}, y[n:]
+
+        def remembering(examples, labels, train, first_stage, at, **keywords):
+            def remembered(task):
+                return self.first_stages.setdefault(task.is_hurdle, first_stage(task))
+
+            self.fit_heads = partial(heads.fit_heads, examples, labels, train, at=at, **keywords)
+            return self.fit_heads(first_stage=remembered)
+
+        with patch.object(module, "fit_heads", remembering):
             self.fit = estimator(random_state=0, **options).fit(X[:n], y[:n]).fitted_
-        self.arguments, self.y = spy.call_args.args, y[n:]
-        self.estimates = self.fit.heads[0].scorer(self.fit.scorer_inputs(X[n:], "cpu"))
+        inputs = self.fit.scorer_inputs(X[n:], "cpu")
+        self.estimates = {key: scorer(inputs) for key, (scorer, _) in self.first_stages.items()}
 
     def scores(self, change=lambda estimates: estimates, names=None):
         """Each test example's NLL, and the balanced MAE."""
-        examples, labels, target, first_stages, *rest = self.arguments
-        scorer, held_out = first_stages[0]
-        named = type("Scorer", (), {"names": names or scorer.names})
-        first_stage = {0: (named, change(held_out))}
-        fields, rows = fitted.second_stage(examples, labels, target, first_stage, *rest)
-        fit = replace(self.fit, **fields, training=replace(self.fit.training, rows=rows))
+
+        def first_stage(task):
+            scorer, held_out = self.first_stages[task.is_hurdle]
+            new = change(self.estimates[task.is_hurdle])
+            return Remembered(names or scorer.names, new), change(held_out)
+
+        stage = self.fit_heads(first_stage=first_stage)
+        training = replace(self.fit.training, rows=stage.rows)
+        fit = replace(self.fit, heads=stage.heads, constants=stage.constants, training=training)
         posterior = bp.Laplace(draws=48).fit(fit.program, fit.problem().data, seed=0)
-        fit = replace(fit, posterior=posterior)
-        new = {k: v[:, None] for k, v in fit.heads[0].stack.rows(change(self.estimates)).items()}
+        fit, new = replace(fit, posterior=posterior), heads.by_head([stage.heads[0].rows(None)])
         index = pd.RangeIndex(len(self.y))
         nll = -fit.predictive(new, index, "train").log_prob(self.y)
         errors = np.abs(fit.predictive(new, index, "balanced").median() - self.y)
         return nll, real_tables.balancing(self.y) @ errors
+
+
+class Remembered(NamedTuple):
+    """A scorer that has the test examples' estimates already."""
+
+    names: tuple
+    estimates: stack.Estimates
+
+    def __call__(self, inputs):
+        return self.estimates
 
 
 def without_learner(run, k):

@@ -41,7 +41,8 @@ toc_object_entries_show_parents = "hide"
 SIDEBAR = {
     "Start": "docs/choosing docs/data docs/cli notebooks/README",
     "Bags": "docs/bag-regressor docs/bags docs/aggregates",
-    "Imbalanced labels": "docs/debiased docs/imbalance docs/priors docs/losses docs/faces",
+    "Imbalanced labels": "docs/debiased docs/imbalance docs/priors docs/shift docs/losses "
+    "docs/faces",
     "Checking a model": "docs/metrics docs/inference docs/analysis docs/reports",
     "Evidence": "docs/accuracy docs/calibration docs/performance",
     "Reference": "docs/api docs/reference docs/model-files docs/mathematics docs/architecture "
