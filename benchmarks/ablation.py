@@ -52,7 +52,8 @@ def without_covariate(name):
         k: term._replace(covariates=tuple(c for c in term.covariates if name not in c))
         for k, term in score.TERMS.items()
     }
-    return patch.dict(score.TERMS, {k: v for k, v in terms.items() if v.covariates}, clear=True)
+    kept = {k: v for k, v in terms.items() if set(v.covariates) - {"chance"}}
+    return patch.dict(score.TERMS, kept, clear=True)
 
 
 def wider_priors(factor):

@@ -11,7 +11,7 @@ from bpd_models.priors.tails import ParetoTail
 from bpd_models.priors.tally import Tally
 
 # With these the evidence changes little enough across a tail to keep its far quantiles calibrated.
-_GAIN, _SHAPE_MARGIN = 4.0, 0.1
+_GAIN, _SHAPE_SDS = 4.0, 1.5
 # No label is e¹⁵ scales out, and squares must stay finite.
 _FURTHEST = 15.0
 
@@ -20,8 +20,8 @@ _FURTHEST = 15.0
 class TameScale:
     """The identity between two `thresholds`, and log(1 + a x) / a at a distance x beyond each.
 
-    The `rates` a are a multiple of ξ / σ in each side's Pareto law, so a power law becomes an
-    exponential one. A side that has a limit or a light tail has a rate of zero, and is left alone.
+    The `rates` a are a multiple of ξ / σ in each side's Pareto law, for the heaviest plausible ξ,
+    so a power law becomes an exponential one. A side with a limit or a light tail is left alone.
 
     >>> tame = TameScale(np.array([0.0, 1.0]), np.array([0.0, 1.0]))
     >>> tame(np.array([-50.0, 0.5, np.e**2])).round(6)
@@ -40,7 +40,7 @@ class TameScale:
             step = prior.atoms.spacing if prior.atoms else 0.0
             tail = ParetoTail.fit(tally if side else tally.mirrored(), step)
             thresholds[side] = (2 * side - 1) * tail.threshold
-            rates[side] = _GAIN * max(tail.shape + _SHAPE_MARGIN, 0.0) / tail.scale
+            rates[side] = _GAIN * max(tail.shape(_SHAPE_SDS), 0.0) / tail.scale
         return cls(thresholds, rates)
 
     def __call__(self, y: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ def test_the_posterior_is_that_of_the_dense_likelihood(shape):
         shapes, 0.1, 0.4
     )
     assert len(excess) == 60
-    assert tail.shape == pytest.approx(np.average(shapes, weights=weights), abs=0.02)
+    assert tail.shape() == pytest.approx(np.average(shapes, weights=weights), abs=0.02)
     at = np.quantile(excess, 0.9)
     expected = np.average(laws.sf(at), weights=weights)
     assert np.exp(tail.log_survival(np.array([tail.threshold + at]))) == pytest.approx(
@@ -103,4 +103,4 @@ def test_the_tame_scale_inverts_and_turns_a_power_law_into_an_exponential_one():
         tame.slope(tame(at)), 1e-6 * at / (tame(at * 1.000001) - tame(at)), rtol=1e-3
     )
     assert tame.rates[0] == 0
-    assert abs(ParetoTail.fit(Tally.of(tame(y)), 0.0).shape) < 0.35
+    assert abs(ParetoTail.fit(Tally.of(tame(y)), 0.0).shape()) < 0.35

@@ -33,7 +33,7 @@ class ParetoTail:
     `last` is the greatest label, plus half of the step between labels.
 
     >>> tail = ParetoTail.fit(Tally.of(np.random.default_rng(0).pareto(2.0, 5000)), step=0.0)
-    >>> round(tail.shape, 1)
+    >>> round(tail.shape(), 1)
     0.5
     """
 
@@ -67,10 +67,10 @@ class ParetoTail:
         kept = weights > 1e-12
         return cls(threshold, values[-1] + step / 2, shapes[kept], scales[kept], weights[kept])
 
-    @property
-    def shape(self) -> float:
-        """The posterior mean of ξ."""
-        return float(self.weights @ self.shapes)
+    def shape(self, sds: float = 0.0) -> float:
+        """The posterior mean of ξ, plus some of its standard deviations."""
+        mean = self.weights @ self.shapes
+        return float(mean + sds * np.sqrt(self.weights @ (self.shapes - mean) ** 2))
 
     @property
     def scale(self) -> float:
