@@ -203,7 +203,7 @@ class Adjuster:
         error = np.maximum(np.sqrt(np.mean((y - pred) ** 2, axis=0)), 1e-6 * scale)
         if self.targets.is_train(self.spec):
             return np.asarray(error)
-        weights = target_weights(y, self.targets.resolve(self.spec) or self.targets.flat)
+        weights = target_weights(y, self.targets.proper(self.spec))
         if not weights.any():
             raise ValueError("the target gives no calibration label any weight: check the bounds")
         rows, weights = _weighted_rows(pred, y, weights)

@@ -220,7 +220,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         pred = self.predict(X)
         given = 1.0 if sample_weight is None else np.asarray(sample_weight, dtype=float)
         columns = (np.reshape(each, (len(pred), -1)).T for each in (np.asarray(y, float), pred))
-        priors = (model.target.resolve(self.target) or model.target.flat).marginals
+        priors = model.target.proper(self.target).marginals
         parts = zip(*columns, priors, strict=True)
         scores = [r2_score(a, b, sample_weight=target_weights(a, p, given)) for a, b, p in parts]
         return float(np.mean(scores))

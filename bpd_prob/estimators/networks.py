@@ -59,7 +59,7 @@ def head_module(fit: "FittedBayesianPD", target: Any, level: float) -> nn.Module
     noise = unit * np.sqrt(np.mean(draws["noise"].reshape(len(weights), -1) ** 2, axis=0))
     offset, slope, factor = np.array([0.0, 1, 1]) if fit.calibration is None else fit.calibration
     line = np.array(np.broadcast_arrays(unit * offset + (1 - slope) * labels.shift, slope, factor))
-    prior = fit.target.resolve(target) or fit.target.flat
+    prior = fit.target.proper(target)
     return LastLayer(layer, noise, evidence_module(prior, None, GAUSSIAN, line, level, True))
 
 

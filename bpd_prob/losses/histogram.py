@@ -176,7 +176,7 @@ class HistogramLoss(RegressionLoss):
     ) -> list[tuple[Any, np.ndarray, slice, np.ndarray]]:
         """Each dimension's target prior, cuts, outputs, and the matrix from those to evidence."""
         targets = Target.of(self._training_prior(), bounds=bounds, label_scale=label_scale)
-        priors = (targets.resolve(target) or targets.flat).marginals
+        priors = targets.proper(target).marginals
         fitted = self._calibration()
         temperatures = np.ones(self.dim) if fitted is None else fitted
         columns = zip(priors, self._bins, self._spans(), temperatures, strict=True)

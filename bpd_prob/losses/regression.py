@@ -249,7 +249,7 @@ class LocationLoss(RegressionLoss):
         targets = Target.of(
             train, labels, bounds=bounds, label_scale=label_scale, extrapolates=True
         )
-        return targets.resolve(target) or targets.flat
+        return targets.proper(target)
 
     def _add_held_out(
         self,

@@ -115,11 +115,10 @@ class Target:
         target = self.of(self.train, self.labels, bounds=bounds, label_scale=label_scale, **kept)
         return replace(target, predicted=self.predicted)
 
-    @property
-    def flat(self) -> Uniform:
-        """Flat between the bounds, with an open end so far away that no evidence reaches it."""
+    def proper(self, spec: Any) -> LabelPrior:
+        """`resolve(spec)`, with a flat prior's open ends further than any evidence reaches."""
         ends = np.multiply.outer(_OPEN, self.labels.scale) if self.bounds is None else self.bounds
-        return Uniform(*_finite(ends, self.labels))
+        return self.resolve(spec) or Uniform(*_finite(ends, self.labels))
 
     def resolve(self, spec: Any) -> LabelPrior | None:
         """The prior for "train", "balanced", a prior or an estimated shift. None means flat.
@@ -185,7 +184,7 @@ class Target:
                 continue
             wanted, floored = _truncated(train, ends, True), None
             if not as_trained:
-                wanted = self.resolve(spec) or self.flat
+                wanted = self.proper(spec)
             elif not wanted.atoms or wanted.atoms.rest or np.isinf(wanted.limits).any():
                 floored = labels.standardise(_finite(_narrowed(ends, train), labels))
             priors = wanted.standardised(*units), train.standardised(*units)
