@@ -99,3 +99,8 @@ def _possible_values(column: pd.Series, distinct: pd.Index) -> float:
 
 def _is_whole(column: pd.Series) -> bool:
     return column.dtype.kind in "fiu" and bool(np.all(column % 1 == 0))
+
+
+def effective_count(weights: np.ndarray) -> float:
+    """Kish's (Σw)² / Σw²."""
+    return float(weights.sum() ** 2 / (weights @ weights))

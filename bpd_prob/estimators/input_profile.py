@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from bpd_prob.data.repeats import design_effect
+from bpd_prob.data.repeats import design_effect, effective_count
 from bpd_prob.estimators.examples import Examples
 from bpd_prob.estimators.input_statistics import FEWEST, InputStatistics
 from bpd_prob.estimators.mean_prediction import some_rows
@@ -66,11 +66,6 @@ class InputProfile:
             input_effect=max(design_effect(column, groups) for column in values.T),
             label_effect=design_effect(examples.y, examples.groups),
         )
-
-
-def effective_count(weights: np.ndarray) -> float:
-    """Kish's (Σw)² / Σw²."""
-    return float(weights.sum() ** 2 / (weights @ weights))
 
 
 def _chosen(

@@ -9,6 +9,7 @@ from bpd_models.label_errors import true_labels
 from bpd_models.labels import LabelSummary, show
 from bpd_models.programs.linear import WEIGHT_SCALE_SPREAD, LinearPriors
 from bpd_models.targets import label_bounds
+from bpd_prob.data.repeats import effective_count
 from bpd_prob.estimators.examples import Examples
 
 # In standard deviations of the labels. The features are centred, so this is wide.
@@ -20,7 +21,7 @@ _UNDETECTABLE = 4.0
 def weighted_labels(examples: Examples, labels: LabelSummary) -> WeightedLabels:
     """The labels that a program is fitted to, standardised."""
     weights, groups = examples.weights, examples.groups
-    if len(weights) > 2 and (count := weights.sum() ** 2 / np.sum(weights**2)) < 2:
+    if len(weights) > 2 and (count := effective_count(weights)) < 2:
         raise ValueError(
             f"sample_weight puts nearly all the weight on one {examples.noun}, which leaves the "
             f"worth of {count:.2f} of them and no way to tell the noise: cap the largest weights"

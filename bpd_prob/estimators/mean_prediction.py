@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bpd_models.predictive import Predictive
+from bpd_prob.data.repeats import effective_count
 from bpd_prob.estimators.fitted import FittedModel
 
 _CELLS = 24
@@ -21,7 +22,7 @@ def mean_prediction(fit: FittedModel) -> tuple[np.ndarray, np.ndarray]:
     edges, at = fit.target.train.to_binned().cell_edges(_CELLS), some_rows(len(training.index))
     weights = training.rows.get("weight", np.ones(len(training.index)))[at]
     seen = cell_probabilities(fit.training_predictive("train", "estimate_shift", at), edges)
-    effective = weights.sum() ** 2 / (weights @ weights)
+    effective = effective_count(weights)
     return edges, effective * np.average(seen, axis=0, weights=weights)
 
 

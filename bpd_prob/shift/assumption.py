@@ -17,8 +17,8 @@ import pandas as pd
 from scipy import linalg, optimize, stats
 
 from bpd_prob.data import listing, notify
-from bpd_prob.data.repeats import find_copies
-from bpd_prob.estimators.input_profile import InputProfile, effective_count
+from bpd_prob.data.repeats import effective_count, find_copies
+from bpd_prob.estimators.input_profile import InputProfile
 from bpd_prob.estimators.input_statistics import Inputs
 
 Assumption = Literal["passed", "failed", "untested"]
