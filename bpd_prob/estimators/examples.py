@@ -9,7 +9,7 @@ import pandas as pd
 from bpd_models.basis import RowSpace
 from bpd_models.priors.tails import impossible_label
 from bpd_models.ridge import Ridge
-from bpd_prob.data import Bags, Schema, counted, fingerprints, listing, notify
+from bpd_prob.data import Bags, Schema, Standardiser, counted, fingerprints, listing, notify
 from bpd_prob.data.folds import Fold, as_frame, by_example, take
 from bpd_prob.data.repeats import equal_rows, find_copies, find_entities, repeats_by_chance
 from bpd_prob.estimators.fitted import Rows, TrainingData
@@ -157,11 +157,11 @@ class Examples:
         """Whether a ridge regression of the other labels explains some of its lead over them."""
         if (features := self._features()) is None:
             return False
-        x = np.nan_to_num(features.select_dtypes("number").to_numpy(float, na_value=np.nan))
-        others = np.arange(len(y)) != at
-        x = (x - x[others].mean(axis=0)) / np.maximum(x[others].std(axis=0), 1e-100)
+        x = features.select_dtypes("number").to_numpy(float, na_value=np.nan)
         if not x.size:
             return False
+        others = np.arange(len(y)) != at
+        x = Standardiser.fit(x[others]).transform(x)
         x = x if (space := RowSpace.fit(x[others])) is None else space.transform(x)
         z = (y - y[others].mean()) / y[others].std()
         expected = Ridge.fit(x[others], z[others]).predict(x)

@@ -77,6 +77,15 @@ def test_a_far_label_that_something_vouches_for_is_kept(voucher):
     assert 1 - model.train_prior_.cdf(300) > 0.5 / 302
 
 
+def test_a_blank_feature_does_not_vouch_for_a_far_label():
+    rng = np.random.default_rng(0)
+    y = np.r_[900.0, rng.normal(size=300)]
+    year = np.r_[np.nan, 2000 - y[1:] + rng.normal(size=300)]
+    with pytest.warns(bp.DataNotice, match="far beyond all the others"):
+        model = bp.BayesianPD().fit(year[:, None], y)
+    assert model.labels_.high < 10
+
+
 @pytest.mark.parametrize("target", ["train", "balanced"])
 @pytest.mark.parametrize(
     "options",
