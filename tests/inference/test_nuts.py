@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
@@ -11,11 +12,13 @@ import jax
 import numpy as np
 import pytest
 from numpyro.infer.hmc_util import dual_averaging
-from scipy.stats import halfnorm
+from scipy.stats import halfnorm, norm
 
 from bpd_inference import NUTS, ConvergenceWarning, nuts
 from bpd_inference.nuts import kernel
 from bpd_inference.nuts.chains import _tuner, whitening
+from bpd_inference.nuts.transitions import WIDEST_TURN
+from bpd_models.backend import Program
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +91,7 @@ def test_statistics_have_arviz_names_and_correlations_cost_no_steps(posterior):
     assert set(stats) == {"lp", "energy", "acceptance_rate", "step_size", "n_steps", "diverging"}
     assert all(values.shape == (4, 1000) for values in stats.values())
     assert stats["n_steps"].mean() < 7
-    assert np.ptp(stats["step_size"]) == 0
+    assert not np.ptp(stats["step_size"], axis=1).any()
     assert posterior.diagnostics.converged
     assert not jax.config.jax_enable_x64
 
@@ -134,6 +137,63 @@ def test_divergences_get_smaller_steps_and_are_still_reported(counts):
         stated = NUTS(draws=500, target_accept=0.8).fit(program, counts.data, seed=0)
     assert default.diagnostics.divergences == default.sample_stats["diverging"].sum() > 0
     assert default.sample_stats["step_size"].max() < stated.sample_stats["step_size"].min()
+
+
+def test_a_restart_halves_steps_that_were_at_their_limit(logit):
+    """A wall three standard deviations out is met too seldom to lower the acceptance rate."""
+    first = NUTS(draws=300).fit(logit.program, logit.data, seed=0)
+    assert first.sample_stats["step_size"].max() <= np.sin(WIDEST_TURN)
+    wall = first.draws["first"].mean() + 2.8 * first.draws["first"].std()
+
+    def prior(backend, data):
+        parameters = logit.program.prior(backend, data)
+        backend.factor("wall", -1e4 * (parameters["first"] > wall))
+        return parameters
+
+    with pytest.warns(ConvergenceWarning, match="diverged"):
+        walled = NUTS().fit(replace(logit.program, prior=prior), logit.data, seed=0)
+    assert walled.sample_stats["step_size"].max() <= np.sin(WIDEST_TURN / 2) + 1e-12
+
+
+def test_a_funnel_leaves_no_chain_stuck(gaussian):
+    """The centred eight schools. One step for all chains gave 1,000 divergences on one seed."""
+
+    def prior(backend, data):
+        mean = backend.sample("mean", backend.dist.Normal(0.0, 5.0))
+        spread = backend.sample("spread", backend.dist.HalfCauchy(5.0))
+        effects = backend.dist.Normal(mean, spread).expand([8]).to_event(1)
+        return {"effects": backend.sample("effects", effects)}
+
+    def likelihood(ops, parameters, data):
+        return gaussian(ops, parameters["effects"], data["error"])
+
+    program = Program(prior, likelihood, scales=("spread",))
+    y, error = np.array([[28.0, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fits = [NUTS().fit(program, {"y": y, "error": error}, seed=seed) for seed in range(7)]
+    assert np.median([fit.diagnostics.divergences for fit in fits]) < 5
+    assert all(len(np.unique(fit.sample_stats["step_size"])) > 1 for fit in fits)
+
+
+def test_lp_is_the_models_own_density_in_unconstrained_space(conjugate):
+    def prior(backend, data):
+        idle = backend.sample("idle", backend.dist.HalfNormal(1.0))
+        return conjugate.program.prior(backend, data) | {"idle": idle}
+
+    program, data = replace(conjugate.program, prior=prior, scales=("idle",)), conjugate.data
+    posterior = NUTS().fit(program, data, seed=0)
+    idle, weights = posterior.draws["idle"], posterior.draws["weights"]
+    expected = halfnorm.logpdf(idle) + np.log(idle) + norm.logpdf(weights).sum(-1)
+    expected += norm.logpdf(data["y"] - weights @ data["x"].T).sum(-1)
+    np.testing.assert_allclose(posterior.sample_stats["lp"], expected)
+
+
+def test_arrays_that_jax_has_seen_in_single_precision_can_be_fitted(conjugate, posterior):
+    data = {name: np.array(value) for name, value in conjugate.data.items()}
+    used = jax.jit(lambda weights: data["x"] @ weights - data["y"])
+    assert used(np.ones(5)).dtype == np.float32
+    again = NUTS().fit(conjugate.program, data, seed=0)
+    np.testing.assert_array_equal(again.draws["weights"], posterior.draws["weights"])
 
 
 def test_short_chains_are_reported(conjugate):

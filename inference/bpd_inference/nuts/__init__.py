@@ -26,9 +26,10 @@ class NUTS:
 
     `warmup` is 500 by default, and 150 for a program that gives its own mode and Hessian.
     Our own warm-up tunes the step size towards `target_accept`. By default that is 0.8, and if a
-    transition diverges, sampling starts again at 0.95. The mass matrix is learned from all chains'
-    draws and gradients. It is dense if `dense_mass` says so, and by default up to 500 unknowns.
-    A second fit of the same program to data of the same shapes compiles nothing.
+    transition diverges, sampling starts again at 0.95, with at most half the step. The mass matrix
+    is learned from all chains' draws and gradients. It is dense if `dense_mass` says so, and by
+    default up to 500 unknowns. A second fit of the same program to data of the same shapes compiles
+    nothing.
     """
 
     name: ClassVar[str] = "nuts"

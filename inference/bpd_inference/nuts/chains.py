@@ -45,7 +45,8 @@ def run_chains(
     """The draws and the sampler's statistics, each [chain, draw, ...].
 
     If the posterior's covariance is roughly known as rootᵀ root, warm-up starts from that.
-    At the first divergence, sampling starts again with the next of the acceptance `targets`.
+    At the first divergence, sampling starts again with the next of the acceptance `targets`, and
+    with steps that are at most half as long.
     """
     if root is None:
         metric = np.eye(kernel.size) if kernel.dense else np.ones(kernel.size)
@@ -77,13 +78,19 @@ def run_chains(
             Chain(position, chain.key, _tuner(np.log(_FIRST_STEP)))
             for position, chain in zip(positions, chains, strict=True)
         ]
+    limit = np.inf
     for target in targets:
         settings = settings._replace(target_accept=np.float64(target))
         chains, _, _ = _run_all(kernel, settings, chains, last, advance)
         fixed, strict = settings._replace(tuning=np.False_), target != targets[-1]
-        step = np.exp(np.median([chain.tuner[1] for chain in chains]))
-        tuned = _tuner(np.log(_off_resonance(step, _RESONANT[: 1 + is_normal], may_grow=strict)))
-        chains = [chain._replace(tuner=tuned) for chain in chains]
+        # Each chain keeps its own step: one in a funnel's neck would be stuck at the others'.
+        steps = np.minimum(np.exp([chain.tuner[1] for chain in chains]), limit)
+        limit = steps / 2
+        bands = _RESONANT[: 1 + is_normal]
+        chains = [
+            chain._replace(tuner=_tuner(np.log(_off_resonance(step, bands, may_grow=strict))))
+            for chain, step in zip(chains, steps, strict=True)
+        ]
         try:
             _, trace, kept = _run_all(kernel, fixed, chains, draws, advance, strict=strict)
             break

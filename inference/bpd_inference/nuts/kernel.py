@@ -83,7 +83,8 @@ def prepare_kernel(
     with _TRACING, jax.enable_x64():
         target = jax_device(device, data_size(data))
         lanes = chains if target in _gpus() else 1
-        leaves = [jax.device_put(in_double(leaf), target) for leaf in leaves]
+        # JAX remembers an array by its identity, in the precision in which it first saw it.
+        leaves = [jax.device_put(in_double(leaf).copy(), target) for leaf in leaves]
         shapes = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=a.sharding) for a in leaves)
         executable, sizes, dense = _compile(
             program, structure, shapes, lanes, max_tree_depth, dense_mass

@@ -4,6 +4,7 @@ A chain moves in whitened coordinates x with unit mass, and θ = start + skew_ma
 that warm-up learns is an argument, so warm-up and sampling share one copy of the transition.
 """
 
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -25,6 +26,8 @@ CAPACITY = 50
 WIDEST_TURN = 1.2
 """The largest step in radians of a normal posterior's orbit. Three such steps make a U-turn."""
 
+# Hoffman and Gelman's κ.
+_FORGETTING = 0.75
 _FEWEST_DRAWS = 200
 _POWERS = np.linspace(0.0, 2.0, 9)
 # Less skew than this, in widths, could be noise.
@@ -113,9 +116,17 @@ class Settings(NamedTuple):
         is reversible and preserves volume, and states are still weighed by the true energy, so the
         posterior is unchanged.
         """
-        turn = jnp.minimum(jnp.exp(log_step), WIDEST_TURN)
-        step = jnp.where(self.is_normal, jnp.sin(turn), jnp.exp(log_step))
+        turn = jnp.exp(log_step)
+        step = jnp.where(self.is_normal, jnp.sin(turn), turn)
         return step, jnp.where(self.is_normal, jnp.cos(turn / 2) ** -2, 1.0)
+
+    def tune(self, tuner: tuple[Array, ...], acceptance: Array) -> tuple[Array, ...]:
+        """A step of dual averaging, whose log steps and their average stay within any limit."""
+        _, update = dual_averaging(kappa=_FORGETTING)
+        latest, _, error, count, centre = update(self.target_accept - acceptance, tuner)
+        latest = jnp.minimum(latest, jnp.where(self.is_normal, np.log(WIDEST_TURN), jnp.inf))
+        tuned = latest, tuner[1] + count**-_FORGETTING * (latest - tuner[1]), error, count, centre
+        return jax.tree.map(lambda new, old: jnp.where(self.tuning, new, old), tuned, tuner)
 
 
 class Run(NamedTuple):
@@ -155,7 +166,6 @@ def run_transitions(
     begin, transition = hmc(
         potential_fn_gen=lambda gain: lambda x: _amplified(potential(x), gain), algo="NUTS"
     )
-    _, tune = dual_averaging()
     first = begin(
         chain.position,
         num_warmup=0,
@@ -177,8 +187,7 @@ def run_transitions(
         state = state._replace(adapt_state=adapt_state, z_grad=state.z_grad * gain)
         state = transition(state, model_args=(gain,))
         state = state._replace(z_grad=state.z_grad / gain)
-        tuned = tune(settings.target_accept - state.accept_prob, tuner)
-        tuner = jax.tree.map(lambda new, old: jnp.where(settings.tuning, new, old), tuned, tuner)
+        tuner = settings.tune(tuner, state.accept_prob)
         trace = {name: trace[name].at[count].set(value) for name, value in _record(state).items()}
         return count + 1, spent + state.num_steps, state, tuner, trace
 
@@ -186,12 +195,15 @@ def run_transitions(
     count, _, last, tuner, trace = jax.lax.while_loop(
         going, advance, (0, 0, first, chain.tuner, empty)
     )
+    values, log_jacobians = jax.vmap(sites)(trace["position"])
+    # The sampler's own change of variable is no part of the model's density.
+    trace["lp"] -= log_jacobians
     return Run(
         Chain(last.z, jax.random.key_data(last.rng_key), tuner),
         count,
         jnp.isfinite(first.potential_energy + first.z_grad.sum()),
         trace,
-        jax.vmap(lambda x: constrain(program, data, sites(x)[0]))(trace["position"]),
+        jax.vmap(partial(constrain, program, data))(values),
     )
 
 
