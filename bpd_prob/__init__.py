@@ -44,8 +44,10 @@ _MODULES = (
     "kernels",
     "losses",
     "metrics",
+    "numpyro",
     "plot",
     "priors",
+    "pyro",
     "reweighting",
 )
 

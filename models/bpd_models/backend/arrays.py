@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from array_api_compat import is_jax_array, is_torch_array
 from scipy import special
 
 Array: TypeAlias = Any
@@ -17,16 +18,27 @@ Array: TypeAlias = Any
 class Ops:
     """Array functions of one library.
 
-    `logsumexp(x, axis)` drops the axis. `constant(x)` stops gradients.
+    `logsumexp(x, axis)` drops the axis. `constant(x)` stops gradients. `either(test, f, g)` is
+    f() if a scalar test holds and else g(), where g must be right in any case.
     """
 
     xp: Any
     logsumexp: Callable[[Array, int], Array]
     log_ndtr: Callable[[Array], Array]
+    ndtri: Callable[[Array], Array]
     lgamma: Callable[[Array], Array]
     sigmoid: Callable[[Array], Array]
     softplus: Callable[[Array], Array]
     constant: Callable[[Array], Array]
+    either: Callable[[Array, Callable[[], Array], Callable[[], Array]], Array]
+
+
+def _either(test: Array, first: Callable[[], Array], second: Callable[[], Array]) -> Array:
+    try:
+        holds = bool(test)
+    except RuntimeError:  # Under torch's vmap the test has no one value.
+        holds = False
+    return first() if holds else second()
 
 
 def _logsumexp(x: Array, axis: int) -> Array:
@@ -40,10 +52,12 @@ NUMPY = Ops(
     xp=np,
     logsumexp=_logsumexp,
     log_ndtr=special.log_ndtr,
+    ndtri=special.ndtri,
     lgamma=special.gammaln,
     sigmoid=special.expit,
     softplus=lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),
     constant=lambda x: x,
+    either=_either,
 )
 
 
@@ -57,10 +71,12 @@ def torch_ops() -> Ops:
         xp=xp,
         logsumexp=torch.logsumexp,
         log_ndtr=torch.special.log_ndtr,
+        ndtri=torch.special.ndtri,
         lgamma=torch.lgamma,
         sigmoid=torch.sigmoid,
         softplus=lambda x: torch.nn.functional.softplus(x, threshold=40.0),
         constant=torch.Tensor.detach,
+        either=_either,
     )
 
 
@@ -74,11 +90,21 @@ def jax_ops() -> Ops:
         xp=jax.numpy,
         logsumexp=jsp.special.logsumexp,
         log_ndtr=jsp.special.log_ndtr,
+        ndtri=jsp.special.ndtri,
         lgamma=jsp.special.gammaln,
         sigmoid=jax.nn.sigmoid,
         softplus=jax.nn.softplus,
         constant=jax.lax.stop_gradient,
+        # Without the checkpoint, the branch that is not taken would still fill its gradient's tape.
+        either=lambda test, first, second: jax.lax.cond(test, first, jax.checkpoint(second)),
     )
+
+
+def ops_of(array: Any) -> Ops:
+    """The functions of an array's own library. Anything that is not torch's or JAX's is NumPy's."""
+    if is_torch_array(array):
+        return torch_ops()
+    return jax_ops() if is_jax_array(array) else NUMPY
 
 
 # Below about this many arithmetic operations a call, launching kernels costs more than it saves.
@@ -172,3 +198,18 @@ def map_arrays(function: Callable[[Array], Array], tree: T) -> T:
     """Apply `function` to every array: `map_arrays(torch.as_tensor, prior)`."""
     leaves, structure = flatten(tree)
     return unflatten(structure, map(function, leaves))
+
+
+def beside(ops: Ops, tree: T, like: Array) -> T:
+    """With every NumPy array as one of `ops`, in the precision and on the device of `like`."""
+    if ops is NUMPY:
+        return tree
+    xp, place = ops.xp, {"device": like.device} if is_torch_array(like) else {}
+    real = like.dtype if xp.isdtype(like.dtype, "real floating") else xp.asarray(0.0).dtype
+
+    def move(array: Array) -> Array:
+        if not isinstance(array, np.ndarray | np.generic):
+            return array
+        return xp.asarray(np.array(array), dtype=real if array.dtype.kind == "f" else None, **place)
+
+    return map_arrays(move, tree)

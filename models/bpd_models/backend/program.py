@@ -1,13 +1,14 @@
 """A generative program, and the sampling primitives of Pyro and NumPyro that it is written in."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from bpd_models.backend.arrays import Array, Ops, jax_ops, torch_ops
+from bpd_models.backend.arrays import NUMPY, Array, Ops, flatten, map_arrays, unflatten
 
 Data: TypeAlias = Mapping[str, Any]
 """Named arrays, or dataclasses of arrays such as label priors.
@@ -20,7 +21,11 @@ Parameters: TypeAlias = Mapping[str, Array]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Backend:
-    """Array functions, sampling primitives and distributions of one stack."""
+    """Array functions, sampling primitives and distributions of one stack.
+
+    `scale`, `mask` and `intercept` are effect handlers. `intercept(visit)` shows a function each
+    site's message on its way to the outer handlers. `labels` makes `RowLabels` a distribution.
+    """
 
     ops: Ops
     dist: Any
@@ -28,33 +33,25 @@ class Backend:
     factor: Callable[[str, Array], None]
     plate: Callable[..., Any]
     deterministic: Callable[[str, Array], Array]
+    scale: Callable[..., Any]
+    mask: Callable[..., Any]
+    intercept: Callable[[Callable[[dict[str, Any]], None]], Any]
+    biject_to: Callable[[Any], Any]
+    labels: Callable[["RowLabels"], Any]
 
 
-def _backend(ops: Ops, library: Any) -> Backend:
-    return Backend(
-        ops,
-        library.distributions,
-        library.sample,
-        library.factor,
-        library.plate,
-        library.deterministic,
-    )
-
-
-@cache
 def pyro_backend() -> Backend:
     """Pyro on torch, imported on first use."""
-    import pyro.distributions
+    from bpd_models.backend.on_pyro import BACKEND
 
-    return _backend(torch_ops(), pyro)
+    return BACKEND
 
 
-@cache
 def numpyro_backend() -> Backend:
     """NumPyro on JAX, imported on first use."""
-    import numpyro.distributions
+    from bpd_models.backend.on_numpyro import BACKEND
 
-    return _backend(jax_ops(), numpyro)
+    return BACKEND
 
 
 class Likelihood(Protocol):
@@ -63,6 +60,9 @@ class Likelihood(Protocol):
     Its batch shape is [..., n], where leading axes count posterior draws. `row_fields` names the
     fields that hold one entry (or vector) per row: row i's density depends on their row i alone,
     which lets an engine find a Hessian in a few passes, however many weights there are.
+
+    To be simulated without labels it needs their shape. That is the shape of its first row field,
+    unless it has a `label_shape`. It may also offer itself as a library's `distribution(backend)`.
     """
 
     row_fields: ClassVar[tuple[str, ...]]
@@ -99,6 +99,35 @@ class Observed:
         return self.weight * self.ops.xp.where(self.weight > 0, log_density, 0.0)
 
 
+@dataclass(frozen=True, eq=False)
+class RowLabels:
+    """The labels of all rows under one value of the parameters, with a `likelihood` on a library.
+
+    `arrays` are all that `build` made it from, which `structure` puts together again.
+    """
+
+    likelihood: Likelihood
+    shape: tuple[int, ...]
+    build: Callable[[Ops, Parameters, Data], Likelihood]
+    arrays: list[Array]
+    structure: Any
+
+    def simulate(self, arrays: Iterable[np.ndarray], seed: int, count: tuple[int, ...]) -> Array:
+        """Labels [*count, *shape], given the `arrays` in NumPy."""
+        doubles = (a.astype(float) if a.dtype.kind == "f" else a for a in arrays)
+        parameters, data = unflatten(self.structure, doubles)
+        likelihood = self.build(NUMPY, map_arrays(lambda value: value[None], parameters), data)
+        rng = np.random.default_rng(seed)
+        return np.reshape([likelihood.sample(rng) for _ in np.ndindex(count)], count + self.shape)
+
+
+def label_shape(likelihood: Any) -> tuple[int, ...]:
+    """(n,) or (n, D), for a likelihood of one value of the parameters."""
+    if hasattr(likelihood, "label_shape"):
+        return likelihood.label_shape
+    return tuple(getattr(likelihood, likelihood.row_fields[0]).shape)
+
+
 class Quadratic(NamedTuple):
     """The second-order expansion of a concave log posterior about its mode, in NumPy.
 
@@ -132,7 +161,8 @@ class Program:
     `compress(data)` may return fewer rows whose log likelihood is exactly that of all the rows,
     whatever the parameters. SVI and NUTS, which take thousands of gradients, then use those.
 
-    Calling a program gives an ordinary Pyro or NumPyro model: `program(pyro_backend(), data)`.
+    Calling a program gives an ordinary Pyro or NumPyro model: `program(pyro_backend(), data)`. It
+    observes the site "y", and simulates it if `data` has no labels.
     """
 
     prior: Callable[[Backend, Data], Parameters]
@@ -147,8 +177,33 @@ class Program:
             raise ValueError("a program with a quadratic has one joint mode, so it lists no scales")
 
     def __call__(self, backend: Backend, data: Data) -> None:
+        ops, given = backend.ops, {name: v for name, v in data.items() if name != "y"}
+        data = map_arrays(partial(_in_library, ops), data)
         parameters = self.prior(backend, data)
-        likelihood = self.likelihood(backend.ops, parameters, data)
-        log_density = Observed.of(backend.ops, data).log_likelihood(likelihood)
-        with backend.plate("row", log_density.shape[-1]):
-            backend.factor("y", log_density)
+        likelihood = self.likelihood(ops, parameters, data)
+        seen = Observed(ops, None, None) if data.get("y") is None else Observed.of(ops, data)
+        shape = label_shape(likelihood) if seen.y is None else tuple(seen.y.shape)
+        if hasattr(likelihood, "distribution"):
+            distribution = likelihood.distribution(backend)
+        else:
+            sources = flatten((parameters, given))
+            distribution = backend.labels(RowLabels(likelihood, shape, self.likelihood, *sources))
+        with backend.plate("row", shape[0]), weighted(backend, seen.weight):
+            backend.sample("y", distribution, obs=seen.y)
+
+
+@contextmanager
+def weighted(backend: Backend, weight: Array | None) -> Iterator[None]:
+    """Multiplies the log density of the sites within by weights, which may be zero."""
+    if weight is None:
+        yield
+        return
+    with (
+        backend.mask(mask=weight > 0),
+        backend.scale(scale=backend.ops.xp.where(weight > 0, weight, 1.0)),
+    ):
+        yield
+
+
+def _in_library(ops: Ops, array: Array) -> Array:
+    return ops.xp.asarray(np.array(array)) if isinstance(array, np.ndarray | np.generic) else array

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 from scipy import special
 
-from bpd_models.backend import Array, Ops
+from bpd_models.backend import Array, Ops, label_shape
 from bpd_models.likelihoods.cells import CellEvidence, Product
 from bpd_models.marginals import Average, Marginal, Simulated
 
@@ -31,6 +31,10 @@ class Joint:
     correlation: Array | None = None
 
     row_fields: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        return (*label_shape(self.parts[0]), len(self.parts))
 
     @property
     def width(self) -> int:
@@ -118,6 +122,10 @@ class Shares:
     simplex: Simplex
 
     row_fields: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        return self.joint.label_shape[0], self.simplex.shift.shape[0]
 
     @property
     def width(self) -> int:

@@ -1,11 +1,11 @@
 """Normal labels: ordinary regression, and evidence under a flat label prior."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from bpd_models.backend import Array, Ops
+from bpd_models.backend import Array, Backend, Ops
 from bpd_models.likelihoods.families import GAUSSIAN
 from bpd_models.marginals import NormalMixture
 
@@ -25,6 +25,9 @@ class Normal:
         z = (y - self.loc) / self.scale
         return GAUSSIAN.log_pdf(self.ops, z) - self.ops.xp.log(self.scale)
 
+    def distribution(self, backend: Backend) -> Any:
+        return backend.dist.Normal(self.loc, self.scale, validate_args=False)
+
     @property
     def marginals(self) -> tuple[NormalMixture, ...]:
         return (NormalMixture(*map(np.atleast_2d, np.broadcast_arrays(self.loc, self.scale))),)
@@ -43,6 +46,9 @@ class DiagonalNormal(Normal):
 
     def log_prob(self, y: Array) -> Array:
         return self.ops.xp.sum(super().log_prob(y), axis=-1)
+
+    def distribution(self, backend: Backend) -> Any:
+        return super().distribution(backend).to_event(1)
 
     @property
     def marginals(self) -> tuple[NormalMixture, ...]:

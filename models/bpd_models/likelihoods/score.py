@@ -83,6 +83,10 @@ class ScoreLikelihood(Product):
     row_fields: ClassVar[tuple[str, ...]] = ("natural",)
 
     @property
+    def label_shape(self) -> tuple[int, ...]:
+        return (self.natural.shape[-2],)
+
+    @property
     def atoms(self) -> Atoms | None:
         return self.cells.prior.atoms
 

@@ -115,7 +115,8 @@ class Shifted(Product):
         if self.prior.dim == 1:
             return self.on_cells
         if isinstance(prior := self.prior.with_density(), GaussianMixture):
-            return VectorMixture(self.loc, np.asarray(self.scale), prior)
+            covariance = (self.scale**2 * np.ones(prior.dim))[..., None] * np.eye(prior.dim)
+            return VectorMixture(NUMPY, self.loc, covariance, prior)
         return self._columns
 
 
@@ -160,14 +161,17 @@ class ShiftedForFitting(Shifted):
     def _interpolated(self, prior: LabelPrior, knots: Array) -> Array:
         xp = self.ops.xp
         table = prior.log_normaliser(self.ops, xp.sinh(knots), self.scale)
-        # These B-spline coefficients reproduce cubics, and the spline has two derivatives.
-        coefficients = (8 * table[1:-1] - table[:-2] - table[2:]) / 6
-        place = (xp.asinh(self.loc) - knots[2]) / (knots[1] - knots[0])
-        place = xp.clip(xp.nan_to_num(place), 0.0, knots.shape[0] - 5.001)
-        cell = xp.astype(self.ops.constant(place), xp.int32)
-        t = place - cell
-        u = 1 - t
-        a, b, c, d = (coefficients[cell + i] for i in range(4))
-        return (
-            a * u**3 + b * (4 - 3 * t**2 * (1 + u)) + c * (4 - 3 * u**2 * (1 + t)) + d * t**3
-        ) / 6
+        return read_spline(self.ops, table, (xp.asinh(self.loc) - knots[2]) / (knots[1] - knots[0]))
+
+
+def read_spline(ops: Ops, table: Array, place: Array) -> Array:
+    """A cubic spline through values at even steps, at `place` steps after the third of them."""
+    xp = ops.xp
+    # These B-spline coefficients reproduce cubics, and the spline has two derivatives.
+    coefficients = (8 * table[1:-1] - table[:-2] - table[2:]) / 6
+    place = xp.clip(xp.nan_to_num(place), 0.0, table.shape[0] - 5.001)
+    cell = xp.astype(ops.constant(place), xp.int32)
+    t = place - cell
+    u = 1 - t
+    a, b, c, d = (coefficients[cell + i] for i in range(4))
+    return (a * u**3 + b * (4 - 3 * t**2 * (1 + u)) + c * (4 - 3 * u**2 * (1 + t)) + d * t**3) / 6

@@ -37,6 +37,10 @@ class _Counts:
     row_fields: ClassVar[tuple[str, ...]] = ("rate", "dispersion", "trials", "unit")
     width: ClassVar[int] = 4
 
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        return (self.trials.shape[0], *self.scale.shape)
+
     def counts(self, y: Array) -> Array:
         """Standardised labels as counts [n, D]."""
         labels = self.shift + self.scale * y

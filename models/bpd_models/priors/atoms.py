@@ -98,9 +98,9 @@ class Atoms(PlainPickle):
         nearest = ops.xp.searchsorted((points[1:] + points[:-1]) / 2, y + 0)
         return nearest, ops.xp.abs(y - points[nearest]) <= self._tolerance(points[nearest], ops)
 
-    def just_above(self, y: Array) -> Array:
+    def just_above(self, y: Array, ops: Ops = NUMPY) -> Array:
         """A value that is past an atom at `y` in spite of rounding, and short of the next label."""
-        return y + self._tolerance(y) if self.lattice is None else self.edge_above(y)
+        return y + self._tolerance(y, ops) if self.lattice is None else self.edge_above(y, ops)
 
     def just_below(self, y: Array) -> Array:
         """A label so near below that only an atom at `y` lies between the two."""

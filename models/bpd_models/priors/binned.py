@@ -232,7 +232,7 @@ class Binned(MixedPrior):
         edges = edges[np.diff(edges, prepend=-np.inf) > 1e-6 * half]
         centres = (edges[1:] + edges[:-1]) / 2
         density = (np.abs(centres[:, None] - atoms.points) < half) @ atoms.masses / (2 * half)
-        density += atoms.rest * np.exp(self._log_density(centres, NUMPY))
+        density += atoms.rest * np.exp(self.log_unrounded(centres, NUMPY))
         return replace(self, edges=edges, log_density=_log(density), atoms=None)
 
     def cell_edges(self, n_cells: int) -> np.ndarray:
@@ -265,14 +265,14 @@ class Binned(MixedPrior):
         half = 0.0 if atoms is None else atoms.spacing / 2
         return np.r_[low - half, cuts, high + half]
 
-    def _log_density(self, y: Array, ops: Ops) -> Array:
+    def log_unrounded(self, y: Array, ops: Ops) -> Array:
         inside = (y >= self.edges[0]) & (y <= self.edges[-1])
         return ops.xp.where(inside, self.log_density[find_cell(ops, self.edges, y + 0)], -np.inf)
 
     def _log_continuous(self, y: Array, ops: Ops) -> Array:
         if self.atoms is None or self.atoms.lattice is None:
-            return self._log_density(y, ops)
-        return self._log_density(y, ops) + ops.xp.log(self.atoms.spacing)
+            return self.log_unrounded(y, ops)
+        return self.log_unrounded(y, ops) + ops.xp.log(self.atoms.spacing)
 
     def _log_overlap(
         self, ops: Ops, loc: Array, scale: Array, family: Family, around: Array | None = None
@@ -280,13 +280,13 @@ class Binned(MixedPrior):
         """BNI's term (Eq. 2.14). The evidence is integrated over each cell, however sharp it is."""
         if around is not None and self.atoms is not None:
             z, half = (around - loc) / scale, self.atoms.spacing / (2 * scale)
-            return self._log_density(around, ops) + family.log_mass(ops, z - half, z + half)
+            return self.log_unrounded(around, ops) + family.log_mass(ops, z - half, z + half)
         z = (self.edges - loc[..., None]) / (ops.xp.ones_like(self.edges[0]) * scale)[..., None]
         return ops.logsumexp(family.log_masses(ops, z) + self.log_density, -1)
 
     def _log_masses(self, edges: np.ndarray) -> np.ndarray:
         pieces = np.union1d(edges, np.clip(self.edges, edges[0], edges[-1]))
-        log_mass = self._log_density((pieces[1:] + pieces[:-1]) / 2, NUMPY)
+        log_mass = self.log_unrounded((pieces[1:] + pieces[:-1]) / 2, NUMPY)
         log_mass = log_mass + np.log(np.diff(pieces))
         return np.logaddexp.reduceat(log_mass, np.searchsorted(pieces, edges[:-1]))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bpd_models.backend import NUMPY, Array, Ops
+from bpd_models.backend import Array, Ops, beside, ops_of
 from bpd_models.priors.atoms import Atoms
 from bpd_models.priors.binned import Binned
 from bpd_models.priors.checks import PlainPickle, as_probabilities, set_fields
@@ -95,7 +95,7 @@ class Empirical(LabelPrior):
     def with_density(self) -> Binned | GaussianMixture:
         return self.smooth
 
-    def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
+    def _log_prob(self, y: Array, ops: Ops) -> Array:
         return self.smooth.log_prob(y, ops)
 
     def log_normaliser(self, ops: Ops, loc: Array, scale: Array) -> Array:
@@ -174,10 +174,11 @@ class Categorical(PlainPickle):
     def n_classes(self) -> int:
         return self.probs.shape[0]
 
-    def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
-        """The log probability of class indices `y`."""
+    def log_prob(self, y: Array, ops: Ops | None = None) -> Array:
+        """The log probability of class indices `y`, in their own array library."""
+        ops = ops or ops_of(y)
         with np.errstate(divide="ignore"):
-            return ops.xp.log(self.probs[y])
+            return ops.xp.log(beside(ops, self.probs, y)[y])
 
     def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
         """Class indices [n]."""

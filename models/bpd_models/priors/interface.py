@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bpd_models.backend import NUMPY, Array, Ops
+from bpd_models.backend import NUMPY, Array, Ops, beside, ops_of
 from bpd_models.priors.atoms import Atoms
 from bpd_models.priors.checks import PlainPickle, as_levels, require_scalar
 from bpd_models.priors.cumulative import Cumulative
@@ -21,7 +21,7 @@ Seed: TypeAlias = int | np.random.Generator | None
 class LabelPrior(PlainPickle, ABC):
     """A frozen dataclass of arrays. Labels are [...] if `dim` is 1, and [..., dim] otherwise.
 
-    `log_prob` and `log_normaliser` run on any backend, once `map_arrays` has moved the prior there.
+    `log_prob` runs on any backend, and so does `log_normaliser` once the prior is moved there.
     All else about scalar labels is read from the `cumulative` table of a `Binned` prior.
 
     `bounds` are the stated (low, high) as an array [2] or [2, dim], infinite where open, and
@@ -42,8 +42,8 @@ class LabelPrior(PlainPickle, ABC):
         """The number of label dimensions."""
 
     @abstractmethod
-    def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
-        """The log probability [...] of an atom, and the log density of any other label."""
+    def _log_prob(self, y: Array, ops: Ops) -> Array:
+        """`log_prob`, with the labels and the prior on one backend."""
 
     @abstractmethod
     def log_normaliser(self, ops: Ops, loc: Array, scale: Array) -> Array:
@@ -56,6 +56,15 @@ class LabelPrior(PlainPickle, ABC):
     @abstractmethod
     def to_binned(self, edges: ArrayLike | None = None) -> "Binned":
         """The same masses of scalar labels on cells, by default cells that suit this prior."""
+
+    def log_prob(self, y: Array, ops: Ops | None = None) -> Array:
+        """The log probability [...] of an atom, and the log density of any other label.
+
+        The labels may be NumPy's, torch's or JAX's, also under `jit`, and the result is too.
+        """
+        ops = ops or ops_of(y)
+        y = np.asarray(y, dtype=float) if ops is NUMPY else y * 1.0
+        return beside(ops, self, y)._log_prob(y, ops)
 
     def with_density(self) -> "LabelPrior":
         """The prior itself, or the smooth stand-in of one that is only points."""

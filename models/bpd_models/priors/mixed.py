@@ -2,6 +2,8 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +25,10 @@ class MixedPrior(LabelPrior):
     """A continuous part, given by a subclass and normalised on its own, beside `atoms`."""
 
     @abstractmethod
+    def log_unrounded(self, y: Array, ops: Ops) -> Array:
+        """The continuous part's log density, before any rounding to a lattice."""
+
+    @abstractmethod
     def _log_continuous(self, y: Array, ops: Ops) -> Array:
         """The continuous part's log density or, on a lattice, its log mass within half a step."""
 
@@ -36,8 +42,7 @@ class MixedPrior(LabelPrior):
     def truncated(self, bounds: np.ndarray) -> Self:
         """The prior of the scalar labels that lie within `bounds` [2]."""
 
-    def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
-        y = np.asarray(y, dtype=float) if ops is NUMPY else y
+    def _log_prob(self, y: Array, ops: Ops) -> Array:
         log_prob = self._log_foreseen(y, ops)
         return self._or_unforeseen(log_prob, log_prob, y, ops)
 
@@ -60,11 +65,21 @@ class MixedPrior(LabelPrior):
     ) -> Array:
         """log evidence(y) · prior(y) − `log_normaliser`, for scalar labels."""
         evidence = family.log_pdf(ops, (y - loc) / scale) - ops.xp.log(scale)
+        step = partial(self._log_overlap, ops, loc, scale, family, y)
+        return self.log_product(y, ops, evidence, step, log_normaliser)
+
+    def log_product(
+        self, y: Array, ops: Ops, evidence: Array, step: Callable[[], Array], log_normaliser: Array
+    ) -> Array:
+        """The same for any log `evidence` at the labels.
+
+        On a lattice, `step()` is log ∫ evidence × the continuous part over the step around each.
+        """
         log_prior, atoms = self._log_foreseen(y, ops), self.atoms
         if atoms is None or atoms.lattice is None or (ops is NUMPY and not atoms.rest):
             joint = evidence + log_prior
         else:
-            joint = self._combined(y, ops, self._log_overlap(ops, loc, scale, family, y), evidence)
+            joint = self._combined(y, ops, step(), evidence)
         return self._or_unforeseen(joint - log_normaliser, log_prior, y, ops)
 
     def _rescaled_fields(self, shift: Array, scale: Array) -> dict[str, Any]:

@@ -179,7 +179,7 @@ class GaussianMixture(MixedPrior):
 
     def to_binned(self, edges: ArrayLike | None = None) -> Binned:
         require_scalar(self.dim, "to_binned")
-        cuts = self._own_edges() if edges is None else as_edges(edges)
+        cuts = self.own_edges() if edges is None else as_edges(edges)
         if edges is None and self.limits is not None:
             cuts = np.unique(np.clip(cuts, *self.limits))
         return rebinned(self, cuts, self._log_masses)
@@ -192,13 +192,15 @@ class GaussianMixture(MixedPrior):
         atoms = self.atoms and self.atoms.within(bounds[0], bounds[1], self.weights @ np.exp(kept))
         return replace(cut, weights=weights, atoms=atoms)
 
+    def log_unrounded(self, y: Array, ops: Ops) -> Array:
+        no_noise = ops.xp.zeros_like(self.means[0] if self.dim > 1 else self.weights[0])
+        return self._inside(y, ops, ops.logsumexp(self._log_terms(ops, y, no_noise), -1))
+
     def _log_continuous(self, y: Array, ops: Ops) -> Array:
         if self.atoms is None or self.atoms.lattice is None:
-            no_noise = ops.xp.zeros_like(self.means[0] if self.dim > 1 else self.weights[0])
-            terms = self._log_terms(ops, y, no_noise)
-        else:
-            sd, step = self.variances[:, 0] ** 0.5, self._step_around(y)
-            terms = self._log_weights(ops) + log_mass_within(ops, self.means[:, 0], sd, step)
+            return self.log_unrounded(y, ops)
+        sd, step = self.variances[:, 0] ** 0.5, self._step_around(y)
+        terms = self._log_weights(ops) + log_mass_within(ops, self.means[:, 0], sd, step)
         return self._inside(y, ops, ops.logsumexp(terms, -1))
 
     def _log_overlap(
@@ -255,7 +257,7 @@ class GaussianMixture(MixedPrior):
         inside = np.where(np.diff(z) > 0, GAUSSIAN.log_masses(NUMPY, z), -np.inf)
         return NUMPY.logsumexp(self._log_weights(NUMPY)[:, None] + inside, 0)
 
-    def _own_edges(self) -> np.ndarray:
+    def own_edges(self) -> np.ndarray:
         """Edges that lose least: cell density ∝ (p · (log p)′²)^⅓, found on a fine grid."""
         smooth = replace(self, atoms=None)
         grid = self.means + np.sqrt(self.variances) * np.linspace(-4, 4, 65)
@@ -305,14 +307,18 @@ def isotropic_component_terms(
 def diagonal_component_terms(
     ops: Ops, loc: Array, noise_variance: Array, means: Array, covariances: Array
 ) -> Array:
-    """log Normal(loc; μ_k, Σ_k + diag(σ²)): [..., D] gives [..., K].
+    """`component_terms` for noise with the variances [..., D]."""
+    identity = ops.xp.diag(ops.xp.ones_like(means[0]))
+    return component_terms(ops, loc, noise_variance[..., None] * identity, means, covariances)
+
+
+def component_terms(ops: Ops, loc: Array, noise: Array, means: Array, covariances: Array) -> Array:
+    """log Normal(loc; μ_k, Σ_k + S), for a covariance S [..., D, D]: [..., D] gives [..., K].
 
     Noise that is shared by the rows costs K factorisations, however many rows there are.
     """
-    xp = ops.xp
-    dim = means.shape[-1]
-    identity = xp.diag(xp.ones_like(means[0]))
-    lower = xp.linalg.cholesky(covariances + noise_variance[..., None, None, :] * identity)
+    xp, dim = ops.xp, means.shape[-1]
+    lower = xp.linalg.cholesky(covariances + noise[..., None, :, :])
     whitened = xp.einsum("...kij,...kj->...ki", xp.linalg.inv(lower), loc[..., None, :] - means)
     log_determinant = 2 * xp.sum(xp.log(xp.linalg.diagonal(lower)), axis=-1)
     return -0.5 * (xp.sum(whitened**2, axis=-1) + log_determinant + dim * _LOG_2PI)

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bpd_models.backend import NUMPY, Array, Ops
+from bpd_models.backend import Array, Ops
 from bpd_models.likelihoods.families import GAUSSIAN
 from bpd_models.priors.binned import Binned
 from bpd_models.priors.checks import as_bounds, require_scalar, set_fields
@@ -49,7 +49,7 @@ class Uniform(LabelPrior):
     def bounds(self) -> np.ndarray:  # type: ignore[override]
         return np.stack([self.low, self.high])
 
-    def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
+    def _log_prob(self, y: Array, ops: Ops) -> Array:
         xp = ops.xp
         inside = (y >= self.low) & (y <= self.high)
         return self._joint(ops, xp.where(inside, -xp.log(self.high - self.low), -np.inf))
@@ -108,8 +108,7 @@ class Independent(LabelPrior):
     def with_density(self) -> "Independent":
         return Independent(tuple(marginal.with_density() for marginal in self.marginals))
 
-    def log_prob(self, y: Array, ops: Ops = NUMPY) -> Array:
-        y = np.asarray(y, dtype=float) if ops is NUMPY else y
+    def _log_prob(self, y: Array, ops: Ops) -> Array:
         return sum(p.log_prob(y[..., d], ops) for d, p in enumerate(self.marginals))
 
     def log_normaliser(self, ops: Ops, loc: Array, scale: Array) -> Array:

@@ -1,0 +1,451 @@
+"""A library's distribution times a label prior, normalised: the mathematics of `Shifted`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NoReturn, Protocol, TypeAlias
+
+import numpy as np
+
+from bpd_models.backend import Array, Backend, Ops, beside
+from bpd_models.distributions.evidence import (
+    LOCATION_SCALE,
+    Evidence,
+    kind_of,
+    parameter_of,
+    unwrapped,
+)
+from bpd_models.distributions.quadrature import Quadrature, in_front, search
+from bpd_models.likelihoods.families import GAUSSIAN, LAPLACE, Family
+from bpd_models.likelihoods.shifted import read_spline
+from bpd_models.likelihoods.vector_mixture import VectorMixture, component_draws
+from bpd_models.priors import Atoms, Binned, Categorical, GaussianMixture, LabelPrior
+from bpd_models.priors.mixed import EMPTY
+
+Uniforms: TypeAlias = Callable[[tuple[int, ...]], Array]
+"""Draws an array of independent numbers in (0, 1). It may be called only once."""
+
+# A table of the normaliser has a knot for this many rows, within limits.
+_ROWS_PER_KNOT, _FEWEST_KNOTS, _MOST_KNOTS = 16, 32, 512
+# A spline's error is about a thirtieth of its table's fourth differences.
+_ROUGHEST = 1e-3
+# A mixture's density is integrated out to this many standard deviations.
+_REACH = 1e6
+
+
+class Product(Protocol):
+    """Results broadcast against the batch shape, and then the shape of a label."""
+
+    @property
+    def like(self) -> Array:
+        """An array with the precision and the device of the results."""
+
+    def log_prob(self, y: Array) -> Array: ...
+
+    def cdf(self, y: Array) -> Array: ...
+
+    def moments(self) -> tuple[Array, Array]: ...
+
+    def sample(self, uniforms: Uniforms, shape: tuple[int, ...]) -> Array:
+        """Labels of a `shape` that ends in the batch's and the label's."""
+
+
+def as_prior(prior: Any) -> LabelPrior:
+    """The prior with a density, and that of classes as atoms at their indices."""
+    if isinstance(prior, Categorical):
+        classes = Atoms(np.arange(prior.n_classes), prior.probs)
+        return Binned(np.array([-0.5, prior.n_classes - 0.5]), np.zeros(1), atoms=classes)
+    if not isinstance(prior, LabelPrior):
+        raise TypeError(
+            f"the prior must be one of bp.priors, such as bp.priors.Binned.fit(y), not {prior!r}"
+        )
+    return prior.with_density()
+
+
+def check_evidence(evidence: Any, prior: LabelPrior, base: type) -> None:
+    """Refuse evidence that `product` cannot multiply by the prior, and say what it can."""
+    if base not in type(evidence).__mro__:
+        raise TypeError(
+            f"the evidence must be a distribution of {base.__module__.partition('.')[0]}, such as "
+            f"Normal(loc, scale), not {evidence!r}"
+        )
+    inner, shape = unwrapped(evidence), tuple(evidence.event_shape)
+    if inner.support.is_discrete:
+        raise ValueError(
+            f"the evidence must be continuous, and a {kind_of(inner)} is not. For counts or "
+            "classes, use Normal evidence: the prior's atoms make the labels discrete"
+        )
+    if shape != ((prior.dim,) if prior.dim > 1 else ()):
+        remedy = (
+            f"give the evidence a last axis of {prior.dim} and call .to_event(1) on it"
+            if prior.dim > 1
+            else "call .to_event on the Shifted and not on its evidence, or use a vector prior"
+        )
+        raise ValueError(
+            f"the evidence has the event shape {shape}, but the prior's labels have {prior.dim} "
+            f"dimension{'s' * (prior.dim > 1)}: {remedy}"
+        )
+    is_normal = kind_of(inner) in ("Normal", "MultivariateNormal")
+    if prior.dim > 1 and not (is_normal if _is_joint(prior) else not inner.event_shape):
+        raise ValueError(
+            f"{kind_of(inner)} evidence cannot be multiplied by this {kind_of(prior)} prior on "
+            "vectors. A GaussianMixture takes Normal(...).to_event(1) or a MultivariateNormal, and "
+            "an Independent or Uniform prior takes any scalar distribution with .to_event(1)"
+        )
+
+
+def product(backend: Backend, evidence: Any, prior: LabelPrior) -> Product:
+    """For evidence that has passed `check_evidence`, and has then been `unwrapped`."""
+    if prior.dim == 1:
+        return ScalarProduct.of(backend, evidence, prior)
+    if isinstance(prior, GaussianMixture):
+        return MixtureProduct(backend.ops, evidence, prior)
+    return Columns(backend.ops, [ScalarProduct.of(backend, evidence, p) for p in prior.marginals])
+
+
+def prior_alone(backend: Backend, prior: LabelPrior, like: Array) -> Product:
+    """The prior as a product with flat evidence, in the precision and on the device of `like`."""
+    ops = backend.ops
+    if prior.dim > 1 and isinstance(prior, GaussianMixture):
+        return MixtureAlone(ops, prior, like)
+    flat = (_Flat(ops, *beside(ops, (np.array(p.mean), _unit(p)), like)) for p in prior.marginals)
+    parts = list(map(partial(ScalarProduct.of, backend), flat, prior.marginals))
+    return parts[0] if prior.dim == 1 else Columns(ops, parts)
+
+
+@dataclass(frozen=True, eq=False)
+class _Flat:
+    """Evidence that is the same for every label. Its moments only say where to integrate."""
+
+    ops: Ops
+    mean: Array
+    std: Array
+
+    batch_shape = ()
+    support = None
+
+    @property
+    def variance(self) -> Array:
+        return self.std**2
+
+    def log_prob(self, y: Array) -> Array:
+        return self.ops.xp.zeros_like(y)
+
+
+@dataclass(frozen=True, eq=False)
+class ScalarProduct:
+    """Evidence times a scalar `prior`, which is held in NumPy.
+
+    Normal evidence has a closed-form normaliser, and so has Laplace's under a binned prior. All
+    else comes from a `Quadrature` of the prior's density, and a sum over its listed atoms.
+    """
+
+    evidence: Evidence
+    prior: Binned | GaussianMixture
+
+    @classmethod
+    def of(cls, backend: Backend, distribution: Any, prior: LabelPrior) -> "ScalarProduct":
+        prior = prior if isinstance(prior, GaussianMixture) else prior.to_binned()
+        return cls(Evidence(backend, distribution, float(prior.mean), float(_unit(prior))), prior)
+
+    @property
+    def ops(self) -> Ops:
+        return self.evidence.backend.ops
+
+    @property
+    def like(self) -> Array:
+        return self.evidence.like
+
+    def log_prob(self, y: Array) -> Array:
+        ops, normaliser = self.ops, self._log_normaliser()
+        # Atoms are recognised in the labels' own precision.
+        prior = beside(ops, self.prior, y)
+        if self._family is not None:
+            return prior.log_shifted(y, ops, *self._location_and_scale, normaliser, self._family)
+        step = partial(self._log_step, y + self.like)
+        found = prior.log_product(y, ops, self.evidence.log_density(y), step, normaliser)
+        return ops.xp.where(found > EMPTY / 2, found, -np.inf)
+
+    def cdf(self, y: Array) -> Array:
+        xp, atoms, (rest, listed) = self.ops.xp, self._moved.atoms, self._shares
+        y = xp.clip(y + self.like, -1e30, 1e30)
+        below = 0.0
+        if self._has_density:
+            position = y if atoms is None else atoms.edge_above(y, self.ops)
+            below = rest * self._rule.share_below(position)
+        if self._has_atoms:
+            reached = in_front(atoms.points, y.ndim + 1) <= atoms.just_above(y, self.ops)
+            below = below + xp.sum(xp.where(reached, in_front(listed, y.ndim + 1), 0.0), axis=0)
+        return xp.clip(below, 0.0, 1.0)
+
+    def moments(self) -> tuple[Array, Array]:
+        xp, (rest, listed) = self.ops.xp, self._shares
+        averages = []
+        if self._has_density:
+            rule, labels, rounding = self._rounded_points()
+            averages.append(lambda f, extra: rest * rule.average(f(labels) + extra * rounding))
+        if self._has_atoms:
+            averages.append(lambda f, _: xp.sum(listed * f(self._points), axis=0))
+        mean = sum(average(lambda y: y, 0.0) for average in averages)
+        return mean, sum(average(lambda y: (y - mean) ** 2, 1.0) for average in averages)
+
+    def sample(self, uniforms: Uniforms, shape: tuple[int, ...]) -> Array:
+        xp, atoms, (rest, listed) = self.ops.xp, self._moved.atoms, self._shares
+        choice, level = uniforms((2, *shape))
+        if self._has_density:
+            ends = self._breaks[0], self._breaks[-1]
+            drawn = xp.clip(self._rule.quantile(level), *ends)
+            if self._spacing:
+                inside = xp.clip(drawn, ends[0] + self._spacing / 4, ends[1] - self._spacing / 4)
+                drawn = atoms.at(xp.round(atoms.index(inside)))
+        if not self._has_atoms:
+            return drawn
+        before = xp.cumulative_sum(listed, axis=0, include_initial=True)
+        atom = atoms.points[search(self.ops, before[:-1], level * before[-1])]
+        return xp.where(choice < rest, drawn, atom) if self._has_density else atom
+
+    @cached_property
+    def _moved(self) -> Any:
+        return beside(self.ops, self.prior, self.like)
+
+    @property
+    def _has_density(self) -> bool:
+        return self.prior.atoms is None or bool(self.prior.atoms.rest)
+
+    @property
+    def _has_atoms(self) -> bool:
+        return self.prior.atoms is not None and len(self.prior.atoms.values) > 0
+
+    @property
+    def _spacing(self) -> float:
+        return 0.0 if self.prior.atoms is None else float(self.prior.atoms.spacing)
+
+    @property
+    def _points(self) -> Array:
+        return in_front(self._moved.atoms.points, self.like.ndim + 1)
+
+    @property
+    def _family(self) -> Family | None:
+        laplace = LAPLACE if isinstance(self.prior, Binned) else None
+        return {"Normal": GAUSSIAN, "Laplace": laplace}.get(kind_of(self.evidence.distribution))
+
+    @property
+    def _location_and_scale(self) -> tuple[Array, Array]:
+        distribution = self.evidence.distribution
+        return distribution.loc + self.like, distribution.scale + self.like
+
+    @cached_property
+    def _breaks(self) -> Array:
+        """The labels [G] between which the prior's density is smooth, from end to end."""
+        if isinstance(prior := self.prior, Binned):
+            return self._moved.edges
+        edges = np.r_[prior.own_edges(), prior.mean + _REACH * _unit(prior) * np.array([-1, 1])]
+        edges = edges if (ends := prior.ends()) is None else np.clip(edges, *ends)
+        return beside(self.ops, np.unique(edges), self.like)
+
+    def _quadrature(self, breaks: Array, passes: int) -> Quadrature:
+        def log_prior(y: Array) -> Array:
+            # A binned prior has one density in a piece, which is read at its middle point.
+            middle = y.shape[0] // 2
+            read = y[middle : middle + 1] if isinstance(self.prior, Binned) else y
+            return self._moved.log_unrounded(read, self.ops)
+
+        return Quadrature.of(self.evidence, log_prior, breaks, passes)
+
+    @cached_property
+    def _rule(self) -> Quadrature:
+        return self._quadrature(in_front(self._breaks, self.like.ndim + 1), passes=2)
+
+    def _log_parts(self, rule: Callable[[], Quadrature]) -> Array:
+        """The integral over the density, and then the term of each listed atom, [1 + A, ...]."""
+        xp, atoms = self.ops.xp, self.prior.atoms
+        parts = [(self.like + EMPTY)[None]]
+        if self._has_density:
+            parts = [rule().log_total[None] + (0.0 if atoms is None else float(np.log(atoms.rest)))]
+        if self._has_atoms:
+            log_masses = in_front(xp.log(self._moved.atoms.masses), self.like.ndim + 1)
+            parts.append(log_masses + self.evidence.log_density(self._points))
+        return xp.concat(parts)
+
+    @cached_property
+    def _shares(self) -> tuple[Array, Array]:
+        """The probability of the density's part, and those [A, ...] of the listed atoms."""
+        parts = self._log_parts(lambda: self._rule)
+        shares = self.ops.xp.exp(parts - self.ops.logsumexp(parts, 0))
+        return shares[0], shares[1:]
+
+    def _rounded_points(self) -> tuple[Quadrature, Array, Array]:
+        """A rule, the labels that its points stand for, and the variance that rounding adds."""
+        ops, rule, atoms, step = self.ops, self._rule, self._moved.atoms, self._spacing
+        if not step:
+            return rule, rule.points.y, 0.0
+        # Each piece now lies within one step of the lattice, or spans whole steps.
+        above = atoms.edge_above(ops.constant(self.evidence.label(rule.edges)), ops)
+        rule = rule.with_cuts(ops.xp.concat([above - step, above, above + step]))
+        y = rule.points.y
+        is_narrow = y[-1] - y[0] < step
+        labels = ops.xp.where(is_narrow, atoms.at(ops.xp.round(atoms.index(y))), y)
+        return rule, labels, ops.xp.where(is_narrow, ops.xp.zeros_like(y), step**2 / 12)
+
+    def _log_step(self, y: Array) -> Array:
+        """log ∫ evidence × the prior's density, over the lattice's step around each label."""
+        half = self._spacing / 2
+        return self._quadrature(self.ops.xp.stack([y - half, y + half]), passes=0).log_total
+
+    def _exact_log_normaliser(self) -> Array:
+        if self._family is not None:
+            return self._moved.log_normaliser(self.ops, *self._location_and_scale, self._family)
+        breaks = in_front(self._breaks, self.like.ndim + 1)
+        return self.ops.logsumexp(self._log_parts(partial(self._quadrature, breaks, 1)), 0)
+
+    def _log_normaliser(self) -> Array:
+        """From a spline in the location, if many rows differ in nothing else and it is accurate."""
+        ops, xp, distribution = self.ops, self.ops.xp, self.evidence.distribution
+        count = min(int(np.prod(self.like.shape)) // _ROWS_PER_KNOT, _MOST_KNOTS)
+        if count < _FEWEST_KNOTS or (shared := _shared_parameters(distribution)) is None:
+            return self._exact_log_normaliser()
+        loc, scale = (
+            self._location_and_scale[0],
+            ops.constant(self.like[(0,) * self.like.ndim] + shared["scale"]),
+        )
+        low, high = xp.min(ops.constant(loc)), xp.max(ops.constant(loc))
+        step = xp.maximum((high - low) / (count - 6), scale / 16)
+        knots = low + step * beside(ops, np.arange(count) - 2.5, loc)
+        at_knots = replace(self.evidence, distribution=type(distribution)(loc=knots, **shared))
+        table = ScalarProduct(at_knots, self.prior)._exact_log_normaliser()
+        is_smooth = xp.max(xp.abs(xp.diff(ops.constant(table), n=4))) < _ROUGHEST
+        spline = partial(read_spline, ops, table, (loc - low) / step + 0.5)
+        # A fresh object, since JAX must not find a traced array cached outside its branch.
+        exact = ScalarProduct(replace(self.evidence), self.prior)._exact_log_normaliser
+        return ops.either(is_smooth & (step < scale), spline, exact)
+
+
+def _shared_parameters(distribution: Any) -> dict[str, Array] | None:
+    """All but the location as scalars, or None unless that is all that differs between rows."""
+    if kind_of(distribution) not in LOCATION_SCALE:
+        return None
+    shared = {}
+    for name in distribution.arg_constraints.keys() - {"loc"}:
+        value = getattr(distribution, name)
+        # torch broadcasts its parameters, and then a shared one has no stride.
+        strides = value.stride() if hasattr(value, "stride") else np.shape(value)
+        if any(
+            length > 1 and stride for length, stride in zip(np.shape(value), strides, strict=True)
+        ):
+            return None
+        shared[name] = value[(0,) * value.ndim] if np.ndim(value) else value
+    return shared
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Vector labels whose coordinates are independent, under the evidence and under the prior.
+
+    A library's distribution cannot be sliced, so each part has the evidence of every coordinate,
+    and only its own coordinate is read.
+    """
+
+    ops: Ops
+    parts: list[ScalarProduct]
+
+    @property
+    def like(self) -> Array:
+        return self.parts[0].like
+
+    def log_prob(self, y: Array) -> Array:
+        return self.ops.xp.sum(self._own([part.log_prob(y) for part in self.parts]), axis=-1)
+
+    def cdf(self, y: Array) -> NoReturn:
+        _refuse_cdf()
+
+    def moments(self) -> tuple[Array, Array]:
+        means, variances = zip(*(part.moments() for part in self.parts), strict=True)
+        return self._own(list(means)), self._own(list(variances))
+
+    def sample(self, uniforms: Uniforms, shape: tuple[int, ...]) -> Array:
+        drawn = uniforms((2, *shape))
+        return self._own([part.sample(lambda _: drawn, shape) for part in self.parts])
+
+    def _own(self, results: list[Array]) -> Array:
+        xp = self.ops.xp
+        wide = (xp.broadcast_to(each, (*each.shape[:-1], len(results))) for each in results)
+        return xp.stack([each[..., d] for d, each in enumerate(wide)], axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureProduct:
+    """Normal evidence times a Gaussian mixture on vectors."""
+
+    ops: Ops
+    normal: Any
+    prior: GaussianMixture
+
+    @property
+    def like(self) -> Array:
+        return parameter_of(self.ops, self.normal)
+
+    @cached_property
+    def _mixture(self) -> VectorMixture:
+        prior = beside(self.ops, self.prior, self.like)
+        return VectorMixture(self.ops, *normal_vector(self.ops, self.normal, prior.dim), prior)
+
+    def log_prob(self, y: Array) -> Array:
+        evidence, mixture = self.normal.log_prob(y), self._mixture
+        evidence = evidence if self.normal.event_shape else self.ops.xp.sum(evidence, axis=-1)
+        return evidence + mixture.prior.log_prob(y, self.ops) - mixture.log_normaliser
+
+    def cdf(self, y: Array) -> NoReturn:
+        _refuse_cdf()
+
+    def moments(self) -> tuple[Array, Array]:
+        return self._mixture.moments()
+
+    def sample(self, uniforms: Uniforms, shape: tuple[int, ...]) -> Array:
+        drawn = uniforms((3, *shape))
+        return self._mixture.from_noise(drawn[0, ..., 0], *self.ops.ndtri(drawn[1:]))
+
+
+def normal_vector(ops: Ops, normal: Any, dim: int) -> tuple[Array, Array]:
+    """The mean [..., D] and covariance [..., D, D] of a MultivariateNormal, or of D Normals."""
+    ones = beside(ops, np.ones(dim), parameter_of(ops, normal))
+    if normal.event_shape:
+        return normal.loc * ones, normal.covariance_matrix
+    return normal.loc * ones, (normal.scale**2 * ones)[..., None] * ops.xp.diag(ones)
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureAlone:
+    """A Gaussian mixture on vectors, with no evidence."""
+
+    ops: Ops
+    prior: GaussianMixture
+    like: Array
+
+    def log_prob(self, y: Array) -> Array:
+        return self.prior.log_prob(y, self.ops)
+
+    def cdf(self, y: Array) -> NoReturn:
+        _refuse_cdf()
+
+    def moments(self) -> tuple[Array, Array]:
+        return beside(self.ops, (self.prior.mean, self.prior.std**2), self.like)
+
+    def sample(self, uniforms: Uniforms, shape: tuple[int, ...]) -> Array:
+        prior, (choice, level) = beside(self.ops, self.prior, self.like), uniforms((2, *shape))
+        noise = self.ops.ndtri(level)
+        chosen, drawn = component_draws(self.ops, prior, prior.weights, choice[..., 0], noise)
+        return self.ops.xp.sum(chosen * drawn, axis=-2)
+
+
+def _is_joint(prior: LabelPrior) -> bool:
+    return isinstance(prior, GaussianMixture)
+
+
+def _unit(prior: LabelPrior) -> np.ndarray:
+    return np.array(float(prior.std) or 1.0)
+
+
+def _refuse_cdf() -> NoReturn:
+    raise NotImplementedError(
+        "cdf needs scalar labels: build a distribution from one of `prior.marginals`"
+    )
