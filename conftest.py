@@ -29,7 +29,7 @@ def cuda(request, monkeypatch):
     import jax
     from stand_in import second_torch_device
 
-    monkeypatch.setattr("bpd_inference.nuts.kernel._gpus", lambda: jax.devices("cpu")[1:])
+    monkeypatch.setattr("bpd_inference.jax_runtime.gpus", lambda: jax.devices("cpu")[1:])
     monkeypatch.setattr("bpd_models.backend.arrays._torch_gpus", lambda: ("meta", 1))
     with second_torch_device():
         yield "cuda"

@@ -21,6 +21,8 @@ _HOMES = {
     "AggregateRegressor": "bpd_prob.estimators.aggregate.estimator",
     "BayesianPD": "bpd_prob.estimators.bayesian_pd.estimator",
     "DebiasedRegressor": "bpd_prob.estimators.score.debiased",
+    "ModelRegressor": "bpd_prob.estimators.own_model.estimator",
+    "BagEmbedding": "bpd_prob.estimators.bag_embedding",
     "refit_head": "bpd_prob.estimators.bayesian_pd.estimator",
     "adjust": "bpd_prob.adjustment",
     "adjust_logits": "bpd_prob.logits",

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bpd_prob.data import NUMERIC, Bags, Names, as_list, as_table, find_columns
 from bpd_prob.estimators.arviz import label_names
-from bpd_prob.estimators.base import BagModel, fitted
+from bpd_prob.estimators.base import fitted
 from bpd_prob.estimators.embedding_model import EmbeddingModel
 from bpd_prob.summary import Findings
 
@@ -48,7 +48,8 @@ def decompose(model: Any, X: Any) -> Findings:
 
 def _remedies(model: Any) -> tuple[dict[str, str], list[str]]:
     """What would shrink each part that the model can see, and notes on what it cannot."""
-    fit, bags = fitted(model), isinstance(model, BagModel)
+    fit = fitted(model)
+    bags = fit.takes_bags
     remedies, notes = {}, []
     if fit.n_draws > 1:
         remedies["weights"] = "more bags" if bags else "more rows"

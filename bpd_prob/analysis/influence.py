@@ -10,7 +10,7 @@ import pandas as pd
 
 from bpd_prob.data import Bags, Chunk, as_bags
 from bpd_prob.estimators.arviz import label_names
-from bpd_prob.estimators.base import BagModel, fitted
+from bpd_prob.estimators.base import fitted
 
 _BLOCK_SAMPLES = 4096
 
@@ -24,7 +24,7 @@ def influential_samples(model: Any, X: Any, position: int, *, top: int | None = 
     samples is left out. The values are exact, and take time linear in the bag's size.
     """
     fit = fitted(model)
-    if not isinstance(model, BagModel):
+    if not fit.takes_bags:
         raise TypeError(f"{type(model).__name__} takes rows, not bags: see sample_function")
     bags = as_bags(X)
     if not isinstance(position, int | np.integer) or not -len(bags) <= position < len(bags):

@@ -46,8 +46,8 @@ def loo(model: Any, *, draws: int = 1000, max_rows: int | None = None) -> Findin
 
 def learned_beforehand(model: Any) -> str:
     """What the program holds fixed although it was chosen with the training labels in view."""
-    if model.fitted_.has_first_stage:
-        return "first stage, label prior"
+    if stated := model.fitted_.learned_beforehand:
+        return stated
     options = model.get_params(deep=False)
     unset = {name for name, value in options.items() if value is None}
     learned = {

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bpd_inference import Engine, Posterior, resolve_engine, summarise
 from bpd_models.backend import Backend, Data, Parameters, Program
+from bpd_models.distributions.evidence import LOCATION_SCALE, kind_of, unwrapped
 from bpd_models.predictive import Predictive
 from bpd_prob.estimators.base import fitted
 from bpd_prob.estimators.fitted import reported
@@ -18,6 +19,15 @@ _MOST_ROWS = 200
 _LEAST_SD = 0.1
 # In predictive and in posterior standard deviations.
 _PREDICTION_SHIFT, _PREDICTION_RATIO, _PARAMETER_SHIFT = 0.1, 1.05, 0.5
+# The power of the width that multiplies each parameter of a distribution.
+_POWERS: dict[str, dict[str, int]] = {
+    **{kind: {"loc": 0, "scale": 1} for kind in (*LOCATION_SCALE, "LogNormal")},
+    **{kind: {"scale": 1} for kind in ("HalfNormal", "HalfCauchy")},
+    "StudentT": {"df": 0, "loc": 0, "scale": 1},
+    "Exponential": {"rate": -1},
+    "Gamma": {"concentration": -1, "rate": -1},
+    "Beta": {"concentration1": -1, "concentration0": -1},
+}
 
 
 def posterior_distance(model: Any, reference: Any) -> pd.DataFrame:
@@ -58,7 +68,10 @@ def prediction_distance(dist: Predictive, reference: Predictive) -> dict[str, fl
 
 @dataclass(frozen=True)
 class _RescaledPriorEngine:
-    """Runs `engine` with the prior of one `site` made `width` times as wide, noting all sites."""
+    """Runs `engine` with the prior of one `site` made `width` times as wide.
+
+    It notes the `sites` whose priors have a width, and the `others`.
+    """
 
     name: ClassVar[str] = "rescaling"
 
@@ -66,20 +79,24 @@ class _RescaledPriorEngine:
     site: str | None = None
     width: float = 1.0
     sites: dict[str, None] = field(default_factory=dict)
+    others: dict[str, None] = field(default_factory=dict)
 
     def check_device(self, device: str) -> None:
         self.engine.check_device(device)
 
     def fit(self, program: Program, data: Data, **options: Any) -> Posterior:
         def prior(backend: Backend, data: Data) -> Parameters:
-            def sample(name: str, distribution: Any) -> Any:
-                self.sites[name] = None
-                chosen = name == self.site
-                return backend.sample(
-                    name, _widened(distribution, self.width) if chosen else distribution
-                )
+            def visit(site: dict[str, Any]) -> None:
+                if site["type"] != "sample" or site["is_observed"]:
+                    return
+                if (widened := _widened(site["fn"], self.width)) is not None:
+                    self.sites[site["name"]] = None
+                    site["fn"] = widened if site["name"] == self.site else site["fn"]
+                elif kind_of(site["fn"]) != "_Subsample":
+                    self.others[site["name"]] = None
 
-            return program.prior(replace(backend, sample=sample), data)
+            with backend.intercept(visit):
+                return program.prior(backend, data)
 
         # A program's own quadratic has the original prior built in.
         return self.engine.fit(replace(program, prior=prior, quadratic=None), data, **options)
@@ -98,6 +115,10 @@ def prior_sensitivity(model: Any, *, factor: float = 2.0, inference: Any = "lapl
         raise ValueError(f"factor must be a number above 1, such as 2, not {factor}")
     unchanged = _RescaledPriorEngine(resolve_engine(inference))
     reference = model.refit(unchanged)
+    if not unchanged.sites:
+        raise ValueError(
+            f"no prior of the model has a width to vary: those are {', '.join(_POWERS)}"
+        )
     expected, rows = _predictions(reference), {}
     for site in unchanged.sites:
         for width in (1 / factor, factor):
@@ -110,20 +131,21 @@ def prior_sensitivity(model: Any, *, factor: float = 2.0, inference: Any = "lapl
             }
     table = pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["prior", "width"]))
     notes = [f"Each row is a refit by {unchanged.engine.name}.", _verdict(table, factor)]
+    if fixed := unchanged.others:
+        notes.insert(
+            1, f"The prior of {', '.join(fixed)} has no width to vary, and was left alone."
+        )
     return Findings.of(table.sort_index(), notes, verdict=notes[-1])
 
 
 def _widened(distribution: Any, width: float) -> Any:
-    """A Pyro or NumPyro distribution with its scale multiplied, or its concentration divided."""
-    kind = type(distribution)
-    if kind.__name__ == "Independent":
-        inner = _widened(distribution.base_dist, width)
-        return inner.to_event(distribution.reinterpreted_batch_ndims)
-    if kind.__name__ == "Beta":
-        return kind(distribution.concentration1 / width, distribution.concentration0 / width)
-    if kind.__name__ == "HalfNormal":
-        return kind(distribution.scale * width)
-    return kind(distribution.loc, distribution.scale * width)
+    """With its scale multiplied or its concentration divided. None if it has neither."""
+    inner = unwrapped(distribution)
+    if (powers := _POWERS.get(kind_of(inner))) is None:
+        return None
+    changed = type(inner)(**{name: getattr(inner, name) * width**p for name, p in powers.items()})
+    extra = len(distribution.event_shape) - len(inner.event_shape)
+    return changed.expand(tuple(distribution.shape())).to_event(extra)
 
 
 def _predictions(model: Any) -> Predictive:

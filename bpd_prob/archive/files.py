@@ -18,7 +18,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from bpd_prob.archive import manifest, nodes, records
+from bpd_prob.archive import functions, manifest, nodes, records
 from bpd_prob.archive.errors import ModelFileError
 from bpd_prob.archive.kernels import build_kernel
 from bpd_prob.archive.saved import SavedModel
@@ -40,10 +40,7 @@ def save(model: Any, path: str | PathLike[str], training_data: bool = False) -> 
 
     The training examples' ids, labels and features are written only with `training_data=True`.
     """
-    if not (records.is_ours(model) and hasattr(model, "get_params")):
-        raise ModelFileError(
-            f"only bpd-prob's own estimators can be saved, and {type(model).__name__} is not one"
-        )
+    model = records.as_our_estimator(model)
     if training_data:
         model.fitted_.training_data("saving with training_data=True")
     elif "fitted_" in vars(model):
@@ -56,7 +53,8 @@ def save(model: Any, path: str | PathLike[str], training_data: bool = False) -> 
         return [len(training) - 1]
 
     aside = Codec(lambda value: isinstance(value, TrainingData), set_aside, training.__getitem__)
-    sections = {_MODEL: nodes.Section(model, {"training": aside})}
+    special = {"training": aside, "function": functions.codec(model)}
+    sections = {_MODEL: nodes.Section(model, special)}
     if training_data:
         sections[_TRAINING] = nodes.Section(training)
     header = manifest.header(name for each in sections.values() for name in each.libraries)
@@ -67,26 +65,36 @@ def save(model: Any, path: str | PathLike[str], training_data: bool = False) -> 
 
 
 def load(
-    path: str | PathLike[str], *, trusted: Iterable[str | type] = (), kernel: Any = None
+    path: str | PathLike[str],
+    *,
+    trusted: Iterable[str | type] = (),
+    kernel: Any = None,
+    model: Any = None,
 ) -> Any:
     """The estimator saved at `path`. No code is run from the file.
 
     `trusted` allows third-party types that are refused by default, as classes or by the names that
-    the refusal gives. `kernel` is your own GPyTorch kernel, if the model was fitted with one.
+    the refusal gives. `kernel` is your own GPyTorch kernel, if the model was fitted with one, and
+    `model` the function of a `ModelRegressor`.
     """
-    saved = read(path, trusted=trusted, kernel=kernel)
+    saved = read(path, trusted=trusted, kernel=kernel, model=model)
     with _explained(path):
+        functions.check(saved.fields[records.ATTRIBUTES].get("fitted_"))
         return saved.estimator()
 
 
 def read(
-    path: str | PathLike[str], *, trusted: Iterable[str | type] = (), kernel: Any = None
+    path: str | PathLike[str],
+    *,
+    trusted: Iterable[str | type] = (),
+    kernel: Any = None,
+    model: Any = None,
 ) -> SavedModel:
     """What `load` makes its estimator from. It can predict, and needs no scikit-learn for that."""
     if isinstance(trusted, str | type | bool):
         raise TypeError(f"trusted must be a list of types or their names, not {trusted!r}")
     with Path(path).expanduser().open("rb") as file, _explained(path):
-        return _read(file, tuple(trusted), kernel)
+        return _read(file, tuple(trusted), kernel, model)
 
 
 @contextmanager
@@ -104,13 +112,16 @@ def _explained(path: str | PathLike[str]) -> Iterator[None]:
         raise ModelFileError(f"{start}: {_DAMAGED} ({type(error).__name__}: {error})") from error
 
 
-def _read(file: BinaryIO, trusted: Iterable[str | type], kernel: Any) -> SavedModel:
+def _read(file: BinaryIO, trusted: Iterable[str | type], kernel: Any, function: Any) -> SavedModel:
     if not _ZIP_MAGIC.startswith(file.read(len(_ZIP_MAGIC))):
         raise ModelFileError(manifest.NOT_A_MODEL)
     with zipfile.ZipFile(file) as archive:
         header = manifest.read(archive)
         trust = partial(_trust, trusted, header["libraries"])
-        builders = {"kernel": partial(build_kernel, kernel)}
+        builders = {
+            "kernel": partial(build_kernel, kernel),
+            "function": partial(functions.build, function),
+        }
         if header["version"] != 1:
             return _read_sections(archive, trust, builders)
         from bpd_prob.archive import format1

@@ -6,6 +6,7 @@ Each is a dataclass, a named tuple or an estimator.
 from collections.abc import Collection, Iterable
 from dataclasses import fields, is_dataclass
 from functools import cache, cached_property
+from inspect import signature
 from pkgutil import resolve_name
 from typing import Any
 
@@ -16,7 +17,7 @@ _PACKAGES = ("bpd_prob", "bpd_models", "bpd_inference")
 # An estimator's fields are its arguments and these two.
 ATTRIBUTES, _REQUESTS = "attributes", "metadata_requests"
 _FITTED = frozenset(
-    {"fitted_", "input_profile_", "n_features_in_", "feature_names_in_", "reading_"}
+    {"fitted_", "design_", "input_profile_", "n_features_in_", "feature_names_in_", "reading_"}
 )
 _ROUTED_METHODS = ("fit", "predict", "score")
 
@@ -24,6 +25,26 @@ _ROUTED_METHODS = ("fit", "predict", "score")
 def is_ours(value: Any) -> bool:
     """Whether its class belongs to this distribution, and so has to be in the registry."""
     return type(value).__module__.partition(".")[0] in _PACKAGES
+
+
+def as_our_estimator(model: Any) -> Any:
+    """The estimator itself, or one of ours with all that a user's subclass of it holds."""
+    ours = [kind for kind in type(model).__mro__ if kind.__module__.partition(".")[0] in _PACKAGES]
+    if not (ours and _is_estimator(ours[0]) and hasattr(model, "predict_dist")):
+        raise ModelFileError(
+            f"only bpd-prob's own estimators can be saved, and {type(model).__name__} is not one"
+        )
+    if is_ours(model):
+        return model
+    known = {*_field_names(ours[0]), *_FITTED, "_metadata_request"}
+    if added := sorted(vars(model).keys() - known):
+        raise ModelFileError(
+            f"a subclass is saved as the {ours[0].__name__} that it extends, which would lose "
+            f"{', '.join(added)}: keep them outside the {type(model).__name__}"
+        )
+    plain: Any = object.__new__(ours[0])
+    vars(plain).update(vars(model))
+    return plain
 
 
 def tag_of(kind: type) -> str:
@@ -115,7 +136,7 @@ def _field_names(kind: Any) -> tuple[str, ...]:
         return tuple(field.name for field in fields(kind))
     if issubclass(kind, tuple):
         return kind._fields
-    return (*kind().get_params(deep=False), ATTRIBUTES, _REQUESTS)
+    return (*signature(kind).parameters, ATTRIBUTES, _REQUESTS)
 
 
 def _estimator_fields(estimator: Any) -> dict[str, Any]:

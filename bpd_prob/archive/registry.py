@@ -21,6 +21,7 @@ CLASSES = {
     "bdr/1": "bpd_prob:BDR",
     "blr/1": "bpd_prob:BLR",
     "debiased-regressor/1": "bpd_prob:DebiasedRegressor",
+    "model-regressor/1": "bpd_prob:ModelRegressor",
     "rbf-network/1": "bpd_prob:RBFNetwork",
     "shrinkage/1": "bpd_prob:Shrinkage",
     # Fitted models.
@@ -48,6 +49,7 @@ CLASSES = {
     "target/1": "bpd_models.targets:Target",
     "uniform/1": "bpd_models.priors:Uniform",
     # Columns, features and embeddings.
+    "bag-embedding/1": "bpd_prob.estimators.bag_embedding:BagEmbedding",
     "covariates/1": "bpd_prob.embedding.pipeline:Covariates",
     "design/1": "bpd_prob.embedding.design:Design",
     "double-sum/1": "bpd_models.features.landmarks:DoubleSum",
@@ -79,6 +81,10 @@ CLASSES = {
     "outcome-model/1": "bpd_prob.estimators.aggregate.outcomes:OutcomeModel",
     "person-cells/1": "bpd_prob.estimators.aggregate.design:PersonCells",
     "person-features/1": "bpd_prob.estimators.aggregate.design:PersonFeatures",
+    # A user's own function.
+    "fitted-function/1": "bpd_prob.estimators.own_model.fitted:FittedFunction",
+    "function-features/1": "bpd_prob.estimators.own_model.features:Features",
+    "model-function/1": "bpd_prob.estimators.own_model.function:ModelFunction",
     # Inference.
     "diagnostics/1": "bpd_inference:Diagnostics",
     "laplace/1": "bpd_inference:Laplace",

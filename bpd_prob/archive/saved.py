@@ -15,7 +15,6 @@ from bpd_prob.archive import manifest, records, registry
 from bpd_prob.archive.errors import ModelFileError
 from bpd_prob.data import Bags
 from bpd_prob.estimators.fitted import FittedModel
-from bpd_prob.estimators.training_range import BagRange
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +53,7 @@ class SavedModel:
 
     @property
     def takes_bags(self) -> bool:
-        return isinstance(self.fitted.training_range, BagRange)
+        return self.fitted.takes_bags
 
     @property
     def target(self) -> Any:

@@ -37,6 +37,30 @@ class Design:
     whitening: np.ndarray | None = None
     covariate_scale: float = 1.0
 
+    @property
+    def names(self) -> list[str]:
+        """Of the features."""
+        count = len(self.representers) if self.whitening is None else self.whitening.shape[1]
+        return [f"point {i}" for i in range(count)] + self.covariates.names
+
+    def unshrunk(self) -> Self:
+        """The design whose features are the empirical embeddings at the same points."""
+        return replace(self, landmarks=self.representers, shrinkage=None)
+
+    def with_covariates(
+        self, embedded: np.ndarray, covariates: np.ndarray, spread: float = 1.0
+    ) -> tuple[Self, np.ndarray]:
+        """With covariates that together vary `spread` times as much as the embeddings do.
+
+        The features of those bags are returned too.
+        """
+        variance = embedded.var(axis=0).sum()
+        scale = spread * np.sqrt(
+            (variance if variance > 1e-20 else 1.0) / (covariates.shape[1] or 1)
+        )
+        features = np.hstack([embedded, scale * covariates])
+        return replace(self, covariate_scale=float(scale)), features
+
     def scaled(self, eta: float, within_scale: float) -> Self:
         """With R and Σ multiplied further, if there is shrinkage."""
         if self.shrinkage is None:
@@ -150,7 +174,9 @@ class Search:
         def at(place: tuple[int, ...], rows: np.ndarray | slice) -> tuple[Design, np.ndarray]:
             eta, within, spread = (grid[i] for grid, i in zip(grids, place[1:], strict=True))
             design, embeddings = built[place[0]]()
-            return self._features(design.scaled(eta, within), embeddings, spread, rows)
+            design = design.scaled(eta, within)
+            embedded = design.embedded(embeddings[rows], self.sizes[rows])
+            return design.with_covariates(embedded, self.covariate_values[rows], spread)
 
         def score(place: tuple[int, ...]) -> float:
             return self._fit(*at(place, some), compared, self.sizes[some]).score
@@ -159,18 +185,6 @@ class Search:
         design, features = at(_climb(score, shape), slice(None))
         labels = self.labels.discounted(features)
         return Choice(design, features, labels, self._fit(design, features, labels, self.sizes))
-
-    def _features(
-        self, design: Design, embeddings: np.ndarray, spread: float, rows: np.ndarray | slice
-    ) -> tuple[Design, np.ndarray]:
-        """The design with its covariates at a multiple of their usual scale, and its features."""
-        embedded = design.embedded(embeddings[rows], self.sizes[rows])
-        variance, covariates = embedded.var(axis=0).sum(), self.covariate_values[rows]
-        scale = spread * np.sqrt(
-            (variance if variance > 1e-20 else 1.0) / (covariates.shape[1] or 1)
-        )
-        features = np.hstack([embedded, scale * covariates])
-        return replace(design, covariate_scale=float(scale)), features
 
     def _fit(
         self, design: Design, features: np.ndarray, labels: WeightedLabels, sizes: np.ndarray

@@ -1,8 +1,9 @@
 """The shrinkage model's design: its prior on embeddings, and learning its kernel and points."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pandas as pd
 from bpd_models.backend import map_arrays, torch_device
 from bpd_models.features.landmarks import Landmarks
 from bpd_models.initial_fit import WeightedLabels
+from bpd_models.priors.checks import positive
 from bpd_models.shrinkage.posterior import (
     PRIOR_COVARIANCES,
     EmbeddingPosterior,
@@ -17,9 +19,11 @@ from bpd_models.shrinkage.posterior import (
     kernel_covariance,
     pooled_covariance,
 )
-from bpd_prob.data import Bags
+from bpd_prob.data import Bags, as_table
 from bpd_prob.embedding.design import Candidate, Choice, Design, Search
-from bpd_prob.embedding.pipeline import EncodedSample
+from bpd_prob.embedding.pipeline import Covariates, EncodedSample, embed
+
+_LEARNABLE = ("kernel", "landmarks", "representers")
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,86 @@ class EmbeddingPrior:
         return Candidate(design, embeddings[:, u])
 
 
-def all_points(design: Design) -> Landmarks:
+@dataclass(frozen=True, eq=False)
+class ShrinkageOptions:
+    """The arguments of `BDR` and `BagEmbedding` that settle a design, checked."""
+
+    n_landmarks: Any
+    kernel: Any
+    length_scale: Any
+    representers: Any
+    prior: EmbeddingPrior
+    learn: tuple[str, ...]
+    device: str
+
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        scales = positive("eta", model.eta), positive("within_scale", model.within_scale)
+        prior = EmbeddingPrior(model.prior_mean, model.prior_covariance, *scales)
+        points = model.n_landmarks, model.kernel, model.length_scale, model.representers
+        return cls(*points, prior, _learned(model.learn), model.device)
+
+    def choose(self, bags: Bags, sample: EncodedSample, search: Search, seed: int) -> Choice:
+        """The design that suits the labels best."""
+
+        def best(designs: list[Design]) -> Choice:
+            candidates = self._candidates(bags, search.labels.weights, sample, designs)
+            return search.best(candidates, self.prior.eta is None, self.prior.within_scale is None)
+
+        choice = best(self._designs(sample, search.covariates, seed))
+        if not self.learn:
+            return choice
+        return best(
+            [_learn_design(bags, choice, search, self.prior, self.learn, seed, self.device)]
+        )
+
+    def without_labels(
+        self,
+        bags: Bags,
+        weights: np.ndarray,
+        sample: EncodedSample,
+        covariates: Covariates,
+        seed: int,
+    ) -> Design:
+        """The design from which `choose` starts."""
+        if self.learn:
+            raise ValueError("learn= moves the kernel and its points to suit the labels: pass y")
+        designs = self._designs(sample, covariates, seed)
+        (candidate,) = self._candidates(bags, weights, sample, [designs[len(designs) // 2]])
+        design, embeddings = candidate()
+        embedded = design.embedded(embeddings, bags.effective_sizes)
+        return design.with_covariates(embedded, covariates.transform(bags))[0]
+
+    def _designs(self, sample: EncodedSample, covariates: Covariates, seed: int) -> list[Design]:
+        """One for each width, from narrow to wide."""
+        if self.representers is None:
+            z = None
+        elif np.ndim(self.representers) == 0:
+            z = sample.centres(self.representers, seed + 1, "representers")
+        else:
+            z = sample.encoder.transform(as_table(self.representers))
+        widths = sample.landmarks(self.n_landmarks, self.kernel, self.length_scale, seed)
+        pairs = [(u, u if z is None else replace(u, points=z)) for u in widths]
+        return [Design(sample.encoder, covariates, *pair) for pair in pairs]
+
+    def _candidates(
+        self, bags: Bags, weights: np.ndarray, sample: EncodedSample, designs: list[Design]
+    ) -> list[Callable[[], Candidate]]:
+        points = [_all_points(design) for design in designs]
+        parts = zip(designs, points, embed(bags, sample.encoder, points, self.device), strict=True)
+        return [partial(self.prior.candidate, bags, weights, sample, *part) for part in parts]
+
+
+def _learned(learn: Any) -> tuple[str, ...]:
+    if isinstance(learn, bool):
+        return _LEARNABLE if learn else ()
+    names = (learn,) if isinstance(learn, str) else tuple(learn)
+    if not set(names) <= set(_LEARNABLE):
+        raise ValueError(f"learn takes True or any of {_LEARNABLE}, not {learn!r}")
+    return names
+
+
+def _all_points(design: Design) -> Landmarks:
     """The landmarks u, followed by the representer points z if they differ."""
     u, z = cast(Landmarks, design.landmarks), cast(Landmarks, design.representers)
     return u if z is u else replace(u, points=np.vstack([u.points, z.points]))
@@ -79,7 +162,7 @@ def all_points(design: Design) -> Landmarks:
 _DRAWN_VALUES, _KEPT_ROWS = 2**23, 40_000
 
 
-def learn_design(
+def _learn_design(
     bags: Bags,
     start: Choice,
     search: Search,

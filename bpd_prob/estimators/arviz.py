@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from bpd_inference import Posterior, log_prior, to_datatree
-from bpd_models.backend import NUMPY, Parameters
-from bpd_models.labels import LabelUnits
+from bpd_models.backend import Parameters
 from bpd_prob.data import notify
 from bpd_prob.estimators.fitted import FittedModel, TrainingData
 
@@ -39,7 +38,7 @@ def log_likelihood(
 ) -> np.ndarray:
     """log p(y | θ) [draws, rows] of the training labels `at`: a mass at an atom, else a density."""
     logs = fit.for_training_rows(lambda each, z, _: each.log_prob(z), draws, purpose, at)
-    return logs - _units(fit, purpose).log_jacobian(fit.training_data(purpose).rows["y"][at])
+    return logs - fit.program_units(purpose).log_jacobian(fit.training_data(purpose).rows["y"][at])
 
 
 def replicates(fit: FittedModel, draws: Parameters, purpose: str, seed: int) -> np.ndarray:
@@ -48,7 +47,7 @@ def replicates(fit: FittedModel, draws: Parameters, purpose: str, seed: int) -> 
         lambda each, _, block: each.sample(np.random.default_rng([seed, 1 + block])), draws, purpose
     )
     z = fit.training_data(purpose).rows["y"]
-    return _units(fit, purpose).restore(np.concatenate([z[None], simulated]))
+    return fit.program_units(purpose).restore(np.concatenate([z[None], simulated]))
 
 
 def to_arviz(fit: FittedModel, draws: int | None) -> Any:
@@ -86,15 +85,6 @@ def _log_prior(fit: FittedModel) -> dict[str, np.ndarray] | None:
         if fit.posterior.diagnostics.engine != "closed form":
             raise
         return None
-
-
-def _units(fit: FittedModel, purpose: str) -> LabelUnits:
-    """With the atoms of the program's likelihood. That of measured labels has no marginals."""
-    row = {name: values[:1] for name, values in fit.training_data(purpose).rows.items()}
-    likelihood = fit.program.likelihood(NUMPY, fit.posterior.thinned(1), fit.data(row))
-    atoms = tuple(each.atoms for each in getattr(likelihood, "marginals", ()))
-    shift, scale = fit.labels.shift, fit.labels.scale
-    return LabelUnits(shift, scale, atoms or (None,) * np.size(scale), np.shape(scale))
 
 
 def _with_each_label(tree: Any, names: list[str]) -> Any:

@@ -113,8 +113,8 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         if self.point not in ("mean", "median"):
             raise ValueError(f"point must be 'mean' or 'median', not {self.point!r}")
         self._check_inference(self.inference)
-        examples = self._with_splits(self._examples(X, y, (), groups, sample_weight, label_std))
-        distinct, source = examples.distinct()
+        examples = self._for_fitting(self._examples(X, y, (), groups, sample_weight, label_std))
+        distinct, source = self._distinct(examples)
         model = self._prepare_distinct(examples, distinct, source, as_seed(self.random_state))
         model.predictor(self.target)  # A bad target should fail before the engine runs.
         model = model.infer(self.inference, self.device)
@@ -126,9 +126,12 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         self._note_columns(examples.X)
         return self
 
-    def _with_splits(self, examples: Examples) -> Examples:
-        """The examples, with any folds that the user stated for a first stage."""
+    def _for_fitting(self, examples: Examples) -> Examples:
+        """The examples as a fit needs them, such as with the folds of a first stage."""
         return examples
+
+    def _distinct(self, examples: Examples) -> tuple[Examples, np.ndarray]:
+        return examples.distinct()
 
     def _typos(self, examples: Examples) -> np.ndarray:
         return examples.typos(label_bounds(self.bounds, examples.y[0].size))
@@ -140,7 +143,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         notes = {}
         if len(typos := self._typos(distinct)):
             notes["wild labels"] = examples.name_typos(distinct.index[typos].to_numpy())
-            distinct = distinct.subset(np.delete(np.arange(len(distinct.y)), typos))
+            distinct = distinct.without(typos)
         known: dict[str, Any] = {"weights": distinct.weights, "levels": distinct.levels}
         model = self._prepare(distinct, LabelSummary.fit(distinct.y, distinct.names, **known), seed)
         if (copies := np.sum(source != np.arange(len(source)))) > 0:
@@ -326,7 +329,8 @@ def require_estimator(model: Any) -> BayesianRegressor:
     if not isinstance(model, BayesianRegressor):
         raise TypeError(
             f"expected an estimator of bpd-prob, such as BagRegressor(), but got {model!r}; "
-            "wrap a scikit-learn regressor in DebiasedRegressor"
+            "wrap a scikit-learn regressor in DebiasedRegressor, and a NumPyro or Pyro function in "
+            "ModelRegressor"
         )
     return model
 

@@ -75,7 +75,6 @@ class EmbeddingModel(BagModel):
         ridge, basis, scales = initial.ridge, initial.basis, self._fixed_scales(scales, initial)
         priors = linear_priors(self, labels, features, discounted.weights.sum(), scales)
         start = {"noise": initial.noise, "weight_scale": ridge.weight_scale}
-        points = [f"point {i}" for i in range(features.shape[1] - len(covariates.names))]
         rows = {"features": features - basis.centre, "size": sizes, **discounted.rows()}
         return self._fitted_class(
             labels=labels,
@@ -93,7 +92,7 @@ class EmbeddingModel(BagModel):
                 **{name: value for name, value in start.items() if scales[name] is None},
                 **basis.initial("weights", ridge.weights, priors.weights_std(ridge.weight_scale)),
             },
-            coords={"feature": points + covariates.names},
+            coords={"feature": design.names},
             training=examples.training_data(rows, None),
             design=design,
             initial=initial,

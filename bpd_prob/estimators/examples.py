@@ -70,6 +70,9 @@ class Examples:
             label_std=None if self.label_std is None else self.label_std[at],
         )
 
+    def without(self, at: np.ndarray) -> Self:
+        return self.subset(np.delete(np.arange(len(self.y)), at))
+
     def training_data(
         self, rows: Rows, schema: Schema | None, at: Any = slice(None)
     ) -> TrainingData:

@@ -13,7 +13,7 @@ from bpd_inference import Diagnostics, Posterior, resolve_engine, summarise
 from bpd_models.backend import NUMPY, Array, Data, Likelihood, Parameters, Program
 from bpd_models.features.sums import in_threads
 from bpd_models.joined import JoinedPredictive
-from bpd_models.labels import LabelSummary
+from bpd_models.labels import LabelSummary, LabelUnits
 from bpd_models.likelihoods.joint import Pooled
 from bpd_models.predictive import Distribution, Predictive
 from bpd_models.targets import Target, target_name
@@ -80,6 +80,8 @@ class FittedModel(ABC):
     has_first_stage: ClassVar[bool] = False
     # Whether the variance that comes from a bag's finite size is told apart from label noise.
     models_bag_sampling: ClassVar[bool] = False
+    # The summary lists the parameters that have up to this many numbers.
+    most_summarised: ClassVar[int] = 6
 
     @property
     @abstractmethod
@@ -101,6 +103,15 @@ class FittedModel(ABC):
     @property
     def schema(self) -> Schema | None:
         return self.training_range.schema if self.training_range else None
+
+    @property
+    def takes_bags(self) -> bool:
+        return isinstance(self.training_range, BagRange)
+
+    @property
+    def learned_beforehand(self) -> str | None:
+        """What was chosen with the labels in view and is held fixed, if the fit alone can tell."""
+        return "first stage, label prior" if self.has_first_stage else None
 
     @property
     def covariate_schema(self) -> Schema | None:
@@ -215,6 +226,14 @@ class FittedModel(ABC):
         rows = {name: values[at] for name, values in training.rows.items() if name != "y"}
         return self.predictive(rows, training.index[at], target)
 
+    def program_units(self, purpose: str) -> LabelUnits:
+        """Those of the program's labels, with its atoms. Measured labels have no marginals."""
+        row = {name: values[:1] for name, values in self.training_data(purpose).rows.items()}
+        likelihood = self.program.likelihood(NUMPY, self.posterior.thinned(1), self.data(row))
+        atoms = tuple(each.atoms for each in getattr(likelihood, "marginals", ()))
+        shift, scale = self.labels.shift, self.labels.scale
+        return LabelUnits(shift, scale, atoms or (None,) * np.size(scale), np.shape(scale))
+
     def for_training_rows(
         self,
         function: Callable[[Likelihood, Array, int], Array],
@@ -268,7 +287,11 @@ class FittedModel(ABC):
 
     def summary(self, target: Any) -> dict[str, Section]:
         posterior = self.reported_posterior()
-        short = [n for n in reported(posterior.draws) if posterior.draws[n][0, 0].size <= 6]
+        short = [
+            n
+            for n in reported(posterior.draws)
+            if posterior.draws[n][0, 0].size <= self.most_summarised
+        ]
         return {
             "Data": {"examples": f"{self.labels.count:,}", **self.labels.describe(), **self.notes},
             **self.describe(target),

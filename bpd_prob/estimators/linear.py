@@ -10,6 +10,7 @@ from bpd_models.backend import torch_device
 from bpd_models.features.landmarks import Landmarks
 from bpd_models.initial_fit import InitialFit
 from bpd_models.labels import LabelSummary, show
+from bpd_models.priors.checks import positive
 from bpd_models.ridge import LEAST_NOISE
 from bpd_prob.data import Bags
 from bpd_prob.embedding.design import (
@@ -25,7 +26,6 @@ from bpd_prob.estimators.base import Examples
 from bpd_prob.estimators.embedding_model import EmbeddingModel
 from bpd_prob.estimators.fitted import FittedModel
 from bpd_prob.estimators.fitted_embedding import CLOSED_FORM, FittedBLR, FittedRBFNetwork
-from bpd_prob.estimators.linear_priors import positive
 
 _DEFAULT_LANDMARKS = 100
 

@@ -7,6 +7,7 @@ import numpy as np
 from bpd_models.initial_fit import WeightedLabels
 from bpd_models.label_errors import true_labels
 from bpd_models.labels import LabelSummary, show
+from bpd_models.priors.checks import positive
 from bpd_models.programs.linear import WEIGHT_SCALE_SPREAD, LinearPriors
 from bpd_models.targets import label_bounds
 from bpd_prob.data.repeats import effective_count
@@ -39,15 +40,6 @@ def prior_labels(examples: Examples, bounds: Any) -> tuple[np.ndarray, dict[str,
     ends = label_bounds(bounds, y[0].size, y[exact])
     y, weights = true_labels(y, errors, examples.weights, ends)
     return y, {"weights": weights, "bounds": ends}
-
-
-def positive(name: str, value: Any) -> float | None:
-    """An argument that is None or one positive number."""
-    if value is None:
-        return None
-    if not (isinstance(value, int | float | np.number) and 0 < value < np.inf):
-        raise ValueError(f"{name} must be a positive number or None, not {value!r}")
-    return float(value)
 
 
 def fixed_scales(model: Any, labels: LabelSummary) -> dict[str, float | None]:

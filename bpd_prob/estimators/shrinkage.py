@@ -1,22 +1,15 @@
 """Regression on embeddings that are themselves uncertain: `Shrinkage` and `BDR`."""
 
-from dataclasses import replace
-from functools import partial
 from inspect import signature
 from typing import Any
 
-import numpy as np
-
 from bpd_models.initial_fit import InitialFit
-from bpd_prob.data import Bags, as_table
+from bpd_prob.data import Bags
 from bpd_prob.embedding.design import Choice, Design, Search
-from bpd_prob.embedding.pipeline import EncodedSample, embed
-from bpd_prob.embedding.shrinkage import EmbeddingPrior, all_points, learn_design
+from bpd_prob.embedding.pipeline import EncodedSample
+from bpd_prob.embedding.shrinkage import ShrinkageOptions
 from bpd_prob.estimators.embedding_model import EmbeddingModel
 from bpd_prob.estimators.fitted_embedding import FittedShrinkage
-from bpd_prob.estimators.linear_priors import positive
-
-_LEARNABLE = ("kernel", "landmarks", "representers")
 
 
 class BDR(EmbeddingModel):
@@ -113,49 +106,14 @@ class BDR(EmbeddingModel):
         self.device = device
 
     def _choose(self, bags: Bags, sample: EncodedSample, search: Search, seed: int) -> Choice:
-        scales = positive("eta", self.eta), positive("within_scale", self.within_scale)
-        prior = EmbeddingPrior(self.prior_mean, self.prior_covariance, *scales)
-        learned = self._learned()
-
-        def choose(designs: list[Design]) -> Choice:
-            points = [all_points(design) for design in designs]
-            parts = zip(
-                designs, points, embed(bags, sample.encoder, points, self.device), strict=True
-            )
-            candidate = partial(prior.candidate, bags, search.labels.weights, sample)
-            candidates = [partial(candidate, *part) for part in parts]
-            return search.best(candidates, self.eta is None, self.within_scale is None)
-
-        z = self._representer_points(sample, seed)
-        widths = sample.landmarks(self.n_landmarks, self.kernel, self.length_scale, seed)
-        pairs = [(u, u if z is None else replace(u, points=z)) for u in widths]
-        choice = choose([Design(sample.encoder, search.covariates, *pair) for pair in pairs])
-        if not learned:
-            return choice
-
-        return choose([learn_design(bags, choice, search, prior, learned, seed, self.device)])
-
-    def _representer_points(self, sample: EncodedSample, seed: int) -> np.ndarray | None:
-        if self.representers is None:
-            return None
-        if np.ndim(self.representers) == 0:
-            return sample.centres(self.representers, seed + 1, "representers")
-        return sample.encoder.transform(as_table(self.representers))
-
-    def _learned(self) -> tuple[str, ...]:
-        if isinstance(self.learn, bool):
-            return _LEARNABLE if self.learn else ()
-        names = (self.learn,) if isinstance(self.learn, str) else tuple(self.learn)
-        if not set(names) <= set(_LEARNABLE):
-            raise ValueError(f"learn takes True or any of {_LEARNABLE}, not {self.learn!r}")
-        return names
+        return ShrinkageOptions.of(self).choose(bags, sample, search, seed)
 
     def _facts(self, design: Design, initial: InitialFit) -> dict[str, str]:
         covariance = f"{design.eta:.4g} × {self.prior_covariance} covariance"
         return {
             "prior on embeddings": f"GP({self.prior_mean} mean, {covariance})",
             "within-bag covariance": f"{design.within_scale:.4g} × pooled",
-            "learned by backpropagation": ", ".join(self._learned()) or "nothing",
+            "learned by backpropagation": ", ".join(ShrinkageOptions.of(self).learn) or "nothing",
         }
 
 

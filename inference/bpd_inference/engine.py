@@ -7,20 +7,27 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral
-from typing import ClassVar, Protocol, TypeAlias, runtime_checkable
+from typing import Any, ClassVar, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
 from bpd_inference.posterior import Posterior
-from bpd_models.backend import Array, Data, Program, Quadratic, flatten
+from bpd_models.backend import Array, Backend, Data, Parameters, Program, Quadratic, flatten
 
 Init: TypeAlias = Mapping[str, ArrayLike] | None
 """Starting values by site, in the sites' own (constrained) space."""
 
 Advance: TypeAlias = Callable[[int], None]
 """Moves a progress bar on by some steps."""
+
+Task: TypeAlias = Callable[[Any, Backend, Parameters, Data], dict[str, Array]]
+"""A function of its owner, a library, one draw and the data, which may sample.
+
+Each library's `run_each(task, owner, draws, data, seed, count)` runs it for `count` draws, and
+stacks the results [count, ...] in NumPy.
+"""
 
 # Bars that were drawn at the same time would overwrite each other.
 _TERMINAL = threading.Lock()
@@ -134,6 +141,26 @@ def require_sites(names: Iterable[str], sites: Collection[str]) -> None:
     """Refuse starting values for anything that the program does not sample."""
     if unknown := [name for name in names if name not in sites]:
         raise ValueError(f"init names {unknown}, but the program samples only {list(sites)}")
+
+
+def check_fit(engine: Engine, program: object, device: str) -> None:
+    """Refuse what is not a program, and a device that the engine's library cannot use."""
+    if not isinstance(program, Program):
+        raise TypeError(
+            f"an engine fits a Program, not {program!r}. For a NumPyro or Pyro function, use "
+            "bp.ModelRegressor(function, inference=engine).fit(X, y)"
+        )
+    # A program that names its library is computed by that one, whatever the engine.
+    if not program.library:
+        engine.check_device(device)
+
+
+def each_draw(draws: Parameters, count: int) -> Iterator[Parameters]:
+    return ({name: values[i] for name, values in draws.items()} for i in range(count))
+
+
+def stacked(results: list[dict[str, Array]], to_numpy: Callable[[Array], Any]) -> dict[str, Any]:
+    return {name: np.stack([to_numpy(each[name]) for each in results]) for name in results[0]}
 
 
 def in_double(array: ArrayLike) -> np.ndarray:

@@ -1,20 +1,22 @@
 """Running a program's prior under Pyro, without touching what other threads share."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from pyro import poutine
+from pyro.distributions.util import scale_and_mask
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from bpd_inference.engine import in_double
-from bpd_models.backend import Backend, Data, Program, map_arrays, pyro_backend
+from bpd_inference.engine import Task, each_draw, in_double, stacked
+from bpd_models.backend import Backend, Data, Parameters, Program, map_arrays, pyro_backend
 
 # Pyro keeps one handler stack for the whole process.
 HANDLERS = threading.RLock()
@@ -36,7 +38,7 @@ class Sites(Messenger):
 
     def _pyro_sample(self, site: dict[str, Any]) -> None:
         site["stop"] = True
-        if site_is_subsample(site):
+        if site_is_subsample(site) or site["infer"].get("_deterministic"):
             return
         if not site["is_observed"]:
             site["value"] = self.values[site["name"]] = self._choose(site["name"], site["fn"])
@@ -50,7 +52,10 @@ class Sites(Messenger):
 
     def log_densities(self) -> dict[str, Tensor]:
         """The log density of each site and factor in the last run."""
-        return {s["name"]: s["fn"].log_prob(s["value"]).sum() for s in self._scored}
+        return {
+            s["name"]: scale_and_mask(s["fn"].log_prob(s["value"]), s["scale"], s["mask"]).sum()
+            for s in self._scored
+        }
 
 
 @cache
@@ -80,6 +85,23 @@ class OwnGenerator(TorchFunctionMode):
         if name.endswith("_"):
             return args[0].copy_(function(args[0].cpu(), *args[1:], **kwargs))
         return function(*args, **kwargs)
+
+
+@torch.no_grad()
+def run_each(
+    task: Task, owner: Hashable, draws: Parameters, data: Data, seed: int, count: int
+) -> Any:
+    """See `engine.Task`. It runs on the CPU."""
+    draws, data = to_tensors(draws, "cpu"), to_tensors(data, "cpu")
+    with HANDLERS, poutine.block(), OwnGenerator(seed):
+        results = [task(owner, pyro_backend(), draw, data) for draw in each_draw(draws, count)]
+    return stacked(results, Tensor.numpy)
+
+
+def run_for_shapes(function: Callable[[Backend, Data], None], data: Data) -> None:
+    """Run a function for what it notes of its sites."""
+    with HANDLERS, poutine.block(), OwnGenerator(0), torch.no_grad():
+        function(pyro_backend(), to_tensors(data, "cpu"))
 
 
 def to_tensors(data: Data, device: str) -> Data:

@@ -116,9 +116,13 @@ class Target:
         return replace(target, predicted=self.predicted)
 
     def proper(self, spec: Any) -> LabelPrior:
-        """`resolve(spec)`, with a flat prior's open ends further than any evidence reaches."""
+        """`resolve(spec)`, or `flat()` in place of None."""
+        return self.resolve(spec) or self.flat()
+
+    def flat(self) -> Uniform:
+        """Flat within the bounds, with open ends further than any evidence reaches."""
         ends = np.multiply.outer(_OPEN, self.labels.scale) if self.bounds is None else self.bounds
-        return self.resolve(spec) or Uniform(*_finite(ends, self.labels))
+        return Uniform(*_finite(ends, self.labels))
 
     def resolve(self, spec: Any) -> LabelPrior | None:
         """The prior for "train", "balanced", a prior or an estimated shift. None means flat.

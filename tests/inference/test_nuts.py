@@ -14,7 +14,7 @@ import pytest
 from numpyro.infer.hmc_util import dual_averaging
 from scipy.stats import halfnorm, norm
 
-from bpd_inference import NUTS, ConvergenceWarning, nuts
+from bpd_inference import NUTS, ConvergenceWarning, jax_runtime, nuts
 from bpd_inference.nuts import kernel
 from bpd_inference.nuts.chains import _tuner, whitening
 from bpd_inference.nuts.transitions import WIDEST_TURN
@@ -251,5 +251,5 @@ def test_our_tuner_has_the_layout_of_numpyros_dual_averaging():
 
 
 def test_compiler_options_that_xla_lacks_are_told_from_those_it_has():
-    assert not kernel._xla_knows("xla_long_gone", True)
-    assert kernel._xla_knows("xla_backend_optimization_level", 1)
+    assert not jax_runtime._xla_knows("xla_long_gone", True)
+    assert jax_runtime._xla_knows("xla_backend_optimization_level", 1)

@@ -16,7 +16,7 @@ import torch
 from scipy import stats
 
 import bpd_prob as bp
-from bpd_inference.nuts.kernel import _xla_knows
+from bpd_inference.jax_runtime import _xla_knows
 from bpd_models.backend import NUMPY, numpyro_backend, pyro_backend, torch_device
 from bpd_prob.priors import Binned, Categorical, Empirical, GaussianMixture, Independent, Uniform
 

@@ -80,7 +80,7 @@ def test_a_missing_device_is_found_before_the_data_are_read(model, inference, mi
 
     gpus = {"torch": ("cuda", int(missing != "torch")), "JAX": jax.devices()[: missing != "JAX"]}
     monkeypatch.setattr("bpd_models.backend.arrays._torch_gpus", lambda: gpus["torch"])
-    monkeypatch.setattr("bpd_inference.nuts.kernel._gpus", lambda: gpus["JAX"])
+    monkeypatch.setattr("bpd_inference.jax_runtime.gpus", lambda: gpus["JAX"])
     monkeypatch.setattr(type(model), "inputs", Mock(side_effect=ValueError("the data were read")))
     needed = {"JAX" if inference == "nuts" else "torch"} | (
         {"torch"} if model in BAG_MODELS else set()

@@ -11,6 +11,7 @@ from bpd_models.basis import Basis
 from bpd_models.initial_fit import InitialFit, WeightedLabels
 from bpd_models.labels import LabelSummary
 from bpd_models.priors import Independent, is_tensor, to_numpy
+from bpd_models.priors.checks import positive
 from bpd_models.programs.linear import LinearPriors
 from bpd_models.ridge import Ridge
 from bpd_models.targets import Target, label_noise
@@ -21,7 +22,6 @@ from bpd_prob.estimators.bayesian_pd.methods import n_listed, normaliser_data, t
 from bpd_prob.estimators.linear_priors import (
     describe_groups,
     linear_priors,
-    positive,
     prior_labels,
     weighted_labels,
 )

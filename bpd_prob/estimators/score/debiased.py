@@ -161,7 +161,7 @@ class DebiasedRegressor(TableModel):
         prefit = isinstance(self.cv, str) and self.cv == "prefit"
         return prefit or isinstance(self.estimator, FrozenEstimator)
 
-    def _with_splits(self, examples: Examples) -> Examples:
+    def _for_fitting(self, examples: Examples) -> Examples:
         if self.cv is None or isinstance(self.cv, Integral) or self._is_frozen:
             return examples
         splits = make_folds(self.cv, examples.X, examples.y, examples.groups, 0)

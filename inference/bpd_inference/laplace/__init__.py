@@ -1,8 +1,9 @@
 """MAP and Laplace: the mode of a posterior, and a Gaussian from the curvature there.
 
-`density` evaluates a program in torch, `hessian` differentiates it twice, `modes` finds the
-weights' mode for given scales, and `marginal` chooses the scales. A program that gives its own
-quadratic needs none of them, so they are imported on first use.
+`density` evaluates a program in torch and `hessian` differentiates it twice, as `jax_density` does
+for a NumPyro function. `modes` finds the weights' mode for given scales, and `marginal` chooses the
+scales. A program that gives its own quadratic needs none of them, so they are imported on first
+use.
 """
 
 import math
@@ -12,7 +13,7 @@ from typing import ClassVar
 import numpy as np
 
 from bpd_inference.diagnostics import Diagnostics
-from bpd_inference.engine import Gaussian, Init, progress, require_counts
+from bpd_inference.engine import Gaussian, Init, check_fit, progress, require_counts
 from bpd_inference.posterior import Posterior
 from bpd_models.backend import Data, Program, cuda_index, torch_device
 
@@ -90,7 +91,7 @@ def _approximate(
     draws: int | None,
 ) -> Posterior:
     """Draws from the Laplace approximation, or its centre if `draws` is None."""
-    engine.check_device(device)
+    check_fit(engine, program, device)
     if gaussian := Gaussian.of(program, data, init):
         if cuda_index(device) is None:
             return _from_quadratic(engine.name, gaussian, seed, draws)

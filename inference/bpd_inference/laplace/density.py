@@ -6,9 +6,10 @@ that derivatives in the rows and in the parameters can be taken separately.
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from torch import Tensor
 from torch.distributions import biject_to
 
 from bpd_inference.engine import Init, SiteLayout, data_size, require_sites
+from bpd_inference.laplace.hessian import Expansion, RowExpansion, pull_back
 from bpd_inference.sites import Sites, to_numpy, to_tensors
 from bpd_models.backend import (
     Data,
@@ -85,8 +87,40 @@ def _row_leaves(node: Any) -> list[Tensor]:
     return leaves
 
 
-class Density:
-    """The negative log joint F(θ), where θ holds the other sites and then the scales.
+class Density(ABC):
+    """The negative log joint F(θ), where θ holds `n_weights` other unknowns, then the scales."""
+
+    def __init__(self, start: dict[str, Tensor], scales: tuple[str, ...]) -> None:
+        order = sorted(start, key=lambda name: name in scales)
+        self.layout = SiteLayout({name: tuple(start[name].shape) for name in order})
+        self.start = torch.cat([start[name].reshape(-1) for name in order])
+        self.n_weights = self.layout.size(name for name in order if name not in scales)
+
+    @abstractmethod
+    def value_and_gradient(self, point: Tensor) -> tuple[float, Tensor]:
+        """F and its gradient. The value is infinite wherever either cannot be computed."""
+
+    @abstractmethod
+    def expand(self, point: Tensor) -> Expansion:
+        """F and its higher derivatives at a point."""
+
+    @abstractmethod
+    def parameters(self, points: Tensor) -> dict[str, np.ndarray]:
+        """Every site and derived parameter [1, n, ...] at points [n, size]."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _NothingMore:
+    """The likelihood of a program whose prior has observed the labels already."""
+
+    row_fields: ClassVar[tuple[str, ...]] = ()
+
+    def log_prob(self, y: Tensor) -> Tensor:
+        return y
+
+
+class TorchDensity(Density):
+    """A program under Pyro.
 
     `shared` indexes the entries of θ that reach the likelihood other than through its row fields.
     """
@@ -95,19 +129,19 @@ class Density:
         self._program = program
         self._data = to_tensors(data, device)
         self._observed = Observed.of(torch_ops(), self._data)
-        start = self._unconstrain(init or {}, device)
-        order = sorted(start, key=lambda name: name in program.scales)
-        self.layout = SiteLayout({name: tuple(start[name].shape) for name in order})
-        self.start = torch.cat([start[name].reshape(-1) for name in order])
-        self.n_weights = self.layout.size(name for name in order if name not in program.scales)
+        if program.library:
+            self._observed = Observed(torch_ops(), torch.zeros(1, dtype=torch.float64), None)
+        super().__init__(self._unconstrain(init or {}, device), program.scales)
         self.shared = self._find_shared()
 
     def evaluate(self, point: Tensor) -> tuple[Tensor, Rows]:
         """The negative log prior of θ and the likelihood there, both differentiable."""
         return self._evaluate(self.layout.split(point))
 
+    def expand(self, point: Tensor) -> Expansion:
+        return RowExpansion(self, point)
+
     def value_and_gradient(self, point: Tensor) -> tuple[float, Tensor]:
-        """F and its gradient. The value is infinite wherever either cannot be computed."""
         point = point.detach().requires_grad_()
         try:
             penalty, rows = self.evaluate(point)
@@ -125,7 +159,6 @@ class Density:
         return (float(value) if finite else np.inf), gradient
 
     def parameters(self, points: Tensor) -> dict[str, np.ndarray]:
-        """Every site and derived parameter [1, n, ...] at points [n, size]."""
         at_points = torch.vmap(lambda point: self._run(self.layout.split(point))[0])(points)
         return {name: values[None] for name, values in to_numpy(at_points).items()}
 
@@ -143,7 +176,9 @@ class Density:
 
     def _evaluate(self, free: dict[str, Tensor]) -> tuple[Tensor, Rows]:
         parameters, sites, log_jacobians = self._run(free)
-        likelihood = self._program.likelihood(torch_ops(), parameters, self._data)
+        likelihood: Any = _NothingMore()
+        if not self._program.library:
+            likelihood = self._program.likelihood(torch_ops(), parameters, self._data)
         log_prior = torch.stack(list(sites.log_densities().values())).sum()
         return -log_prior - sum(log_jacobians), Rows(likelihood, self._observed)
 
@@ -168,6 +203,8 @@ class Density:
         free = self.layout.split(self.start.clone().requires_grad_())
         _, rows = self._evaluate(free)
         _, loss = next(rows.blocks())
+        if not loss.requires_grad:
+            return torch.zeros(0, dtype=torch.long)
         reached = torch.autograd.grad(loss, list(free.values()), allow_unused=True)
         flags = [
             torch.full((value.numel(),), gradient is not None, device=value.device)
@@ -179,28 +216,17 @@ class Density:
 @contextmanager
 def open_density(program: Program, data: Data, device: str, init: Init) -> Iterator[Density]:
     """The density on the chosen device, with gradients on whatever the caller's mode."""
+    if program.library == "numpyro":
+        from bpd_inference.laplace.jax_density import JaxDensity
+
+        with torch.inference_mode(False), torch.enable_grad():
+            yield JaxDensity(program, data, device, init)
+        return
     device = torch_device(device, _TYPICAL_UNKNOWNS * data_size(data))
-    # Tensors that a program makes from plain numbers have to land beside the data.
-    placement = nullcontext() if device == "cpu" else torch.device(device)
-    with placement, torch.inference_mode(False), torch.enable_grad():
-        yield Density(program, data, device, init)
+    with placement(torch.device(device)), torch.inference_mode(False), torch.enable_grad():
+        yield TorchDensity(program, data, device, init)
 
 
-def pull_back(
-    output: Tensor,
-    inputs: Sequence[Tensor],
-    cotangent: Tensor | None = None,
-    *,
-    differentiable: bool = False,
-) -> tuple[Tensor, ...]:
-    """A vector-Jacobian product that keeps the graph and is zero where nothing depends."""
-    if not output.requires_grad:
-        return tuple(torch.zeros_like(x) for x in inputs)
-    return torch.autograd.grad(
-        output,
-        inputs,
-        cotangent,
-        retain_graph=True,
-        create_graph=differentiable,
-        materialize_grads=True,
-    )
+def placement(device: torch.device) -> AbstractContextManager:
+    """Puts the tensors that a program makes from plain numbers beside the data, in this thread."""
+    return nullcontext() if device.type == "cpu" else device

@@ -12,13 +12,14 @@ grows with the number of weights is batched products with the cheap map.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bpd_inference.laplace.density import Density, pull_back
+if TYPE_CHECKING:
+    from bpd_inference.laplace.density import TorchDensity
 
 # Directions are pushed through the cheap map in batches of about this many numbers.
 _BATCH = 2**19
@@ -42,10 +43,26 @@ class _Derivatives(NamedTuple):
     shared: Tensor  # [k, k]
 
 
-class Expansion:
+class Expansion(Protocol):
     """F about one point: its `value`, `gradient`, and products with higher derivatives."""
 
-    def __init__(self, density: Density, point: Tensor) -> None:
+    value: float
+    gradient: Tensor
+
+    def hessian_times(self, directions: Tensor) -> Tensor:
+        """H v for each row v of `directions` [m, size]."""
+
+    def trace_gradient(self, directions: Tensor) -> Tensor:
+        """The gradient in θ of ½ Σ vᵀ H(θ) v over the rows v of `directions`.
+
+        When Σ v vᵀ = H⁻¹, this is the gradient of ½ log det H.
+        """
+
+
+class RowExpansion:
+    """An `Expansion` that uses the rows' independence."""
+
+    def __init__(self, density: "TorchDensity", point: Tensor) -> None:
         self._shared = density.shared
         self._point = point = point.detach().requires_grad_()
         penalty, self._rows = density.evaluate(point)
@@ -65,7 +82,6 @@ class Expansion:
         self.gradient = direct + self._indirect.detach()
 
     def hessian_times(self, directions: Tensor) -> Tensor:
-        """H v for each row v of `directions` [m, size]."""
         products = []
         for batch in directions.split(self._batch):
             of_map, moved = self._push(batch, differentiable=False)
@@ -75,10 +91,6 @@ class Expansion:
         return torch.cat(products).detach()
 
     def trace_gradient(self, directions: Tensor) -> Tensor:
-        """The gradient in θ of ½ Σ vᵀ H(θ) v over the rows v of `directions`.
-
-        When Σ v vᵀ = H⁻¹, this is the gradient of ½ log det H.
-        """
         gradient = torch.zeros_like(self._point)
         weights = _Derivatives(*map(torch.zeros_like, self._loss))
         for batch in directions.split(self._batch):
@@ -148,6 +160,26 @@ class Expansion:
             total = total + (derivative * weight[..., rows]).sum()
         on_fields, direct = pull_back(total * n / count, [fields, self._point])
         return direct + self._pull(torch.zeros_like(weights.slope).index_add(1, rows, on_fields))[0]
+
+
+def pull_back(
+    output: Tensor,
+    inputs: Sequence[Tensor],
+    cotangent: Tensor | None = None,
+    *,
+    differentiable: bool = False,
+) -> tuple[Tensor, ...]:
+    """A vector-Jacobian product that keeps the graph and is zero where nothing depends."""
+    if not output.requires_grad:
+        return tuple(torch.zeros_like(x) for x in inputs)
+    return torch.autograd.grad(
+        output,
+        inputs,
+        cotangent,
+        retain_graph=True,
+        create_graph=differentiable,
+        materialize_grads=True,
+    )
 
 
 def _row_moments(moved: Tensor) -> Tensor:

@@ -92,7 +92,7 @@ class ModeSearch:
         self.hessians += 1
         self._advance(1)
         try:
-            expansion = Expansion(self._density, point)
+            expansion = self._density.expand(point)
             curvature = measure_curvature(expansion, self._density.n_weights, dense=self._dense)
         except torch.linalg.LinAlgError:
             return None

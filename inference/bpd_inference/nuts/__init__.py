@@ -1,16 +1,18 @@
 """The No-U-Turn sampler.
 
 `transitions` is the function that JAX compiles, `kernel` compiles it and places the data, and
-`chains` runs the warm-up and the sampling. They are imported on first use.
+`chains` runs the warm-up and the sampling. `bridge` lets it call a Pyro function. They are imported
+on first use.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
 from bpd_inference.diagnostics import Diagnostics, bulk_ess, r_hat, tail_ess
-from bpd_inference.engine import Gaussian, Init, progress, require_counts
+from bpd_inference.engine import Gaussian, Init, check_fit, progress, require_counts
 from bpd_inference.posterior import Posterior
 from bpd_models.backend import Data, Program, cuda_index
 
@@ -51,7 +53,7 @@ class NUTS:
     def check_device(self, device: str) -> None:
         """Raise a ValueError unless JAX can use `device`. Only "cuda" imports JAX."""
         if cuda_index(device) is not None:
-            from bpd_inference.nuts.kernel import jax_device
+            from bpd_inference.jax_runtime import jax_device
 
             jax_device(device, size=0)
 
@@ -59,10 +61,24 @@ class NUTS:
         self, program: Program, data: Data, *, seed: int, device: str = "auto", init: Init = None
     ) -> Posterior:
         """See `Engine.fit`."""
+        check_fit(self, program, device)
+        if program.library == "pyro":
+            from bpd_inference.nuts.bridge import sample_from_torch
+
+            posterior = sample_from_torch(
+                partial(self._sample, seed=seed), program, data, device, init
+            )
+        else:
+            posterior = self._sample(program, data, device, init, seed)
+        posterior.diagnostics.warn()
+        return posterior
+
+    def _sample(
+        self, program: Program, data: Data, device: str, init: Init, seed: int
+    ) -> Posterior:
         from bpd_inference.nuts.chains import run_chains
         from bpd_inference.nuts.kernel import prepare_kernel
 
-        self.check_device(device)
         warmup = self.warmup or (_SHORT_WARMUP if program.quadratic else _WARMUP)
         with progress("NUTS", self.chains * (warmup + self.draws)) as advance:
             if gaussian := Gaussian.of(program, data, init):
@@ -77,7 +93,6 @@ class NUTS:
             )
         sampled = [draws[name].reshape(self.chains, self.draws, -1) for name in kernel.sites]
         diagnostics = self._diagnose(np.concatenate(sampled, axis=-1), stats, warmup)
-        diagnostics.warn()
         return Posterior(draws, diagnostics, stats)
 
     @property

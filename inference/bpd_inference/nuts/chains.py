@@ -78,7 +78,7 @@ def run_chains(
             Chain(position, chain.key, _tuner(np.log(_FIRST_STEP)))
             for position, chain in zip(positions, chains, strict=True)
         ]
-    limit = np.inf
+    limit = np.full(n_chains, np.inf)
     for target in targets:
         settings = settings._replace(target_accept=np.float64(target))
         chains, _, _ = _run_all(kernel, settings, chains, last, advance)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from bpd_inference.engine import Gaussian, Init, progress, require_counts
+from bpd_inference.engine import Gaussian, Init, check_fit, progress, require_counts
 from bpd_inference.laplace import MAP, TorchEngine
 from bpd_inference.posterior import Posterior
 from bpd_models.backend import Data, Program
@@ -38,7 +38,7 @@ class SVI(TorchEngine):
         from bpd_inference.laplace.marginal import maximise_marginal
         from bpd_inference.svi.elbo import WhitenedModel, maximise_elbo
 
-        self.check_device(device)
+        check_fit(self, program, device)
         if gaussian := Gaussian.of(program, data, init):
             init = gaussian.mode
         data = program.compress(data) if program.compress else data

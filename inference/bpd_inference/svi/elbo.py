@@ -32,6 +32,8 @@ from bpd_inference.laplace.marginal import DENSE_LIMIT
 from bpd_inference.sites import HANDLERS, OwnGenerator
 
 _RANK = 20
+# Pyro gives each plate an axis for the whole process, so these are left free for the program's.
+_MOST_PLATES = 6
 _LEVEL = 0.05  # nats gained in a window
 _LONGEST_STEP = 0.5  # posterior standard deviations
 _TOLERATED_FAILURES = 0.05
@@ -107,7 +109,7 @@ class Guide(autoguide.AutoContinuous):
 
     def sample_latent(self) -> Tensor:
         posterior = self.get_posterior()
-        pair = self._antithetic(posterior, 2)
+        pair = self._antithetic(posterior, 2).reshape(2, *[1] * _MOST_PLATES, -1)
         drawn = distributions.Delta(pair, detach(posterior).log_prob(pair), event_dim=1)
         return pyro.sample("latent", drawn, infer={"is_auxiliary": True})
 
@@ -158,7 +160,7 @@ def maximise_elbo(
     loc, log_scale, factor = parameters = list(guide.parameters())
     # A step moves the factor by a matrix of rank one, whose noise grows with the columns.
     rates = {loc: rate, log_scale: rate / 2, factor: min(rate, 0.25 / factor.shape[1])}
-    elbo = Trace_ELBO(num_particles=2, vectorize_particles=True, max_plate_nesting=0)
+    elbo = Trace_ELBO(num_particles=2, vectorize_particles=True, max_plate_nesting=_MOST_PLATES)
     svi = SVI(model, guide.run, _ClippedSGD(rates), elbo)
     steps, level, previous = 0, False, np.empty(0)
     while steps < max_steps and not level:

@@ -161,6 +161,10 @@ class Program:
     `compress(data)` may return fewer rows whose log likelihood is exactly that of all the rows,
     whatever the parameters. SVI and NUTS, which take thousands of gradients, then use those.
 
+    A program that was made from a "numpyro" or a "pyro" function names that `library`, and runs
+    under no other. Its `prior` is the whole function: it observes any labels that `data` has, and
+    returns every site. Its `likelihood` serves NumPy alone.
+
     Calling a program gives an ordinary Pyro or NumPyro model: `program(pyro_backend(), data)`. It
     observes the site "y", and simulates it if `data` has no labels.
     """
@@ -171,6 +175,7 @@ class Program:
     scales: tuple[str, ...] = ()
     quadratic: Callable[[Data], Quadratic] | None = None
     compress: Callable[[Data], Data] | None = None
+    library: str | None = None
 
     def __post_init__(self) -> None:
         if self.scales and self.quadratic:
@@ -180,6 +185,8 @@ class Program:
         ops, given = backend.ops, {name: v for name, v in data.items() if name != "y"}
         data = map_arrays(partial(_in_library, ops), data)
         parameters = self.prior(backend, data)
+        if self.library:
+            return
         likelihood = self.likelihood(ops, parameters, data)
         seen = Observed(ops, None, None) if data.get("y") is None else Observed.of(ops, data)
         shape = label_shape(likelihood) if seen.y is None else tuple(seen.y.shape)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bpd_models.backend import Array, Backend, Ops, beside
+from bpd_models.priors import is_tensor
 from bpd_models.priors.mixed import EMPTY
 
 # Those whose `loc` moves the density along, and whose `scale` is about its width.
@@ -68,22 +69,28 @@ class Evidence:
     @cached_property
     def ends(self) -> tuple[Array, Array]:
         """The least and the greatest label of the support, infinite where it is open."""
-        low, high = (
-            self.like + getattr(self.support, name, end)
-            for name, end in (("lower_bound", -np.inf), ("upper_bound", np.inf))
-        )
+        usual = (0.0, 1.0) if kind_of(self.support) == "_Boolean" else (-np.inf, np.inf)
+        names = zip(("lower_bound", "upper_bound"), usual, strict=True)
+        low, high = (self.like + getattr(self.support, name, end) for name, end in names)
         return low, high
 
     @property
     def is_bounded(self) -> bool:
-        return hasattr(self.support, "lower_bound") or hasattr(self.support, "upper_bound")
+        """Whether v is not the label itself. For a discrete distribution it always is."""
+        has_end = hasattr(self.support, "lower_bound") or hasattr(self.support, "upper_bound")
+        return has_end and not getattr(self.support, "is_discrete", False)
 
     def log_density(self, y: Array) -> Array:
         """At any labels. It is `EMPTY` outside the support, with finite gradients."""
-        if not self.is_bounded:
+        xp, (low, high) = self.backend.ops.xp, self.ends
+        if getattr(self.support, "is_discrete", False):
+            whole = xp.minimum(xp.maximum(y + self.like, low), high)
+            found = self.distribution.log_prob(whole if is_tensor(y) else xp.astype(whole, int))
+        elif self.is_bounded:
+            found = self.distribution.log_prob(self._inside(y))
+        else:
             return self.distribution.log_prob(y + self.like)
-        (low, high), found = self.ends, self.distribution.log_prob(self._inside(y))
-        return self.backend.ops.xp.where((y >= low) & (y <= high), found, EMPTY)
+        return xp.where((y >= low) & (y <= high), found, EMPTY)
 
     def coordinate(self, y: Array) -> Array:
         """v, or that of the nearest label in the support."""
@@ -102,6 +109,8 @@ class Evidence:
         centre, spread = (ops.constant(each) for each in _bulk(ops, self.distribution, self.like))
         known = xp.isfinite(centre + spread)
         centre, spread = xp.where(known, centre, self.centre), xp.where(known, spread, self.unit)
+        if getattr(self.support, "is_discrete", False):
+            return centre, xp.clip(spread, min=1.0)
         if not self.is_bounded:
             return centre, spread
         v = self.coordinate(centre)

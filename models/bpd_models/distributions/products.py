@@ -390,9 +390,7 @@ class MixtureProduct:
         return VectorMixture(self.ops, *normal_vector(self.ops, self.normal, prior.dim), prior)
 
     def log_prob(self, y: Array) -> Array:
-        evidence, mixture = self.normal.log_prob(y), self._mixture
-        evidence = evidence if self.normal.event_shape else self.ops.xp.sum(evidence, axis=-1)
-        return evidence + mixture.prior.log_prob(y, self.ops) - mixture.log_normaliser
+        return self._mixture.log_prob(y)
 
     def cdf(self, y: Array) -> NoReturn:
         _refuse_cdf()

@@ -17,10 +17,7 @@ from bpd_models.distributions.evidence import Evidence
 from bpd_models.priors.mixed import EMPTY
 
 _POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(3)
-_STEPS = np.arange(-24, 25)
-CUTS = np.sinh(0.3 * _STEPS + 0.0006 * _STEPS**3)
-"""In spreads from the evidence's centre: 0.3 apart at first, and out to 10⁶ for heavy tails."""
-
+_N_CUTS = 49
 # In standard deviations from the product's mean.
 _FINER_CUTS = np.sinh(np.linspace(-4, 4, 25))
 # Where one point has all the weight, the product is narrower than this share of its piece.
@@ -59,9 +56,8 @@ class Quadrature:
         the evidence's if the prior rules that out.
         """
         ops, xp = evidence.backend.ops, evidence.backend.ops.xp
-        breaks, (centres, spreads) = evidence.coordinate(breaks), evidence.modes()
-        cuts = centres + spreads * in_front(beside(ops, CUTS, centres), centres.ndim + 1)
-        cuts = in_front(xp.reshape(cuts, (-1, *cuts.shape[2:])), breaks.ndim)
+        breaks = evidence.coordinate(breaks)
+        cuts = in_front(cuts_at(evidence, _N_CUTS), breaks.ndim)
         fixed = xp.concat([breaks, xp.broadcast_to(cuts, (cuts.shape[0], *breaks.shape[1:]))])
 
         def within(edges: Array, low: Array, high: Array) -> Any:
@@ -164,6 +160,21 @@ class Quadrature:
         margin = xp.where(counts, right - left, 0.0)
         low = xp.min(xp.where(counts, left - margin / 64, np.inf), axis=0)
         return finer, low, xp.max(xp.where(counts, right + margin / 64, -np.inf), axis=0)
+
+
+def cuts_at(evidence: Evidence, count: int) -> Array:
+    """`count` coordinates [C · count, ...] for each of the evidence's modes.
+
+    They are evenly spaced in its bulk, and reach 10⁶ spreads out, for heavy tails.
+    """
+    ops, (centres, spreads), steps = (
+        evidence.backend.ops,
+        evidence.modes(),
+        np.linspace(-1, 1, count),
+    )
+    distances = beside(ops, np.sinh(7.2 * steps + 8.3 * steps**3), centres)
+    cuts = centres + spreads * in_front(distances, centres.ndim + 1)
+    return ops.xp.reshape(cuts, (-1, *cuts.shape[2:]))
 
 
 def in_front(table: Array, ndim: int) -> Array:

@@ -241,6 +241,18 @@ def cuts_for(
     return middle[:, None] + unit[:, None] * np.sinh(steps)
 
 
+def around_atoms(prior: LabelPrior, cuts: np.ndarray) -> np.ndarray:
+    """Cuts [n, K] that take in the atoms at their ends, and give any beside a density own cells."""
+    if (atoms := prior.atoms) is None:
+        return cuts
+    half = prior.cumulative.spacing / 2
+    cuts = np.column_stack([atoms.just_below(cuts[:, 0] - half), cuts[:, 1:-1], cuts[:, -1] + half])
+    if not atoms.rest:
+        return cuts
+    around = np.r_[atoms.just_below(atoms.points), atoms.points]
+    return np.sort(np.hstack([cuts, np.clip(around, cuts[:, :1], cuts[:, -1:])]))
+
+
 def within_cuts(cells: Cells, log_evidence: np.ndarray) -> CellEvidence:
     """The product on the cells of `cuts_for`, whose outer two have next to no probability."""
     log_evidence[..., [0, -1]] = -np.inf

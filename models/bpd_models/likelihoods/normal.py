@@ -5,9 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bpd_models.backend import Array, Backend, Ops
+from bpd_models.backend import NUMPY, Array, Backend, Ops
 from bpd_models.likelihoods.families import GAUSSIAN
 from bpd_models.marginals import NormalMixture
+from bpd_models.priors.mixture import component_terms
 
 
 @dataclass(frozen=True)
@@ -56,3 +57,32 @@ class DiagonalNormal(Normal):
             np.moveaxis(each, -1, 0) for each in np.broadcast_arrays(self.loc, self.scale)
         )
         return tuple(Normal(self.ops, *each).marginals[0] for each in zip(loc, scale, strict=True))
+
+
+@dataclass(frozen=True)
+class CorrelatedNormal:
+    """Vector labels with the mean `loc` [..., n, D] and `covariance` [..., n, D, D]. NumPy only."""
+
+    loc: Array
+    covariance: Array
+
+    row_fields: ClassVar[tuple[str, ...]] = ("loc", "covariance")
+
+    @property
+    def width(self) -> int:
+        return self.loc.shape[-1]
+
+    def log_prob(self, y: Array) -> Array:
+        origin = np.zeros((1, self.width))
+        return component_terms(NUMPY, y - self.loc, self.covariance, origin, 0.0)[..., 0]
+
+    @property
+    def marginals(self) -> tuple[NormalMixture, ...]:
+        return DiagonalNormal(NUMPY, self.loc, np.sqrt(self.moments()[1])).marginals
+
+    def moments(self) -> tuple[Array, Array]:
+        return self.loc, np.linalg.diagonal(self.covariance)
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        noise = rng.standard_normal((*self.loc.shape, 1))
+        return self.loc + (np.linalg.cholesky(self.covariance) @ noise)[..., 0]

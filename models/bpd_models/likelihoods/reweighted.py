@@ -89,6 +89,12 @@ def density_ratio(
     return cells.reweighted(lambda y: -log_train_density(train, y, np.asarray(noise), floor))
 
 
+def mass_ratio(target: LabelPrior, train: LabelPrior) -> Binned:
+    """target / train for a predictive that gives whole numbers probabilities, and needs no blur."""
+    floor = _log_floor(train, FLOOR)
+    return target.to_binned().reweighted(lambda y: -np.maximum(train.log_prob(np.round(y)), floor))
+
+
 def _is_far_from_normal(atoms: Any, noise: float) -> bool:
     if atoms is None or not len(atoms.values):
         return False

@@ -12,7 +12,15 @@ from typing import ClassVar
 import numpy as np
 
 from bpd_models.backend import NUMPY, Array, Ops
-from bpd_models.likelihoods.cells import N_CUTS, CellEvidence, Cells, Product, cuts_for, within_cuts
+from bpd_models.likelihoods.cells import (
+    N_CUTS,
+    CellEvidence,
+    Cells,
+    Product,
+    around_atoms,
+    cuts_for,
+    within_cuts,
+)
 from bpd_models.likelihoods.families import GAUSSIAN, Family
 from bpd_models.likelihoods.joint import Joint
 from bpd_models.likelihoods.normal import DiagonalNormal, Normal
@@ -84,14 +92,7 @@ class Shifted(Product):
         rough = np.r_[table.edges[starts], table.edges[-1]]
         with np.errstate(divide="ignore"):
             log_mass = np.log(np.add.reduceat(table.mass, starts))
-        cuts, atoms = cuts_for(family, loc, scale, rough, log_mass), prior.atoms
-        if atoms is not None:
-            cuts[:, 0] = atoms.just_below(cuts[:, 0] - table.spacing / 2)
-            cuts[:, -1] += table.spacing / 2
-        if atoms is not None and atoms.rest:
-            # Each atom beside a density gets a cell of its own.
-            around = np.r_[atoms.just_below(atoms.points), atoms.points]
-            cuts = np.sort(np.hstack([cuts, np.clip(around, cuts[:, :1], cuts[:, -1:])]))
+        cuts = around_atoms(prior, cuts_for(family, loc, scale, rough, log_mass))
         cells, loc, scale = Cells(prior, cuts), loc[..., None], scale[..., None]
         if table.spacing < scale.min() / 4:
             return within_cuts(cells, family.log_pdf(NUMPY, (cells.moments[0] - loc) / scale))

@@ -6,6 +6,7 @@ G_k S, where S is the evidence's covariance and G_k = Σ_k (Σ_k + S)⁻¹.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -23,6 +24,17 @@ class VectorMixture:
     loc: Array
     covariance: Array
     prior: GaussianMixture
+
+    row_fields: ClassVar[tuple[str, ...]] = ("loc", "covariance")
+
+    @property
+    def width(self) -> int:
+        return self.prior.means.size
+
+    def log_prob(self, y: Array) -> Array:
+        ops, origin = self.ops, self.ops.xp.zeros_like(self.prior.means[:1])
+        evidence = component_terms(ops, y - self.loc, self.covariance, origin, 0.0)[..., 0]
+        return evidence + self.prior.log_prob(y, ops) - self.log_normaliser
 
     @cached_property
     def _log_overlaps(self) -> Array:

@@ -27,6 +27,15 @@ def set_fields(prior: object, **values: Any) -> None:
     vars(prior).update(values)
 
 
+def positive(name: str, value: Any) -> float | None:
+    """An argument that is None or one positive number."""
+    if value is None:
+        return None
+    if not (isinstance(value, int | float | np.number) and 0 < value < np.inf):
+        raise ValueError(f"{name} must be a positive number or None, not {value!r}")
+    return float(value)
+
+
 def as_bounds(bounds: Any) -> np.ndarray | None:
     """(low, high) as an array [2] or [2, D], with None at either end meaning open."""
     if bounds is None:

@@ -1,0 +1,1 @@
+"""`ModelRegressor`, which makes an estimator of a NumPyro or Pyro function."""
