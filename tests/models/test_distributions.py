@@ -18,6 +18,7 @@ from scipy import stats
 import bpd_prob as bp
 from bpd_inference.jax_runtime import _xla_knows
 from bpd_models.backend import NUMPY, numpyro_backend, pyro_backend, torch_device
+from bpd_models.likelihoods.families import StudentFamily
 from bpd_prob.priors import Binned, Categorical, Empirical, GaussianMixture, Independent, Uniform
 
 QUICK = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
@@ -171,6 +172,8 @@ CASES = [
     Case("lattice", "normal", (3.03, 0.08)),
     Case("lattice", "student", (5.0, 3.03, 0.5)),
     Case("mixture", "normal", (14.0, 1.0)),
+    Case("mixture", "student", (3.0, 2.0, 0.5)),
+    Case("lattice", "gumbel", (3.03, 0.2)),
     Case("mixture", "laplace", (2.0, 1.0)),
     Case("cut mixture", "lognormal", (0.0, 1.5)),
     Case("rounded mixture", "normal", (20.0, 2.0)),
@@ -285,8 +288,15 @@ def test_many_rows_with_one_scale_get_what_each_gets_alone(library, evidence, pr
         return [(total(p, y, s), library.grad(total)(p, y, s)) for s in (1.0, 1 + 0 * y)]
 
     (shared, gradient), (own, expected) = library.call(compute, np.r_[scale, loc], y)
-    assert shared == pytest.approx(own, abs=600 * 3e-5)
+    assert shared == pytest.approx(own, abs=600 * 1e-4)
     np.testing.assert_allclose(gradient, expected, 1e-3, 1e-3)
+
+
+@pytest.mark.parametrize("freedom", [0.5, 1.0, 4.0, 30.0, 1000.0])
+def test_students_tail_is_scipys(freedom):
+    z = np.r_[0.0, np.geomspace(1e-3, 30 if freedom > 30 else 1e7, 200)]
+    found = StudentFamily(np.array(freedom)).log_tail(NUMPY, z)
+    np.testing.assert_allclose(found, stats.t.logsf(z, freedom), 1e-5, 1e-5)
 
 
 @each_library

@@ -16,8 +16,7 @@ from bpd_models.distributions.evidence import (
     unwrapped,
 )
 from bpd_models.distributions.quadrature import Quadrature, in_front, search
-from bpd_models.likelihoods.families import GAUSSIAN, LAPLACE, Family
-from bpd_models.likelihoods.shifted import read_spline
+from bpd_models.likelihoods.families import GAUSSIAN, LAPLACE, Family, StudentFamily, read_spline
 from bpd_models.likelihoods.vector_mixture import VectorMixture, component_draws
 from bpd_models.priors import Atoms, Binned, Categorical, GaussianMixture, LabelPrior
 from bpd_models.priors.mixed import EMPTY
@@ -26,9 +25,9 @@ Uniforms: TypeAlias = Callable[[tuple[int, ...]], Array]
 """Draws an array of independent numbers in (0, 1). It may be called only once."""
 
 # A table of the normaliser has a knot for this many rows, within limits.
-_ROWS_PER_KNOT, _FEWEST_KNOTS, _MOST_KNOTS = 16, 32, 512
+_ROWS_PER_KNOT, _FEWEST_KNOTS, _MOST_KNOTS = 64, 64, 256
 # A spline's error is about a thirtieth of its table's fourth differences.
-_ROUGHEST = 1e-3
+_ROUGHEST = 3e-3
 # A mixture's density is integrated out to this many standard deviations.
 _REACH = 1e6
 
@@ -136,7 +135,7 @@ class _Flat:
 class ScalarProduct:
     """Evidence times a scalar `prior`, which is held in NumPy.
 
-    Normal evidence has a closed-form normaliser, and so has Laplace's under a binned prior. All
+    Normal evidence has a closed-form normaliser, and under a binned prior so has any `Family`. All
     else comes from a `Quadrature` of the prior's density, and a sum over its listed atoms.
     """
 
@@ -224,10 +223,18 @@ class ScalarProduct:
     def _points(self) -> Array:
         return in_front(self._moved.atoms.points, self.like.ndim + 1)
 
-    @property
+    @cached_property
     def _family(self) -> Family | None:
-        laplace = LAPLACE if isinstance(self.prior, Binned) else None
-        return {"Normal": GAUSSIAN, "Laplace": laplace}.get(kind_of(self.evidence.distribution))
+        """The evidence's, if its integral over the prior needs no quadrature."""
+        distribution, is_binned = self.evidence.distribution, isinstance(self.prior, Binned)
+        if (kind := kind_of(distribution)) in ("StudentT", "Cauchy") and is_binned:
+            freedom = 1.0 if kind == "Cauchy" else _shared(distribution.df)
+            return None if freedom is None else StudentFamily(self._zero + freedom)
+        return {"Normal": GAUSSIAN, "Laplace": LAPLACE if is_binned else None}.get(kind)
+
+    @property
+    def _zero(self) -> Array:
+        return self.like[(0,) * self.like.ndim]
 
     @property
     def _location_and_scale(self) -> tuple[Array, Array]:
@@ -299,42 +306,47 @@ class ScalarProduct:
         return self.ops.logsumexp(self._log_parts(partial(self._quadrature, breaks, 1)), 0)
 
     def _log_normaliser(self) -> Array:
-        """From a spline in the location, if many rows differ in nothing else and it is accurate."""
-        ops, xp, distribution = self.ops, self.ops.xp, self.evidence.distribution
-        count = min(int(np.prod(self.like.shape)) // _ROWS_PER_KNOT, _MOST_KNOTS)
-        if count < _FEWEST_KNOTS or (shared := _shared_parameters(distribution)) is None:
+        distribution, rows = self.evidence.distribution, int(np.prod(self.like.shape))
+        if kind_of(distribution) not in LOCATION_SCALE:
             return self._exact_log_normaliser()
-        loc, scale = (
-            self._location_and_scale[0],
-            ops.constant(self.like[(0,) * self.like.ndim] + shared["scale"]),
-        )
+        names = distribution.arg_constraints.keys() - {"loc"}
+        shared = {name: _shared(getattr(distribution, name)) for name in names}
+        fewest = int(np.clip(rows // _ROWS_PER_KNOT, _FEWEST_KNOTS, _MOST_KNOTS))
+        counts = [count for count in (fewest, 4 * fewest) if 3 * count < rows]
+        return self._from_spline(shared, [] if any(v is None for v in shared.values()) else counts)
+
+    def _from_spline(self, shared: dict[str, Array], counts: list[int]) -> Array:
+        """The log normaliser of rows that differ only in their location.
+
+        It is read off a spline with the first of the `counts` of knots that proves accurate.
+        """
+        if not counts:
+            return self._exact_log_normaliser()
+        ops, xp, (count, *more) = self.ops, self.ops.xp, counts
+        loc, scale = self._location_and_scale[0], ops.constant(self._zero + shared["scale"])
         low, high = xp.min(ops.constant(loc)), xp.max(ops.constant(loc))
         step = xp.maximum((high - low) / (count - 6), scale / 16)
         knots = low + step * beside(ops, np.arange(count) - 2.5, loc)
-        at_knots = replace(self.evidence, distribution=type(distribution)(loc=knots, **shared))
-        table = ScalarProduct(at_knots, self.prior)._exact_log_normaliser()
+        at_knots = type(self.evidence.distribution)(loc=knots, **shared)
+        tabulated = ScalarProduct(replace(self.evidence, distribution=at_knots), self.prior)
+        table = tabulated._exact_log_normaliser()
         is_smooth = xp.max(xp.abs(xp.diff(ops.constant(table), n=4))) < _ROUGHEST
         spline = partial(read_spline, ops, table, (loc - low) / step + 0.5)
         # A fresh object, since JAX must not find a traced array cached outside its branch.
-        exact = ScalarProduct(replace(self.evidence), self.prior)._exact_log_normaliser
-        return ops.either(is_smooth & (step < scale), spline, exact)
+        fresh = ScalarProduct(replace(self.evidence), self.prior)
+        return ops.either(
+            is_smooth & (step < scale), spline, partial(fresh._from_spline, shared, more)
+        )
 
 
-def _shared_parameters(distribution: Any) -> dict[str, Array] | None:
-    """All but the location as scalars, or None unless that is all that differs between rows."""
-    if kind_of(distribution) not in LOCATION_SCALE:
+def _shared(parameter: Array) -> Array | None:
+    """A distribution's parameter as a scalar, or None if it may differ between rows."""
+    shape = np.shape(parameter)
+    # torch broadcasts its parameters, and then a shared one has no stride.
+    strides = parameter.stride() if hasattr(parameter, "stride") else shape
+    if any(length > 1 and stride for length, stride in zip(shape, strides, strict=True)):
         return None
-    shared = {}
-    for name in distribution.arg_constraints.keys() - {"loc"}:
-        value = getattr(distribution, name)
-        # torch broadcasts its parameters, and then a shared one has no stride.
-        strides = value.stride() if hasattr(value, "stride") else np.shape(value)
-        if any(
-            length > 1 and stride for length, stride in zip(np.shape(value), strides, strict=True)
-        ):
-            return None
-        shared[name] = value[(0,) * value.ndim] if np.ndim(value) else value
-    return shared
+    return parameter[(0,) * len(shape)] if shape else parameter
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Symmetric, log-concave noise distributions with location 0 and scale 1.
+"""Symmetric noise distributions with location 0 and scale 1.
 
 Each gives its density and its upper tail. Masses on an interval follow from those by symmetry, and
 stay accurate far out in either tail.
@@ -10,9 +10,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bpd_models.backend import Array, Ops
+from bpd_models.backend import Array, Ops, beside
 
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+# Student's tail is tabulated out to z = 10⁸, and is right to about 10⁻⁶.
+_KNOT_STEP = 0.075
+_KNOTS = _KNOT_STEP * (np.arange(260) - 2.5)
+_STEPS = np.arange(-10, 19) / 4
+_POINTS = np.exp(_STEPS - np.exp(-_STEPS))
+_LOG_WEIGHTS = np.log(_POINTS * (1 + np.exp(-_STEPS)) / 4)
 
 
 class Family(ABC):
@@ -43,12 +49,11 @@ class Family(ABC):
     def _log_outer(self, ops: Ops, z: Array) -> Array:
         # Not abs, whose derivative at 0 is 0 where the cdf's is not.
         distance = ops.xp.where(z > 0, z, -z)
-        return self.log_tail(ops, ops.xp.clip(distance, max=_reach(ops, z.dtype)))
+        return self.log_tail(ops, ops.xp.clip(distance, max=self._reach(ops, z.dtype)))
 
-
-def _reach(ops: Ops, dtype: object) -> float:
-    """The distance past which the derivative of a log tail has no correct digits."""
-    return 0.25 / math.sqrt(ops.xp.finfo(dtype).eps)
+    def _reach(self, ops: Ops, dtype: object) -> float:
+        """The distance past which the derivative of a log tail has no correct digits."""
+        return 0.25 / math.sqrt(ops.xp.finfo(dtype).eps)
 
 
 def _log_between(ops: Ops, tail_low: Array, tail_high: Array, straddles: Array) -> Array:
@@ -87,6 +92,58 @@ class LaplaceFamily(Family):
 
     def distance(self, fall: np.ndarray) -> np.ndarray:
         return fall
+
+
+@dataclass(frozen=True, eq=False)
+class StudentFamily(Family):
+    """f(z) = c (1 + z²/ν)^(−(ν + 1)/2), for one number `freedom` ν on any backend.
+
+    Neither library has its tail with a gradient in ν. With z = √ν sinh v, it is
+
+        P(Z > z) = c √ν ∫ cosh(v′)^(−ν) dv′    over v′ > v,
+
+    which a double-exponential rule gives at even steps of asinh z, and a spline between them.
+    """
+
+    freedom: Array
+
+    def log_pdf(self, ops: Ops, z: Array) -> Array:
+        nu = self.freedom
+        return self._log_constant(ops) - (nu + 1) / 2 * ops.xp.log1p(z**2 / nu)
+
+    def log_tail(self, ops: Ops, z: Array) -> Array:
+        xp, nu = ops.xp, self.freedom
+        knots, points, log_weights = beside(ops, (np.sinh(_KNOTS), _POINTS, _LOG_WEIGHTS), nu)
+        v = xp.asinh(knots / xp.sqrt(nu))
+        decay = 1 / (nu * xp.tanh(xp.clip(v, min=0.0)) + xp.sqrt(nu))
+        beyond = v[:, None] + decay[:, None] * points
+        log_cosh = beyond + xp.log1p(xp.expm1(-2 * beyond) / 2)
+        table = ops.logsumexp(log_weights - nu * log_cosh, -1) + xp.log(decay * xp.sqrt(nu))
+        place = (xp.asinh(z) - float(_KNOTS[2])) / _KNOT_STEP
+        return self._log_constant(ops) + read_spline(ops, table, place)
+
+    def distance(self, fall: np.ndarray) -> np.ndarray:
+        return np.sqrt(self.freedom * np.expm1(2 * fall / (self.freedom + 1)))
+
+    def _log_constant(self, ops: Ops) -> Array:
+        nu = self.freedom
+        return ops.lgamma((nu + 1) / 2) - ops.lgamma(nu / 2) - ops.xp.log(math.pi * nu) / 2
+
+    def _reach(self, ops: Ops, dtype: object) -> float:
+        return math.sinh(_KNOTS[-4])
+
+
+def read_spline(ops: Ops, table: Array, place: Array) -> Array:
+    """A cubic spline through values at even steps, at `place` steps after the third of them."""
+    xp = ops.xp
+    # These B-spline coefficients reproduce cubics, and the spline has two derivatives.
+    coefficients = (8 * table[1:-1] - table[:-2] - table[2:]) / 6
+    place = xp.clip(xp.nan_to_num(place), 0.0, table.shape[0] - 5.001)
+    cell = xp.astype(ops.constant(place), xp.int32)
+    t = place - cell
+    u = 1 - t
+    a, b, c, d = (coefficients[cell + i] for i in range(4))
+    return (a * u**3 + b * (4 - 3 * t**2 * (1 + u)) + c * (4 - 3 * u**2 * (1 + t)) + d * t**3) / 6
 
 
 GAUSSIAN = GaussianFamily()

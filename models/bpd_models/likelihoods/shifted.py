@@ -21,7 +21,7 @@ from bpd_models.likelihoods.cells import (
     cuts_for,
     within_cuts,
 )
-from bpd_models.likelihoods.families import GAUSSIAN, Family
+from bpd_models.likelihoods.families import GAUSSIAN, Family, read_spline
 from bpd_models.likelihoods.joint import Joint
 from bpd_models.likelihoods.normal import DiagonalNormal, Normal
 from bpd_models.likelihoods.vector_mixture import VectorMixture
@@ -163,16 +163,3 @@ class ShiftedForFitting(Shifted):
         xp = self.ops.xp
         table = prior.log_normaliser(self.ops, xp.sinh(knots), self.scale)
         return read_spline(self.ops, table, (xp.asinh(self.loc) - knots[2]) / (knots[1] - knots[0]))
-
-
-def read_spline(ops: Ops, table: Array, place: Array) -> Array:
-    """A cubic spline through values at even steps, at `place` steps after the third of them."""
-    xp = ops.xp
-    # These B-spline coefficients reproduce cubics, and the spline has two derivatives.
-    coefficients = (8 * table[1:-1] - table[:-2] - table[2:]) / 6
-    place = xp.clip(xp.nan_to_num(place), 0.0, table.shape[0] - 5.001)
-    cell = xp.astype(ops.constant(place), xp.int32)
-    t = place - cell
-    u = 1 - t
-    a, b, c, d = (coefficients[cell + i] for i in range(4))
-    return (a * u**3 + b * (4 - 3 * t**2 * (1 + u)) + c * (4 - 3 * u**2 * (1 + t)) + d * t**3) / 6
