@@ -29,6 +29,17 @@ FROM_FORMAT_1 = {
 }
 
 
+def own_function(bags, y=None):
+    """The function of the saved `ModelRegressor`. It must never change."""
+    import numpyro
+    from numpyro.distributions import HalfNormal, Normal, StudentT
+
+    weights = numpyro.sample("weights", Normal(0.0, 10.0).expand([4]).to_event(1))
+    loc = numpyro.sample("intercept", Normal(4.0, 5.0)) + bags.mean @ weights
+    variance = numpyro.sample("noise", HalfNormal(1.0)) ** 2 + bags.variance(weights)
+    numpyro.sample("y", StudentT(5.0, loc, variance**0.5), obs=y)
+
+
 def write_data(folder):
     """A long table of 30 bags, and a table with a skewed label and noise that varies."""
     rng = np.random.default_rng(0)
@@ -150,6 +161,7 @@ def fitted_models(folder, names):
         "debiased-counts": (bp.DebiasedRegressor(cv=2, **quick), "counts mixed table"),
         "debiased-ridge": (bp.DebiasedRegressor(Ridge(), cv=2, **quick), "dated table"),
         "debiased-claims": (bp.DebiasedRegressor(Ridge(), cv=2, **quick), "claims long table"),
+        "own-bags": (bp.ModelRegressor(own_function, bp.BagEmbedding(**few), **quick), "bags"),
     }
     for name, (model, data) in cases.items():
         if not names or name in names:

@@ -23,12 +23,14 @@ class Features:
     transformer: Any
     shape: tuple[int, ...] = ()
     is_whole: bool = False
+    had_blanks: bool = False
 
     @classmethod
     def fit(cls, transformer: Any, transformed: Any) -> Self:
         """From a fitted transformer or None, and the training inputs after it."""
         is_whole = isinstance(transformed, np.ndarray) and transformed.dtype.kind in "iu"
-        return cls(transformer, _numbers(transformed).shape[1:], is_whole)
+        x = _numbers(transformed)
+        return cls(transformer, x.shape[1:], is_whole, bool(np.isnan(x).any()))
 
     @property
     def is_embedding(self) -> bool:
@@ -52,10 +54,13 @@ class Features:
             raise ValueError(
                 f"a row of X has the shape {x.shape[1:]}, but had {self.shape} in the fit"
             )
-        if self.is_whole and np.any(x % 1 != 0):
+        if not self.had_blanks and len(blanks := np.argwhere(np.isnan(x))):
             raise ValueError(
-                "X was fitted as an array of integers, but now holds other numbers or blanks"
+                f"X has a blank in row {blanks[0, 0]} (counted from 0), and had none in the fit: "
+                "fill it, or fit with features=SimpleImputer()"
             )
+        if self.is_whole and np.any(x % 1 != 0):
+            raise ValueError("X was fitted as an array of integers, but now holds other numbers")
         return _numbered({"x": x.astype(np.int64) if self.is_whole else x})
 
     def endless_rows(self, samples: pd.DataFrame, size: float, device: str) -> Rows:

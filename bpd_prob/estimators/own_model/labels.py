@@ -16,13 +16,14 @@ from bpd_models.distributions.products import normal_vector
 from bpd_models.distributions.quadrature import cuts_at, in_front
 from bpd_models.likelihoods.cells import CellEvidence, Cells, Product, around_atoms, within_cuts
 from bpd_models.priors import LabelPrior
+from bpd_models.priors.mixed import EMPTY
 from bpd_prob.estimators.own_model.function import ModelFunction
 
 # The cuts that follow the evidence, and the draws whose own cuts they are chosen from.
 _N_CUTS, _FOLLOWED_DRAWS = 193, 12
 # Further cuts follow the prior, and close in on its ends, for evidence that lies beyond it.
-_PRIOR_LEVELS = np.linspace(0.02, 0.98, 16)
-_FROM_ENDS = np.geomspace(1e-3, 2.0, 16)
+_PRIOR_LEVELS = np.linspace(0.01, 0.99, 32)
+_FROM_ENDS = np.geomspace(1e-3, 4.0, 32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,10 @@ class SiteLabels:
 
 def normal_parameters(model: ModelFunction, draws: Parameters, data: Data) -> dict[str, np.ndarray]:
     """The "loc" and the "scale" or "covariance" [n, draws, ...] of a normal site or evidence."""
-    return {name: v.swapaxes(0, 1) for name, v in model.ask(_normal, draws, data).items()}
+    found = {name: v.swapaxes(0, 1) for name, v in model.ask(_normal, draws, data).items()}
+    for values in found.values():
+        _require_defined(np.isfinite(values).reshape(len(values), -1).all(axis=1), data)
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +90,7 @@ class SiteEvidence(Product):
 
     @cached_property
     def summary(self) -> CellEvidence:
+        _require_defined((self._on_cells > EMPTY).any(axis=-1).all(axis=0), self.data)
         return within_cuts(self._cells, self._on_cells.copy())
 
     @cached_property
@@ -123,13 +128,21 @@ class SiteEvidence(Product):
         """At labels [n, K]."""
         columns = labels.reshape(len(labels), *[1] * len(self.model.label_shape), -1)
         found = self._ask(_log_evidence, self.draws, {"labels": columns})
-        return np.where(found > -1e29, found, -1e30)
+        return np.where(found > EMPTY, found, EMPTY)
 
     def _ask(self, question: Any, draws: Parameters, more: Data) -> np.ndarray:
         # Latent sites by row are drawn anew, and alike for every question about these rows.
         seed = int(self.data["position"][0])
         (found,) = self.model.ask(question, draws, {**self.data, **more}, seed).values()
         return found[:, :, self.column] if self.model.label_shape else found
+
+
+def _require_defined(is_defined: np.ndarray, data: Data) -> None:
+    if not is_defined.all():
+        raise ValueError(
+            f"the model gives row {data['position'][~is_defined][0]} (counted from 0) no possible "
+            "label: check that its parameters are finite and valid for that input"
+        )
 
 
 def _inputs(data: Data) -> dict[str, Any]:

@@ -7,7 +7,7 @@ use.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -16,6 +16,11 @@ from bpd_inference.diagnostics import Diagnostics
 from bpd_inference.engine import Gaussian, Init, check_fit, progress, require_counts
 from bpd_inference.posterior import Posterior
 from bpd_models.backend import Data, Program, cuda_index, torch_device
+
+_NOT_NORMAL = (
+    "The density falls far faster than its curvature at the mode says, as it does with a Laplace "
+    "likelihood or prior, so the draws are too wide: use inference='nuts'."
+)
 
 
 class TorchEngine:
@@ -97,17 +102,19 @@ def _approximate(
             return _from_quadratic(engine.name, gaussian, seed, draws)
         init = gaussian.mode
     from bpd_inference.laplace.density import open_density
-    from bpd_inference.laplace.marginal import maximise_marginal, skew_scales
+    from bpd_inference.laplace.marginal import is_near_normal, maximise_marginal, skew_scales
 
     label = type(engine).__name__
     with open_density(program, data, device, init) as density, progress(label) as advance:
         optimum = maximise_marginal(density, engine.max_iterations, advance)
-        points = optimum.centre[None]
+        points, diagnostics = optimum.centre[None], optimum.diagnostics(engine.name)
         if draws is not None:
             white = points.new_tensor(_antithetic(seed, draws, len(optimum.centre)))
+            if program.library and not is_near_normal(density, optimum, white):
+                diagnostics = replace(diagnostics, problems=(*diagnostics.problems, _NOT_NORMAL))
             white = skew_scales(density, optimum, white, advance)
             points = points + optimum.curvature.unwhiten(white)
-        return Posterior(density.parameters(points), optimum.diagnostics(engine.name))
+        return Posterior(density.parameters(points), diagnostics)
 
 
 def _from_quadratic(engine: str, gaussian: Gaussian, seed: int, draws: int | None) -> Posterior:

@@ -36,6 +36,8 @@ _REACH, _FURTHEST = 2.0, 1.5
 _PRECISE = 100.0
 _MOST_AXES = 4
 _NARROWEST, _WIDEST = 0.25, 2.0
+# A rise of this many times the normal's means that the draws are 1.5 times too wide.
+_CHECKED_DRAWS, _STEEPEST = 16, 2.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,6 +147,16 @@ def _secant_update(hessian: Tensor, step: Tensor, change: Tensor) -> Tensor:
     unit = step / (step @ step)
     miss = change - hessian @ step
     return hessian + miss.outer(unit) + unit.outer(miss) - (miss @ step) * unit.outer(unit)
+
+
+def is_near_normal(density: Density, optimum: Optimum, white: Tensor) -> bool:
+    """Whether F rises about as a normal's does, at a few standard normal rows and fixed scales."""
+    some = white[:_CHECKED_DRAWS].clone()
+    some[:, density.n_weights :] = 0
+    points = optimum.centre + optimum.curvature.unwhiten(some)
+    rises = some.new_tensor([density.value_and_gradient(point)[0] for point in points])
+    rises = rises - density.value_and_gradient(optimum.centre)[0]
+    return bool((rises / (some.square().sum(1) / 2)).median() < _STEEPEST)
 
 
 def skew_scales(density: Density, optimum: Optimum, white: Tensor, advance: Advance) -> Tensor:

@@ -46,7 +46,7 @@ OWN_LEARNERS = {
 def load(path):
     """Only a user's own learner may depend on the scikit-learn that saved it, and then says so."""
     if path.stem not in OWN_LEARNERS:
-        return bp.load(path)
+        return bp.load(path, model=SCRIPT["own_function"])
     try:
         with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
             return bp.load(path)
@@ -117,7 +117,7 @@ def test_it_summarises_converts_and_saves_again(path, tmp_path):
         assert tree["log_likelihood"]["y"].shape[-1] == len(y)
         assert np.isfinite(tree["log_likelihood"]["y"]).all()
     model.save(tmp_path / "again.bpd")
-    again = bp.load(tmp_path / "again.bpd")
+    again = bp.load(tmp_path / "again.bpd", model=SCRIPT["own_function"])
     np.testing.assert_array_equal(again.predict(X[:3], True), model.predict(X[:3], True))
     assert str(again.summary()) == str(model.summary())
 
