@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from bpd_inference.laplace.density import Density
-from bpd_inference.laplace.hessian import Expansion
+from bpd_inference.laplace.density import TorchDensity
+from bpd_inference.laplace.hessian import RowExpansion
 from bpd_models.backend import Program, torch_ops
 
 
@@ -72,7 +72,9 @@ def test_derivatives_equal_the_dense_ones(case, monkeypatch):
     rng = np.random.default_rng(0)
     y = rng.normal(size=(17, 5) if case == "vector" else 17)
     data = {"x": rng.normal(size=(17, 3)), "y": y, "size": 1 + rng.random(y.shape), "case": case}
-    density = Density(Program(_prior, _likelihood, scales=("spread", "noise")), data, "cpu", None)
+    density = TorchDensity(
+        Program(_prior, _likelihood, scales=("spread", "noise")), data, "cpu", None
+    )
 
     def dense(point):
         parameters, sites, jacobians = density._run(density.layout.split(point))
@@ -87,7 +89,7 @@ def test_derivatives_equal_the_dense_ones(case, monkeypatch):
     (third,) = torch.autograd.grad((directions @ hessian * directions).sum() / 2, point)
     (gradient,) = torch.autograd.grad(dense(point), point)
 
-    found = Expansion(density, point)
+    found = RowExpansion(density, point)
     assert found.value == pytest.approx(dense(point).item())
     assert density.value_and_gradient(point)[0] == pytest.approx(found.value)
     torch.testing.assert_close(found.gradient, gradient)
@@ -97,5 +99,5 @@ def test_derivatives_equal_the_dense_ones(case, monkeypatch):
 
 
 def test_only_sites_that_bypass_the_rows_are_shared(hierarchical):
-    density = Density(hierarchical.program, hierarchical.data, "cpu", None)
+    density = TorchDensity(hierarchical.program, hierarchical.data, "cpu", None)
     assert density.shared.tolist() == [21]

@@ -96,7 +96,7 @@ class ModelFunction:
 
         try:
             with backend.intercept(visit):
-                self.function(inputs_of(data), self.observed(backend, data.get("y")))
+                call(self.function, backend, data, self.observed(backend, data.get("y")))
         except Reached as reached:
             return reached.args[0]
         raise ValueError("the model no longer has a site named 'y'")
@@ -121,7 +121,7 @@ class ModelFunction:
                 _weigh(site, data["weight"], len(self.label_shape))
 
         with backend.intercept(visit):
-            self.function(inputs_of(data), y)
+            call(self.function, backend, data, y)
         values = {site["name"]: site["value"] for site in sites if site.get("name") in self.dims}
         return {
             name: backend.ops.xp.asarray(v) if np.isscalar(v) else v for name, v in values.items()
@@ -144,11 +144,14 @@ class ModelFunction:
         return SiteLabels(self, parameters, data)
 
 
-def inputs_of(data: Data) -> Any:
-    """The function's first argument."""
-    if "x" in data:
-        return data["x"]
-    return ShrunkEmbeddings(*(data[field.name] for field in fields(ShrunkEmbeddings)))
+def call(function: Callable[..., Any], backend: Backend, data: Data, y: Array | None) -> None:
+    """Run the user's function, or a `Program` that reads its inputs as "x"."""
+    shrunk = (data[field.name] for field in fields(ShrunkEmbeddings))
+    X = data["x"] if "x" in data else ShrunkEmbeddings(*shrunk)
+    if isinstance(function, Program):
+        function(backend, {"x": X, "y": y})
+    else:
+        function(X, y)
 
 
 def rows_of(data: Data, at: np.ndarray) -> Data:

@@ -25,7 +25,7 @@ from bpd_prob.estimators.own_model.function import (
     ModelFunction,
     Reached,
     Site,
-    inputs_of,
+    call,
     is_label,
     is_latent,
     rows_of,
@@ -51,13 +51,8 @@ class _Seen(NamedTuple):
 
 def read_function(function: Any, data: Data) -> ModelFunction:
     """Run the function on the training data, and refuse it unless it is a regression model."""
-    if isinstance(function, Program) or not callable(function):
-        raise TypeError(
-            f"model must be a NumPyro or Pyro function, {_SIGNATURE}, but it is a "
-            f"{type(function).__name__}"
-            + ". Its prior and likelihood can be called from one"
-            * isinstance(function, Program)
-        )
+    if not callable(function):
+        raise TypeError(f"model must be a NumPyro or Pyro function, {_SIGNATURE}, not {function!r}")
     inputs = {name: value for name, value in data.items() if name != "y"}
     library, n = _library_of(function, inputs), len(data["y"])
     sites, labels = _sites(function, library, inputs, data["y"].shape)
@@ -105,13 +100,15 @@ def read_function(function: Any, data: Data) -> ModelFunction:
 
 def _library_of(function: Callable[..., Any], data: Data) -> str:
     """The library that sees the function's first site. Those already imported are tried first."""
+    if isinstance(function, Program):
+        return "numpyro"
     imported, errors = [name for name in RUNNERS if name in sys.modules], []
 
     def first_site(backend: Backend, data: Data) -> None:
         with ExitStack() as stack:
             for name in imported:
                 stack.enter_context(_BACKENDS[name]().intercept(_stopping(name)))
-            function(inputs_of(data), None)
+            call(function, backend, data, None)
 
     for library in [*imported, *(name for name in RUNNERS if name not in imported)]:
         imported = list({*imported, library})
@@ -155,7 +152,7 @@ def _sites(
                 found[site["name"]] = _seen(site, None)
 
         with backend.intercept(visit):
-            function(inputs_of(data), None)
+            call(function, backend, data, None)
 
     import_module(RUNNERS[library]).run_for_shapes(run, data)
     if not labels:

@@ -1,13 +1,13 @@
 """Arrays in NumPy, torch and JAX: their functions, their devices, and moving data between them."""
 
 import re
+import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from array_api_compat import is_jax_array, is_torch_array
 from scipy import special
 
 Array: TypeAlias = Any
@@ -102,9 +102,14 @@ def jax_ops() -> Ops:
 
 def ops_of(array: Any) -> Ops:
     """The functions of an array's own library. Anything that is not torch's or JAX's is NumPy's."""
-    if is_torch_array(array):
+    if _belongs(array, "torch", "Tensor"):
         return torch_ops()
-    return jax_ops() if is_jax_array(array) else NUMPY
+    return jax_ops() if _belongs(array, "jax", "Array") else NUMPY
+
+
+def _belongs(array: Any, library: str, kind: str) -> bool:
+    """Without importing the library."""
+    return isinstance(array, getattr(sys.modules.get(library), kind, ()))
 
 
 # Below about this many arithmetic operations a call, launching kernels costs more than it saves.
@@ -204,7 +209,7 @@ def beside(ops: Ops, tree: T, like: Array) -> T:
     """With every NumPy array as one of `ops`, in the precision and on the device of `like`."""
     if ops is NUMPY:
         return tree
-    xp, place = ops.xp, {"device": like.device} if is_torch_array(like) else {}
+    xp, place = ops.xp, {"device": like.device} if _belongs(like, "torch", "Tensor") else {}
     real = like.dtype if xp.isdtype(like.dtype, "real floating") else xp.asarray(0.0).dtype
 
     def move(array: Array) -> Array:

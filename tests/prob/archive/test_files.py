@@ -116,3 +116,19 @@ def test_permissions_are_those_of_any_file_and_are_kept(path, file):
 def test_a_missing_folder_is_named(path):
     with pytest.raises(FileNotFoundError, match="there is no folder"):
         save(bp.BLR(), path / "model.bpd")
+
+
+def test_a_subclass_is_saved_as_its_base_unless_it_adds_state(tmp_path):
+    class Small(bp.BLR):
+        def __init__(self):
+            super().__init__(n_landmarks=3)
+
+    X, y = bp.datasets.make_gamma_bags(20, sizes=5, random_state=0)
+    model = Small().fit(X, y)
+    model.save(tmp_path / "small.bpd")
+    again = bp.load(tmp_path / "small.bpd")
+    assert (type(again), again.n_landmarks) == (bp.BLR, 3)
+    np.testing.assert_array_equal(again.predict(X), model.predict(X))
+    model.units = "kg"
+    with pytest.raises(bp.ModelFileError, match="would lose units"):
+        model.save(tmp_path / "small.bpd")

@@ -17,6 +17,8 @@ from sklearn.compose import make_column_transformer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import bpd_prob as bp
+from bpd_models.backend import Program
+from bpd_models.likelihoods.normal import Normal
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-1, 1, (150, 1))
@@ -317,3 +319,16 @@ def test_what_is_no_model_or_no_input_for_one_is_refused():
         bp.compare([model], X, SKEWED)
     with pytest.raises(ValueError, match="row 1"):
         fitted(model, SKEWED).predict([[0.0], [np.nan]])
+
+
+def test_a_program_serves_as_a_function():
+    def prior(backend, data):
+        return {"slope": backend.sample("slope", backend.dist.Normal(0.0, 3.0))}
+
+    def likelihood(ops, parameters, data):
+        return Normal(ops, parameters["slope"][..., None] * data["x"][:, 0], 0.5)
+
+    models = Program(prior, likelihood), with_labels(KINDS["normal"][0])
+    np.testing.assert_allclose(
+        *(fitted(model, SKEWED).predict(NEW, True) for model in models), 1e-6
+    )
