@@ -50,6 +50,7 @@ performance: .venv/benchmarks
 	$(BIN)/python benchmarks/bag_speed.py
 	$(BIN)/python benchmarks/real_tables.py --speed
 	$(BIN)/python benchmarks/score_speed.py
+	$(BIN)/python benchmarks/own_model_speed.py
 	$(BIN)/python benchmarks/cli_speed.py
 	$(BIN)/python benchmarks/streaming.py
 	$(BIN)/python benchmarks/sweep.py

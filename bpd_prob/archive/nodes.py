@@ -12,6 +12,7 @@ import json
 import math
 import zipfile
 from collections.abc import Callable, Mapping
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -30,11 +31,24 @@ _JSON_TYPES = frozenset({str, int, bool, type(None)})
 _RECORD = Codec(records.is_ours, records.take_apart, records.build)
 
 
+def _holds_ours(value: Any) -> bool:
+    is_pipeline = (type(value).__module__, type(value).__name__) == ("sklearn.pipeline", "Pipeline")
+    return is_pipeline and any(records.is_ours(step) for _, step in value.steps)
+
+
+# Our own steps are records, which later versions can upgrade, and would not be under skops.
+_PIPELINE = Codec(
+    _holds_ours,
+    lambda value: [value.steps],
+    lambda steps: resolve_name("sklearn.pipeline:Pipeline")(steps),
+)
+
+
 class Section:
     """An object taken apart into nodes, each after its parts. The `special` codecs come first."""
 
     def __init__(self, root: Any, special: Mapping[str, Codec] | None = None) -> None:
-        self._codecs = {**(special or {}), "record": _RECORD, **CODECS}
+        self._codecs = {**(special or {}), "record": _RECORD, "pipeline": _PIPELINE, **CODECS}
         self._nodes: list[list[Any]] = []
         self._arrays: dict[int, np.ndarray] = {}
         self._foreign: list[Any] = []
@@ -99,7 +113,7 @@ def restore(archive: zipfile.ZipFile, folder: str, nodes: list[Any], special: Bu
         with archive.open(folder + ARRAY.format(len(objects))) as member:
             return np.lib.format.read_array(member, allow_pickle=False)
 
-    usual = {kind: codec.build for kind, codec in CODECS.items()}
+    usual = {kind: codec.build for kind, codec in (CODECS | {"pipeline": _PIPELINE}).items()}
     builders = {**usual, "record": _RECORD.build, "array": read_array, **special}
     for kind, *parts in nodes:
         if kind not in builders:

@@ -196,6 +196,17 @@ def test_arrays_that_jax_has_seen_in_single_precision_can_be_fitted(conjugate, p
     np.testing.assert_array_equal(again.draws["weights"], posterior.draws["weights"])
 
 
+def test_entries_that_cannot_vary_do_not_fail_the_diagnostics(counts):
+    def prior(backend, data):
+        backend.sample("factor", backend.dist.LKJCholesky(2, 3.0))
+        return counts.program.prior(backend, data)
+
+    assert (
+        NUTS().fit(replace(counts.program, prior=prior), counts.data, seed=0).diagnostics.r_hat
+        < 1.01
+    )
+
+
 def test_short_chains_are_reported(conjugate):
     with pytest.warns(ConvergenceWarning, match=r"effective sample size.*NUTS\(draws=40"):
         NUTS(draws=20, warmup=5).fit(conjugate.program, conjugate.data, seed=0)

@@ -440,9 +440,9 @@ def test_a_priors_own_log_prob_follows_its_argument(name):
 
 def test_vmap_maps_over_the_evidence():
     def log_prob(library, loc):
-        return library.ours.Shifted(
-            library.dist.StudentT(3.0, loc, 1.0), prior_named("zeros")
-        ).log_prob(1.0)
+        return library.ours.Shifted(library.dist.Normal(loc, 1.0), prior_named("zeros")).log_prob(
+            1.0
+        )
 
     loc = [0.0, 1.0, 2.0]
     expected = Pyro.call(partial(log_prob, Pyro), loc)

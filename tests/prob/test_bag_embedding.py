@@ -12,6 +12,7 @@ from numpyro.infer.util import log_density
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import bpd_prob as bp
 from bpd_models import textbook
@@ -119,6 +120,14 @@ def test_a_model_of_ones_own_on_bags_is_explained_and_saved(tmp_path):
     np.testing.assert_array_equal(
         bp.load(tmp_path / "own.bpd", model=textbook.bdr).predict(X), model.predict(X)
     )
+
+
+def test_a_pipeline_gives_a_model_the_empirical_embeddings_and_is_saved(tmp_path):
+    features = make_pipeline(bp.BagEmbedding(n_landmarks=4, random_state=0), StandardScaler())
+    model = bp.ModelRegressor(textbook.blr, features, inference="map").fit(X, Y)
+    model.save(tmp_path / "blr.bpd")
+    again = bp.load(tmp_path / "blr.bpd", model=textbook.blr)
+    np.testing.assert_array_equal(again.predict(X), model.predict(X))
 
 
 @pytest.mark.parametrize("name", ["blr", "bdr", "bayesian_pd"])

@@ -20,7 +20,7 @@ from bpd_models.priors import Atoms, GaussianMixture, Independent, LabelPrior
 from bpd_prob.data import listing
 from bpd_prob.estimators.fitted import FittedModel, Predictor, Rows
 from bpd_prob.estimators.own_model.features import Features
-from bpd_prob.estimators.own_model.function import ModelFunction
+from bpd_prob.estimators.own_model.function import ModelFunction, count_draws
 from bpd_prob.estimators.own_model.inspection import probe
 from bpd_prob.estimators.own_model.labels import SiteEvidence, normal_parameters
 from bpd_prob.summary import Section
@@ -79,10 +79,19 @@ class FittedFunction(FittedModel):
         fit = replace(fit, posterior=replace(fit.posterior, draws=in_order))
         if self.model.label_prior is not None:
             return fit
-        count = len(fit.training_data("refit").index)
+        return replace(fit, noise=fit._typical_noise())
+
+    def _typical_noise(self) -> np.ndarray:
+        """From a few training rows, which also show whether the site's density is a whole one."""
+        count = len(self.training_data("refit").index)
         at = np.linspace(0, count - 1, min(count, _NOISE_ROWS)).astype(int)
-        low, high = fit.training_predictive("train", "refit", at).interval(0.683)
-        return replace(fit, noise=np.median(high - low, axis=0) / (2 * self.target.labels.scale))
+        dist = self.training_predictive("train", "refit", at)
+        block = dist.likelihood(slice(None))
+        for part in getattr(block, "parts", [block]):
+            if isinstance(part, SiteEvidence) and part.is_flat:
+                part.require_normalised()
+        low, high = dist.interval(0.683)
+        return np.median(high - low, axis=0) / (2 * self.target.labels.scale)
 
     def without_training_data(self) -> Self:
         draws = self.posterior.draws
@@ -119,6 +128,10 @@ class FittedFunction(FittedModel):
         read: Callable[[Any, Rows], Data] | None = None,
     ) -> Predictive:
         draws = {name: v for name, v in draws.items() if name not in self.model.row_axes}
+        if self.model.row_axes:
+            # Even a point estimate has to be averaged over the latent values of a new row.
+            at = np.resize(np.arange(count_draws(draws)), self.predictive_draws)
+            draws = {name: values[at] for name, values in draws.items()}
         rows = {name: values for name, values in rows.items() if name != "weight"}
         if self.model.kind in _NORMAL:
             rows = normal_parameters(self.model, draws, self.data(rows))
@@ -141,24 +154,21 @@ class FittedFunction(FittedModel):
 
     def _prior(self, target: Any) -> LabelPrior | None:
         """What the site's evidence is multiplied by, standardised. None is for nothing."""
-        known, own, units = self.target, self.model.label_prior, self.target.labels
+        known, own = self.target, self.model.label_prior
         as_written = known.is_train(target) and known.bounds is None
         if own is not None:
-            return (own if as_written else known.proper(target)).standardised(
-                units.shift, units.scale
-            )
-        if as_written:
-            return None
+            return self._standardised(own if as_written else known.proper(target))
         if known.is_train(target):
-            return self._possible_labels()
+            return None if as_written else self._possible_labels()
         if self.model.label_shape:
             raise ValueError("target= for vector labels needs a site that is Shifted")
         if self.model.is_discrete:
             assert known.train is not None
-            return mass_ratio(known.proper(target), known.train).standardised(
-                units.shift, units.scale
-            )
+            return self._standardised(mass_ratio(known.proper(target), known.train))
         return known.ratio(target, self.noise)
+
+    def _standardised(self, prior: LabelPrior) -> LabelPrior:
+        return prior.standardised(self.target.labels.shift, self.target.labels.scale)
 
     def _possible_labels(self) -> LabelPrior:
         """Flat within any bounds, standardised, and on the whole numbers for a discrete site."""
@@ -166,8 +176,7 @@ class FittedFunction(FittedModel):
         if self.model.is_discrete:
             whole = Atoms([], [], 1.0, lattice=np.array([0.0, 1.0]))
             parts = [replace(part, atoms=whole).to_binned(part.edges) for part in parts]
-        prior = Independent(tuple(parts)) if self.model.label_shape else parts[0]
-        return prior.standardised(self.target.labels.shift, self.target.labels.scale)
+        return self._standardised(Independent(tuple(parts)) if self.model.label_shape else parts[0])
 
     def _from_normal(self, prior: LabelPrior | None, _: Parameters, data: Data) -> Distribution:
         units = self.target.labels

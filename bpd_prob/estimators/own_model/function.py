@@ -70,8 +70,7 @@ class ModelFunction:
         latent = {name: values for name, values in draws.items() if name in self.priors}
         for name in latent.keys() & self.row_axes.keys():
             latent[name] = latent[name].take(data["position"], axis=1 + self.row_axes[name])
-        count = len(next(iter(draws.values()))) if draws else 1
-        answers = self._run_each(question, self, latent, data, seed, count)
+        answers = self._run_each(question, self, latent, data, seed, count_draws(draws))
         return {name: values[:, :n] for name, values in answers.items()}
 
     def device(self, device: str) -> str:
@@ -154,6 +153,11 @@ def call(function: Callable[..., Any], backend: Backend, data: Data, y: Array | 
         function(X, y)
 
 
+def count_draws(draws: Parameters) -> int:
+    """One, if no site is given."""
+    return len(next(iter(draws.values()), [None]))
+
+
 def rows_of(data: Data, at: np.ndarray) -> Data:
     return {name: values if name in _SHARED else values[at] for name, values in data.items()}
 
@@ -195,7 +199,7 @@ def typical_value(backend: Backend, prior: Any, data: Data, offset: float = 0.0)
 def _weigh(site: Site, weight: Array, label_dims: int) -> None:
     """Multiply each row's log density by its weight, however the rows are declared."""
     # The rows of `to_event` would be summed first.
-    if len(site["fn"].event_shape) > label_dims:
-        site["fn"] = unwrapped(site["fn"])
+    while len(site["fn"].event_shape) > label_dims:
+        site["fn"] = site["fn"].base_dist
     weight = weight[:, None] if len(site["fn"].event_shape) < label_dims else weight
     site["scale"] = weight if site["scale"] is None else weight * site["scale"]

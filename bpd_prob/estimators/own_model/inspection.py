@@ -46,7 +46,7 @@ class _Seen(NamedTuple):
     shape: tuple[int, ...]
     plates: dict[int, str]
     prior: str | None
-    is_positive: bool
+    is_scale: bool
 
 
 def read_function(function: Any, data: Data) -> ModelFunction:
@@ -63,29 +63,15 @@ def read_function(function: Any, data: Data) -> ModelFunction:
             "the model fails on fewer rows than it is fitted to, so it could not predict: pass "
             f"everything that has an entry for each row as a column of X ({error})"
         ) from error
-    row_axes = {
-        name: next(
-            axis for axis, length in enumerate(seen.shape) if length != fewer[name].shape[axis]
-        )
-        for name, seen in sites.items()
-        if name in fewer and seen.shape != fewer[name].shape
-    }
-    if odd := [
-        name
-        for name in sites
-        if name not in fewer
-        or (name in row_axes and sites[name].prior and sites[name].shape[row_axes[name]] != n)
-    ]:
-        raise ValueError(
-            f"the site {odd[0]!r} depends on the number of rows, but has no axis of rows: use one "
-            "site in a plate over the rows, or take its size from outside the model"
-        )
+    row_axes = _row_axes(sites, fewer, n)
     # A derived value by row would hold the training inputs, and is found again from X.
     kept = {name: seen for name, seen in sites.items() if seen.prior or name not in row_axes}
     latent = {name: seen for name, seen in kept.items() if seen.prior}
-    if not latent:
-        raise ValueError("the model has no latent site, so there is nothing to fit")
-    scales = [n for n, s in latent.items() if s.is_positive and np.prod(s.shape) <= _MOST_SCALES]
+    if not latent.keys() - row_axes.keys():
+        raise ValueError(
+            "the model has no latent site that the rows share, so there is nothing to fit"
+        )
+    scales = [name for name, seen in latent.items() if seen.is_scale]
     return ModelFunction(
         function,
         library,
@@ -96,6 +82,22 @@ def read_function(function: Any, data: Data) -> ModelFunction:
         label_shape=data["y"].shape[1:],
         **labels,
     )
+
+
+def _row_axes(sites: dict[str, _Seen], fewer: dict[str, _Seen], n: int) -> dict[str, int]:
+    """The axis of each site that changes between a run on n rows and a run on `fewer`."""
+    axes = {}
+    for name, seen in sites.items():
+        changed = np.flatnonzero(np.not_equal(seen.shape, fewer.get(name, seen).shape)).tolist()
+        counts_rows = not seen.prior or [seen.shape[axis] for axis in changed] in ([], [n])
+        if name not in fewer or not counts_rows:
+            raise ValueError(
+                f"the site {name!r} depends on the number of rows, but has no one axis of rows: "
+                "use one site in a plate over the rows, or take its size from outside the model"
+            )
+        if changed:
+            axes[name] = changed[0]
+    return axes
 
 
 def _library_of(function: Callable[..., Any], data: Data) -> str:
@@ -120,8 +122,10 @@ def _library_of(function: Callable[..., Any], data: Data) -> str:
         except Exception as error:
             errors.append(error)
     if len(errors) == len(RUNNERS):
-        errors[0].add_note(f"ModelRegressor needs a function like this: {_SIGNATURE}")
-        raise errors[0]
+        raise TypeError(
+            "the model fails before its first site, on the arrays of either library "
+            f"({errors[0]!r}; {errors[1]!r}): write it as {_SIGNATURE}"
+        ) from errors[0]
     raise ValueError(f"the model samples nothing from NumPyro or Pyro: write it as {_SIGNATURE}")
 
 
@@ -169,7 +173,7 @@ def _seen(site: Site, prior: str | None) -> _Seen:
         support, batch = unwrapped(site["fn"]).support, len(site["fn"].batch_shape)
         plates = {batch + f.dim: f.name for f in site["cond_indep_stack"] if f.dim is not None}
         is_positive = hasattr(support, "lower_bound") and not hasattr(support, "upper_bound")
-    return _Seen(shape, plates, prior, is_positive)
+    return _Seen(shape, plates, prior, is_positive and np.prod(shape) <= _MOST_SCALES)
 
 
 def _dims(name: str, seen: _Seen, row_axis: int | None) -> tuple[str, ...]:
@@ -201,9 +205,8 @@ def _check_site(site: Site) -> None:
 
 def _describe_labels(distribution: Any, shape: tuple[int, ...]) -> dict[str, Any]:
     inner, own = unwrapped(distribution), tuple(distribution.shape())
-    if len(own) > len(shape) or any(
-        a not in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False)
-    ):
+    lengths = zip(own[::-1], shape[::-1], strict=False)
+    if len(own) > len(shape) or any(length not in (1, wanted) for length, wanted in lengths):
         raise ValueError(
             f"the site 'y' has the shape {own}, but the labels have {shape}: give its parameters "
             "one entry for each row, with no extra axis"
@@ -216,11 +219,8 @@ def _describe_labels(distribution: Any, shape: tuple[int, ...]) -> dict[str, Any
             f"the site 'y' is one {kind} over all rows, but predictions, LOO and cross-validation "
             "need rows that are independent given the latent sites"
         )
-    if (
-        kind == "Labels"
-        or (evidence.event_shape and kind != "MultivariateNormal")
-        or (label_dims and is_shifted and inner.prior.dim == 1)
-    ):
+    is_other_vector = bool(evidence.event_shape) and kind != "MultivariateNormal"
+    if kind == "Labels" or is_other_vector or (is_shifted and label_dims > len(inner.event_shape)):
         raise ValueError(
             f"a {kind_of(inner)} of this shape cannot be summarised as a prediction. The site 'y' "
             "can be any scalar distribution of the library, a vector of such, a "
@@ -242,9 +242,8 @@ def check_rows(model: ModelFunction, data: Data) -> None:
         )
     at = np.unique(np.linspace(0, len(data["y"]) - 1, _CHECKED_ROWS).astype(int))
     among, alone = (probe(model, rows_of(data, each)) for each in (at, 0 * at))
-    if "observed" not in among or not np.allclose(
-        among["observed"].reshape(data["y"][at].shape), data["y"][at], 1e-6, 0
-    ):
+    observed = np.ravel(among.get("observed", np.nan))
+    if not np.allclose(observed, data["y"][at].ravel(), 1e-6, 0):
         raise ValueError(
             "the site 'y' must observe the labels as they are, with obs=y. For a model of their "
             "logarithm, observe a LogNormal or a TransformedDistribution"

@@ -17,13 +17,14 @@ from bpd_models.distributions.quadrature import cuts_at, in_front
 from bpd_models.likelihoods.cells import CellEvidence, Cells, Product, around_atoms, within_cuts
 from bpd_models.priors import LabelPrior
 from bpd_models.priors.mixed import EMPTY
-from bpd_prob.estimators.own_model.function import ModelFunction
+from bpd_prob.estimators.own_model.function import ModelFunction, count_draws
 
 # The cuts that follow the evidence, and the draws whose own cuts they are chosen from.
 _N_CUTS, _FOLLOWED_DRAWS = 193, 12
 # Further cuts follow the prior, and close in on its ends, for evidence that lies beyond it.
 _PRIOR_LEVELS = np.linspace(0.01, 0.99, 32)
 _FROM_ENDS = np.geomspace(1e-3, 4.0, 32)
+_MISSING_MASS = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +38,8 @@ class SiteLabels:
     row_fields: ClassVar[tuple[str, ...]] = ()
 
     def log_prob(self, y: Array) -> Array:
-        found = self.model.ask(_log_prob, self.parameters, _inputs(self.data) | {"labels": y})[
-            "log_prob"
-        ]
+        given = _inputs(self.data) | {"labels": y}
+        found = self.model.ask(_log_prob, self.parameters, given)["log_prob"]
         return found.reshape(*found.shape[:2], -1).sum(axis=-1)
 
     def sample(self, rng: np.random.Generator) -> Array:
@@ -77,9 +77,8 @@ class SiteEvidence(Product):
 
     def log_prob(self, y: Array) -> Array:
         labels = self.shift + self.scale * y
-        log_evidence = self._log_evidence(
-            (np.round(labels) if self.model.is_discrete else labels)[:, None]
-        )[..., 0]
+        labels = np.round(labels) if self.model.is_discrete else labels
+        log_evidence = self._log_evidence(labels[:, None])[..., 0]
         if not self.is_flat:
             cells, on_cells = self._cells, self._on_cells[..., 1:-1]
             log_normaliser = NUMPY.logsumexp(on_cells + cells.log_mass[..., 1:-1], -1)
@@ -93,27 +92,39 @@ class SiteEvidence(Product):
         _require_defined((self._on_cells > EMPTY).any(axis=-1).all(axis=0), self.data)
         return within_cuts(self._cells, self._on_cells.copy())
 
+    def require_normalised(self) -> None:
+        """Refuse a site whose density, read on the cells of a flat prior, does not sum to one."""
+        low, high = self.prior.cumulative.edges[[0, -1]]
+        stretch = self._cells.mass[..., 1:-1] * (high - low) * self.scale
+        total = np.median(np.mean(np.sum(np.exp(self._on_cells[..., 1:-1]) * stretch, -1), 0))
+        if not abs(total - 1) < _MISSING_MASS:
+            raise ValueError(
+                f"the density of the site 'y', a {self.model.kind}, sums to {total:.2g} and not 1, "
+                "so it cannot be summarised. It may be censored, or give single values a "
+                "probability: for those, use Shifted with a prior that has atoms"
+            )
+
     @cached_property
     def _cells(self) -> Cells:
-        count = len(next(iter(self.draws.values())))
-        some = np.unique(np.linspace(0, count - 1, _FOLLOWED_DRAWS).astype(int))
-        own = self._ask(_cuts, {name: values[some] for name, values in self.draws.items()}, {})
-        own = np.sort(np.concatenate(own, axis=-1), axis=-1)
-        own = (
-            own[:, np.linspace(0, own.shape[1] - 1, _N_CUTS).astype(int)] - self.shift
-        ) / self.scale
         low, high = self.prior.quantile([0.0, 1.0])
-        spread = (own[:, [3 * _N_CUTS // 5]] - own[:, [2 * _N_CUTS // 5]]) * _FROM_ENDS
-        more = np.broadcast_to(self.prior.quantile(_PRIOR_LEVELS), spread.shape)
-        parts = [own] if self.is_flat else [own, more, low + spread, high - spread]
+        parts = [own := self._own_cuts()]
+        if not self.is_flat:
+            spread = (own[:, [3 * _N_CUTS // 5]] - own[:, [2 * _N_CUTS // 5]]) * _FROM_ENDS
+            levels = np.tile(self.prior.quantile(_PRIOR_LEVELS), (len(own), 1))
+            parts += [levels, low + spread, high - spread]
         if self.model.is_discrete:
             # A count may be inflated at zero.
-            parts.append(
-                np.broadcast_to((np.array([-0.5, 0.5]) - self.shift) / self.scale, (len(own), 2))
-            )
-        return Cells(
-            self.prior, around_atoms(self.prior, np.sort(np.clip(np.hstack(parts), low, high)))
-        )
+            parts.append(np.tile((np.array([-0.5, 0.5]) - self.shift) / self.scale, (len(own), 1)))
+        cuts = np.sort(np.clip(np.hstack(parts), low, high))
+        return Cells(self.prior, around_atoms(self.prior, cuts))
+
+    def _own_cuts(self) -> np.ndarray:
+        """Cuts [n, K] at even steps through those of several draws."""
+        some = np.unique(np.linspace(0, count_draws(self.draws) - 1, _FOLLOWED_DRAWS).astype(int))
+        each = self._ask(_cuts, {name: values[some] for name, values in self.draws.items()}, {})
+        pooled = np.sort(np.concatenate(each, axis=-1), axis=-1)
+        kept = np.linspace(0, pooled.shape[1] - 1, _N_CUTS).astype(int)
+        return (pooled[:, kept] - self.shift) / self.scale
 
     @cached_property
     def _on_cells(self) -> np.ndarray:
@@ -137,7 +148,7 @@ class SiteEvidence(Product):
         return found[:, :, self.column] if self.model.label_shape else found
 
 
-def _require_defined(is_defined: np.ndarray, data: Data) -> None:
+def _require_defined(is_defined: Array, data: Data) -> None:
     if not is_defined.all():
         raise ValueError(
             f"the model gives row {data['position'][~is_defined][0]} (counted from 0) no possible "

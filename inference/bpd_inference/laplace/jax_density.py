@@ -7,7 +7,6 @@ from functools import lru_cache, partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import torch
 from numpyro import handlers
@@ -22,6 +21,8 @@ from bpd_models.backend import Array, Data, Program, flatten, numpyro_backend, u
 
 # Directions are differentiated in batches of one size, so that they are compiled once.
 _MOST_DIRECTIONS, _DIRECTIONS_BY_ROWS = 32, 2**16
+# The step of a finite difference, in posterior standard deviations.
+_DIFFERENCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,6 @@ class _Functions:
     def hessian_times(self, leaves: list[Array], point: Array, directions: Array) -> Array:
         gradient = jax.grad(partial(self.value, leaves))
         return jax.vmap(lambda v: jax.jvp(gradient, (point,), (v,))[1])(directions)
-
-    def trace_gradient(self, leaves: list[Array], point: Array, directions: Array) -> Array:
-        def trace(at: Array) -> Array:
-            return jnp.sum(directions * self.hessian_times(leaves, at, directions)) / 2
-
-        return jax.grad(trace)(point)
 
     def parameters(self, leaves: list[Array], points: Array) -> OrderedDict[str, Array]:
         data = unflatten(self.structure, leaves)
@@ -109,12 +104,16 @@ class JaxExpansion:
         self.value, self.gradient = density.value_and_gradient(point)
 
     def hessian_times(self, directions: Tensor) -> Tensor:
-        return torch.cat(self._in_batches("hessian_times", directions))[: len(directions)]
+        size, call = self._density.batch, partial(self._density.call, "hessian_times", self._point)
+        padded = torch.nn.functional.pad(directions, (0, 0, 0, -len(directions) % size))
+        return torch.cat([call(batch) for batch in padded.split(size)])[: len(directions)]
 
     def trace_gradient(self, directions: Tensor) -> Tensor:
-        return torch.stack(self._in_batches("trace_gradient", directions)).sum(0)
-
-    def _in_batches(self, method: str, directions: Tensor) -> list[Tensor]:
-        size = self._density.batch
-        padded = torch.nn.functional.pad(directions, (0, 0, 0, -len(directions) % size))
-        return [self._density.call(method, self._point, batch) for batch in padded.split(size)]
+        """From second differences of the gradient, since third derivatives take long to compile."""
+        total = torch.zeros_like(self.gradient)
+        for step in _DIFFERENCE * directions:
+            (_, ahead), (_, behind) = map(
+                self._density.value_and_gradient, self._point + torch.stack([step, -step])
+            )
+            total += (ahead + behind - 2 * self.gradient).nan_to_num(0.0, 0.0, 0.0)
+        return total / (2 * _DIFFERENCE**2)

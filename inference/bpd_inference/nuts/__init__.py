@@ -102,8 +102,9 @@ class NUTS:
     def _diagnose(
         self, sampled: np.ndarray, stats: dict[str, np.ndarray], warmup: int
     ) -> Diagnostics:
-        worst = float(r_hat(sampled).max())
-        bulk, tail = float(bulk_ess(sampled).min()), float(tail_ess(sampled).min())
+        # Entries that cannot vary, such as the zeros of a Cholesky factor, have no statistics.
+        worst = float(np.fmax.reduce(r_hat(sampled)))
+        bulk, tail = (float(np.fmin.reduce(ess(sampled))) for ess in (bulk_ess, tail_ess))
         divergences = int(stats["diverging"].sum())
         saturated = np.mean(stats["n_steps"] >= 2**self.max_tree_depth - 1)
         longer = f"NUTS(draws={2 * self.draws}, warmup={2 * warmup})"

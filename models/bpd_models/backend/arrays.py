@@ -18,8 +18,9 @@ Array: TypeAlias = Any
 class Ops:
     """Array functions of one library.
 
-    `logsumexp(x, axis)` drops the axis. `constant(x)` stops gradients. `either(test, f, g)` is
-    f() if a scalar test holds and else g(), where g must be right in any case.
+    `logsumexp(x, axis)` drops the axis. `log_ndtr(x)` is for x below 10. `constant(x)` stops
+    gradients. `either(test, f, g)` is f() if a scalar test holds, and else g(), which must be right
+    in any case.
     """
 
     xp: Any
@@ -70,7 +71,8 @@ def torch_ops() -> Ops:
     return Ops(
         xp=xp,
         logsumexp=torch.logsumexp,
-        log_ndtr=torch.special.log_ndtr,
+        # torch's own has no rule for vmap.
+        log_ndtr=lambda x: torch.log(torch.special.erfcx(-x * 0.5**0.5) / 2) - x * x / 2,
         ndtri=torch.special.ndtri,
         lgamma=torch.lgamma,
         sigmoid=torch.sigmoid,

@@ -78,12 +78,16 @@ class Evidence:
     def is_bounded(self) -> bool:
         """Whether v is not the label itself. For a discrete distribution it always is."""
         has_end = hasattr(self.support, "lower_bound") or hasattr(self.support, "upper_bound")
-        return has_end and not getattr(self.support, "is_discrete", False)
+        return has_end and not self._is_discrete
+
+    @property
+    def _is_discrete(self) -> bool:
+        return getattr(self.support, "is_discrete", False)
 
     def log_density(self, y: Array) -> Array:
         """At any labels. It is `EMPTY` outside the support, with finite gradients."""
         xp, (low, high) = self.backend.ops.xp, self.ends
-        if getattr(self.support, "is_discrete", False):
+        if self._is_discrete:
             whole = xp.minimum(xp.maximum(y + self.like, low), high)
             found = self.distribution.log_prob(whole if is_tensor(y) else xp.astype(whole, int))
         elif self.is_bounded:
@@ -108,9 +112,15 @@ class Evidence:
         ops, xp = self.backend.ops, self.backend.ops.xp
         centre, spread = (ops.constant(each) for each in _bulk(ops, self.distribution, self.like))
         known = xp.isfinite(centre + spread)
+        if self._is_discrete:
+            # Classes have no moments.
+            half = (self.ends[1] - self.ends[0]) / 2
+            centre, spread = (
+                xp.where(known, centre, self.ends[0] + half),
+                xp.where(known, spread, half),
+            )
+            known, spread = xp.isfinite(centre), xp.clip(spread, min=1.0)
         centre, spread = xp.where(known, centre, self.centre), xp.where(known, spread, self.unit)
-        if getattr(self.support, "is_discrete", False):
-            return centre, xp.clip(spread, min=1.0)
         if not self.is_bounded:
             return centre, spread
         v = self.coordinate(centre)

@@ -15,7 +15,7 @@ from bpd_models.distributions.evidence import (
     parameter_of,
     unwrapped,
 )
-from bpd_models.distributions.quadrature import Quadrature, in_front, search
+from bpd_models.distributions.quadrature import Quadrature, in_front, look_up, search
 from bpd_models.likelihoods.families import GAUSSIAN, LAPLACE, Family, StudentFamily, read_spline
 from bpd_models.likelihoods.vector_mixture import VectorMixture, component_draws
 from bpd_models.priors import Atoms, Binned, Categorical, GaussianMixture, LabelPrior
@@ -189,19 +189,41 @@ class ScalarProduct:
         return mean, sum(average(lambda y: (y - mean) ** 2, 1.0) for average in averages)
 
     def sample(self, uniforms: Uniforms, shape: tuple[int, ...]) -> Array:
-        xp, atoms, (rest, listed) = self.ops.xp, self._moved.atoms, self._shares
-        choice, level = uniforms((2, *shape))
+        xp, atoms, (choice, part, level) = self.ops.xp, self._moved.atoms, uniforms((3, *shape))
+        rest, listed = self._shares
         if self._has_density:
             ends = self._breaks[0], self._breaks[-1]
-            drawn = xp.clip(self._rule.quantile(level), *ends)
+            drawn = self._rule.quantile(level) if self._family is None else self._draw(part, level)
+            drawn = xp.clip(drawn, *ends)
             if self._spacing:
                 inside = xp.clip(drawn, ends[0] + self._spacing / 4, ends[1] - self._spacing / 4)
                 drawn = atoms.at(xp.round(atoms.index(inside)))
         if not self._has_atoms:
             return drawn
-        before = xp.cumulative_sum(listed, axis=0, include_initial=True)
-        atom = atoms.points[search(self.ops, before[:-1], level * before[-1])]
+        atom = atoms.points[_choose(self.ops, listed, level)]
         return xp.where(choice < rest, drawn, atom) if self._has_density else atom
+
+    def _draw(self, part: Array, level: Array) -> Array:
+        """From one of the `_overlaps`, in which the product is a truncated one of the family."""
+        ops, xp, prior, (loc, scale) = self.ops, self.ops.xp, self._moved, self._location_and_scale
+        shares = xp.exp(self._overlaps - ops.logsumexp(self._overlaps, 0))
+        index = _choose(ops, shares, part)
+        if isinstance(prior, Binned):
+            low, high = prior.edges[index], prior.edges[index + 1]
+        else:
+            low, high = self._breaks[0], self._breaks[-1]
+            products = (xp.moveaxis(each, -1, 0) for each in prior.products(loc, scale**2))
+            loc, scale = (look_up(ops, each, index) for each in products)
+        assert self._family is not None
+        low, high = ((end - loc) / scale + xp.zeros_like(level) for end in (low, high))
+        return loc + scale * self._family.quantile_between(ops, low, high, level)
+
+    @cached_property
+    def _overlaps(self) -> Array:
+        """The log of each cell's or each component's term [C, ...] of a closed-form normaliser."""
+        family = (self._family,) if isinstance(self.prior, Binned) else ()
+        terms = self._moved.log_overlaps(self.ops, *self._location_and_scale, *family)
+        return self.ops.xp.moveaxis(terms, -1, 0)
 
     @cached_property
     def _moved(self) -> Any:
@@ -263,12 +285,12 @@ class ScalarProduct:
     def _rule(self) -> Quadrature:
         return self._quadrature(in_front(self._breaks, self.like.ndim + 1), passes=2)
 
-    def _log_parts(self, rule: Callable[[], Quadrature]) -> Array:
+    def _log_parts(self, log_total: Callable[[], Array]) -> Array:
         """The integral over the density, and then the term of each listed atom, [1 + A, ...]."""
         xp, atoms = self.ops.xp, self.prior.atoms
         parts = [(self.like + EMPTY)[None]]
         if self._has_density:
-            parts = [rule().log_total[None] + (0.0 if atoms is None else float(np.log(atoms.rest)))]
+            parts = [log_total()[None] + (0.0 if atoms is None else float(np.log(atoms.rest)))]
         if self._has_atoms:
             log_masses = in_front(xp.log(self._moved.atoms.masses), self.like.ndim + 1)
             parts.append(log_masses + self.evidence.log_density(self._points))
@@ -277,7 +299,10 @@ class ScalarProduct:
     @cached_property
     def _shares(self) -> tuple[Array, Array]:
         """The probability of the density's part, and those [A, ...] of the listed atoms."""
-        parts = self._log_parts(lambda: self._rule)
+        is_closed, total = self._family is not None, self.ops.logsumexp
+        parts = self._log_parts(
+            lambda: total(self._overlaps, 0) if is_closed else self._rule.log_total
+        )
         shares = self.ops.xp.exp(parts - self.ops.logsumexp(parts, 0))
         return shares[0], shares[1:]
 
@@ -303,7 +328,7 @@ class ScalarProduct:
         if self._family is not None:
             return self._moved.log_normaliser(self.ops, *self._location_and_scale, self._family)
         breaks = in_front(self._breaks, self.like.ndim + 1)
-        return self.ops.logsumexp(self._log_parts(partial(self._quadrature, breaks, 1)), 0)
+        return self.ops.logsumexp(self._log_parts(lambda: self._quadrature(breaks, 1).log_total), 0)
 
     def _log_normaliser(self) -> Array:
         distribution, rows = self.evidence.distribution, int(np.prod(self.like.shape))
@@ -337,6 +362,12 @@ class ScalarProduct:
         return ops.either(
             is_smooth & (step < scale), spline, partial(fresh._from_spline, shared, more)
         )
+
+
+def _choose(ops: Ops, shares: Array, level: Array) -> Array:
+    """An index, with chances in proportion to `shares` [C, ...], from uniform numbers."""
+    before = ops.xp.cumulative_sum(shares, axis=0, include_initial=True)
+    return search(ops, before[:-1], level * before[-1] * (1 - ops.xp.finfo(level.dtype).eps))
 
 
 def _shared(parameter: Array) -> Array | None:
@@ -375,7 +406,7 @@ class Columns:
         return self._own(list(means)), self._own(list(variances))
 
     def sample(self, uniforms: Uniforms, shape: tuple[int, ...]) -> Array:
-        drawn = uniforms((2, *shape))
+        drawn = uniforms((3, *shape))
         return self._own([part.sample(lambda _: drawn, shape) for part in self.parts])
 
     def _own(self, results: list[Array]) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 from bpd_models.backend import Array, Ops, beside
 
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+_GRID, _GRIDS = 12, 3
 # Student's tail is tabulated out to z = 10⁸, and is right to about 10⁻⁶.
 _KNOT_STEP = 0.075
 _KNOTS = _KNOT_STEP * (np.arange(260) - 2.5)
@@ -45,6 +46,26 @@ class Family(ABC):
         """`log_mass` [..., G] between consecutive edges [..., G + 1], each visited once."""
         tails, above = self._log_outer(ops, edges), edges > 0
         return _log_between(ops, tails[..., :-1], tails[..., 1:], above[..., :-1] ^ above[..., 1:])
+
+    def quantile_between(self, ops: Ops, low: Array, high: Array, share: Array) -> Array:
+        """The z below which that `share` of the mass between `low` and `high` lies.
+
+        It closes in on grids that are even in asinh z, and so suit a tail of any weight.
+        """
+        xp = ops.xp
+        left, right = (xp.asinh(xp.clip(end, -1e8, 1e8)) for end in (low, high))
+        steps = beside(ops, np.linspace(0.0, 1.0, _GRID + 1), share)
+        for _ in range(_GRIDS):
+            grid = left[..., None] + (right - left)[..., None] * steps
+            logs = self.log_masses(ops, xp.sinh(grid))
+            masses = xp.exp(logs - ops.logsumexp(logs, -1)[..., None])
+            # What is left of the share fills the cells before one, and a part of that one.
+            before = xp.cumulative_sum(masses, axis=-1) - masses
+            filled = xp.clip((share[..., None] - before) / xp.clip(masses, min=1e-30), 0.0, 1.0)
+            place = xp.sum(filled, axis=-1)
+            cell, width = xp.clip(xp.floor(place), max=_GRID - 1), (right - left) / _GRID
+            left, right, share = left + cell * width, left + (cell + 1) * width, place - cell
+        return xp.sinh(left + share * (right - left))
 
     def _log_outer(self, ops: Ops, z: Array) -> Array:
         # Not abs, whose derivative at 0 is 0 where the cdf's is not.

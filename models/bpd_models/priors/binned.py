@@ -281,8 +281,12 @@ class Binned(MixedPrior):
         if around is not None and self.atoms is not None:
             z, half = (around - loc) / scale, self.atoms.spacing / (2 * scale)
             return self.log_unrounded(around, ops) + family.log_mass(ops, z - half, z + half)
+        return ops.logsumexp(self.log_overlaps(ops, loc, scale, family), -1)
+
+    def log_overlaps(self, ops: Ops, loc: Array, scale: Array, family: Family) -> Array:
+        """Each cell's term [..., G] of the normaliser."""
         z = (self.edges - loc[..., None]) / (ops.xp.ones_like(self.edges[0]) * scale)[..., None]
-        return ops.logsumexp(family.log_masses(ops, z) + self.log_density, -1)
+        return family.log_masses(ops, z) + self.log_density
 
     def _log_masses(self, edges: np.ndarray) -> np.ndarray:
         pieces = np.union1d(edges, np.clip(self.edges, edges[0], edges[-1]))

@@ -157,11 +157,13 @@ class GaussianMixture(MixedPrior):
         terms = self._log_terms(ops, loc, noise_variance)
         if (ends := self.ends(ops) if ends is None else ends) is None:
             return terms
-        # The product of the evidence and a component is this normal, times the term.
+        return terms + log_mass_within(ops, *self.products(loc, noise_variance), ends)
+
+    def products(self, loc: Array, noise_variance: Array) -> tuple[Array, Array]:
+        """The mean and sd [..., K] of the normal that is scalar evidence times each component."""
         means, variances, noise = self.means[:, 0], self.variances[:, 0], noise_variance[..., None]
         gain = variances / (variances + noise)
-        centre = means + gain * (loc[..., None] - means)
-        return terms + log_mass_within(ops, centre, (gain * noise) ** 0.5, ends)
+        return means + gain * (loc[..., None] - means), (gain * noise) ** 0.5
 
     def sample(self, n: int, random_state: Seed = None) -> np.ndarray:
         if self.dim == 1:

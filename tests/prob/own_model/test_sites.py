@@ -184,6 +184,7 @@ def test_a_latent_site_by_row_is_drawn_anew_for_new_rows(library, tmp_path):
     y = X[:40, 0] + RNG.normal(0, 1.04, 40)
     fit = fitted(model, y, X[:40], inference="laplace")
     np.testing.assert_allclose(fit.predict_dist(NEW).std(), 1.06, 4 / 400**0.5)
+    np.testing.assert_allclose(fit.refit("map").predict_dist(NEW).std(), 1.04, 4 / 400**0.5)
     tree = fit.to_arviz(draws=50)
     assert tree["posterior"]["own"].dims == ("chain", "draw", "row")
     expected = stats.norm.logpdf(y, tree["posterior"]["own"], 0.3)
@@ -205,12 +206,14 @@ def test_a_whole_weight_is_that_many_copies(summed):
     assert slopes.std() == pytest.approx(precision**-0.5, 4 / 1000**0.5)
 
 
-def test_a_centred_hierarchy_does_not_collapse_under_map():
+@pytest.mark.parametrize("library", [numpyro, pyro], ids=["numpyro", "pyro"])
+def test_a_centred_hierarchy_does_not_collapse_under_map(library):
     def model(group, y=None):
-        spread = pyro.sample("spread", dist.HalfNormal(2.0))
-        with pyro.plate("group", 15):
-            effect = pyro.sample("effect", dist.Normal(0.0, spread))
-        pyro.sample("y", dist.Normal(effect[group], 1.0), obs=y)
+        dist = library.distributions
+        spread = library.sample("spread", dist.HalfNormal(2.0))
+        with library.plate("group", 15):
+            effect = library.sample("effect", dist.Normal(0.0, spread))
+        library.sample("y", dist.Normal(effect[group], 1.0), obs=y)
 
     group = np.arange(45) % 15
     y = RNG.normal(0, 0.8, 15)[group] + RNG.normal(size=45)
@@ -277,6 +280,9 @@ def unusual(X, y=None, *, fault):
         pyro.plate("row", len(X), subsample_size=10)
     labels = {
         "joint": lambda: dist.MultivariateNormal(loc, torch.eye(len(X)).double()),
+        "hurdle": lambda: dist.ZeroInflatedDistribution(
+            dist.Normal(loc, 1.0), gate=torch.tensor(0.2)
+        ),
         "counts": lambda: dist.Poisson(loc.exp()),
     }.get(fault, lambda: dist.Normal(loc, 1.0))()
     observed = {"unobserved": None, "log": None if y is None else y.log()}.get(fault, y)
@@ -293,6 +299,7 @@ def unusual(X, y=None, *, fault):
         ("discrete", "sum it out"),
         ("subsample", "drop subsample_size"),
         ("joint", "rows that are independent"),
+        ("hurdle", "sums to 0.8 and not 1"),
         ("counts", "not a whole number"),
         ("unobserved", "with obs=y"),
         ("log", "observe a LogNormal"),
