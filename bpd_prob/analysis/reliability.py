@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from bpd_models.predictive import Predictive
+from bpd_prob.data import paired
 from bpd_prob.data.folds import group_codes
-from bpd_prob.estimators.examples import sample_weights
+from bpd_prob.estimators.examples import group_names, sample_weights
 from bpd_prob.metrics.balanced import position
 from bpd_prob.summary import Findings
 
@@ -56,7 +57,8 @@ def calibration(
     coverage, is randomised by `random_state`. Vector labels pool their dimensions, and are binned
     by their distance from the mean.
     """
-    weights, codes = sample_weights(sample_weight, dist.index), group_codes(groups, dist.index)
+    weights = sample_weights(sample_weight, dist.ids, dist.index)
+    codes = group_codes(group_names(groups, dist.ids, dist.index))
     sample = PitSample(pit(y, dist, random_state), weights, codes)
     return sample.calibration(y, dist, by, bins, level)
 
@@ -198,6 +200,7 @@ def _binned_by(by: Any, y: ArrayLike, dist: Predictive) -> tuple[str, np.ndarray
     if isinstance(by, str) and by in ("prediction", "label"):
         values = dist.mean() if by == "prediction" else given_labels(y, dist)
         return by, position(values, values)
+    by = paired(by, dist.ids, "by")
     if np.shape(by) != (len(dist),) or not np.isfinite(values := np.asarray(by, dtype=float)).all():
         raise ValueError(
             f"by must be 'prediction', 'label' or a finite number for each of the {len(dist)} "

@@ -5,10 +5,11 @@ from bpd_prob.data.cells import NUMERIC, as_pandas, is_numeric
 from bpd_prob.data.examples import (
     align_labels,
     as_table,
+    by_example,
     coded_labels,
     fingerprints,
     label_levels,
-    table_labels,
+    paired,
 )
 from bpd_prob.data.names import DataNotice, Names, as_list, counted, find_columns, listing, notify
 from bpd_prob.data.sampling import Subsample, hash_rows, scramble
@@ -30,6 +31,7 @@ __all__ = [
     "as_list",
     "as_pandas",
     "as_table",
+    "by_example",
     "coded_labels",
     "counted",
     "find_columns",
@@ -40,6 +42,6 @@ __all__ = [
     "listing",
     "notify",
     "offsets_of",
+    "paired",
     "scramble",
-    "table_labels",
 ]

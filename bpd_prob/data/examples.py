@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bpd_models.pairing import in_order
 from bpd_prob.data import cells
 from bpd_prob.data.bags import Bags
-from bpd_prob.data.cells import to_composed, to_numbers, to_text
+from bpd_prob.data.cells import to_numbers
 from bpd_prob.data.names import check_distinct, counted, folded, is_positional, listing
 from bpd_prob.data.sampling import hash_rows, scramble
 from bpd_prob.data.schema import Schema
@@ -18,7 +19,6 @@ Levels = tuple[str, str]
 
 _NO = ("no", "not", "non", "none", "nein", "negative", "absent", "false")
 _YES_NO = (("no", "yes"), ("false", "true"), ("n", "y"), ("-", "+"))
-_BY_POSITION = "pass y.to_numpy() to pair labels by position"
 _BLOCK_ROWS = 2**16
 
 
@@ -35,49 +35,42 @@ def as_table(X: Any) -> pd.DataFrame:
     return X
 
 
-def table_labels(
-    y: Any, table: pd.DataFrame, *, multi_output: bool = True, levels: Sequence[Levels | None] = ()
+def paired(values: Any, X: Any, name: str, spare: bool = True) -> Any:
+    """`values` in the order of the examples X, which are inputs of any kind or a table's index."""
+    ids = X if isinstance(X, pd.Index) else None
+    if isinstance(X, Bags):
+        ids = X.ids
+    elif isinstance(X, pd.Series) or (isinstance(X, pd.DataFrame) and not is_positional(X.columns)):
+        ids = X.index
+    return in_order(values, ids, name, required=isinstance(X, Bags) and X.has_ids, spare=spare)
+
+
+def by_example(values: Any, X: Any, n: int, name: str) -> np.ndarray:
+    """An argument that has one entry for each of the n examples X, in their order."""
+    if (values := np.asarray(paired(values, X, name))).shape != (n,):
+        raise ValueError(f"{name} has shape {values.shape}, but needs {n} entries")
+    return values
+
+
+def align_labels(
+    y: Any, X: Any, levels: Sequence[Levels | None] = (), multi_output: bool = True
 ) -> np.ndarray:
-    """Finite float64 labels [n] or [n, D], paired with the rows by position.
+    """Finite float64 labels [n] or [n, D], in the order of the bags or of a table's rows.
 
-    Without `multi_output`, a column of labels draws scikit-learn's warning and more are refused.
-    `levels` are the `label_levels` of the training labels, when these are new ones.
-    """
-    from sklearn.utils import column_or_1d
-
-    y = coded_labels(y, levels)
-    values = _label_values(y, len(table), "row")
-    if isinstance(y, pd.Series | pd.DataFrame) and not is_positional(table.columns):
-        _refuse_reordering(y.index, table.index, values)
-    return _squeeze(values) if multi_output else column_or_1d(values, warn=True)
-
-
-def align_labels(y: Any, bags: Bags, levels: Sequence[Levels | None] = ()) -> np.ndarray:
-    """Finite float64 labels [n] or [n, D] in the order of the bags.
-
-    A Series or DataFrame is aligned by id; anything else, and any labels of a plain list of
-    bags, by position. An index that reads either way with different results is refused.
-    `levels` are the `label_levels` of the training labels, when these are new ones.
+    `levels` are the `label_levels` of the training labels, when these are new ones. Without
+    `multi_output`, a column of labels draws scikit-learn's warning and more are refused.
 
     >>> bags = Bags([[[0.0]], [[1.0]]], ids=["b", "a"])
     >>> align_labels(pd.Series({"a": 1.0, "b": 2.0}), bags)
     array([2., 1.])
     """
-    y = coded_labels(y, levels)
-    if not isinstance(y, pd.Series | pd.DataFrame) or y.index.equals(bags.ids):
-        return _squeeze(_label_values(y, len(bags), "bag"))
-    if not bags.has_ids:
-        values = _label_values(y, len(bags), "bag")
-        _refuse_reordering(y.index, bags.ids, values)
-        return _squeeze(values)
-    values = _label_values(y.iloc[_positions(y.index, bags.ids)], len(bags), "bag")
-    named = y.index.name is not None and y.index.name == bags.ids.name
-    if is_range(y.index) and not named and not np.array_equal(values, _label_values(y, len(y), "")):
-        raise ValueError(
-            "the index of y is ambiguous: 0, 1, 2, ... could be bag ids or positions, and the "
-            f"bags are in another order; {_BY_POSITION}, or y.loc[X.ids] to pair them by id"
-        )
-    return _squeeze(values)
+    y = paired(coded_labels(y, levels), X, "y", spare=False)
+    values = _label_values(y, len(X), "bag" if isinstance(X, Bags) else "row")
+    if multi_output:
+        return values[:, 0] if values.shape[1:] == (1,) else values
+    from sklearn.utils import column_or_1d
+
+    return column_or_1d(values, warn=True)
 
 
 def label_levels(y: Any) -> tuple[Levels | None, ...]:
@@ -179,35 +172,6 @@ def _code(column: pd.Series, levels: Levels) -> np.ndarray:
     return found[given.codes]
 
 
-def _positions(index: pd.Index, ids: pd.Index) -> np.ndarray:
-    """Where each id is in the labels' index."""
-    if index.has_duplicates:
-        repeated = listing(index[index.duplicated()].unique())
-        raise ValueError(f"the index of y repeats the ids {repeated}; give one label for each bag")
-    have, want = comparable(index, ids)
-    missing, extra = ids[~want.isin(have)], index[~have.isin(want)]
-    if len(missing) or len(extra):
-        problems = [f"no label for {listing(missing)}"] * bool(len(missing))
-        problems += [f"no bag for {listing(extra)}"] * bool(len(extra))
-        raise ValueError(
-            f"the ids of y ({counted(len(index), 'label')}) do not match those of X "
-            f"({counted(len(ids), 'bag')}): {' and '.join(problems)}; index y by X.ids, "
-            f"or {_BY_POSITION}"
-        )
-    return have.get_indexer(want)
-
-
-def _refuse_reordering(index: pd.Index, rows: pd.Index, values: np.ndarray) -> None:
-    if index.equals(rows) or index.has_duplicates or index.nlevels != rows.nlevels:
-        return
-    positions = index.get_indexer(rows)
-    if np.all(positions >= 0) and not np.array_equal(values[positions], values):
-        raise ValueError(
-            "the index of y is ambiguous: it names the rows of X in another order; "
-            f"{_BY_POSITION}, or put y in the order of X to pair them by index"
-        )
-
-
 def _label_values(y: Any, n: int, noun: str) -> np.ndarray:
     if y is None:
         raise ValueError("fitting requires y to be passed, but the target y is None")
@@ -245,59 +209,11 @@ def label_numbers(column: pd.Series) -> np.ndarray:
     return to_numbers(column)
 
 
-def _squeeze(values: np.ndarray) -> np.ndarray:
-    return values[:, 0] if values.shape[1:] == (1,) else values
-
-
 def _check_array(array: Any, name: str, **options: Any) -> np.ndarray:
     # Imported here because reading files does not need scikit-learn, which is slow to load.
     from sklearn.utils import check_array
 
     return check_array(array, dtype=(np.float64, np.float32), input_name=name, **options)
-
-
-def key_index(keys: pd.DataFrame) -> pd.Index:
-    """The key columns as an Index, or a MultiIndex if there are several."""
-    return pd.MultiIndex.from_frame(keys) if keys.shape[1] > 1 else pd.Index(keys.iloc[:, 0])
-
-
-def comparable(left: pd.Index, right: pd.Index) -> tuple[pd.Index, pd.Index]:
-    """Both sets of keys as text in which equal keys are spelled alike.
-
-    Integers are compared by value and accents however stored, unless that would merge two ids on
-    the same side.
-
-    >>> [list(keys) for keys in comparable(pd.Index([1, 20]), pd.Index(["001", "020"]))]
-    [['1', '20'], ['1', '20']]
-    >>> [list(keys) for keys in comparable(pd.Index(["7", "007"]), pd.Index(["007"]))]
-    [['7', '007'], ['007']]
-    """
-    if left.nlevels != right.nlevels:
-        raise ValueError(
-            f"the bags' ids have {left.nlevels} part(s), but the labels' have {right.nlevels}"
-        )
-    spelled = [_text(keys) for keys in (left, right)]
-    valued = [keys.apply(to_composed).apply(_without_zeros) for keys in spelled]
-    merges = any(
-        len(by_value.drop_duplicates()) < len(by_text.drop_duplicates())
-        for by_value, by_text in zip(valued, spelled, strict=True)
-    )
-    first, second = spelled if merges else valued
-    return key_index(first), key_index(second)
-
-
-def is_range(index: pd.Index) -> bool:
-    """Whether an index is 0, 1, 2, ..., as pandas gives to data that has none."""
-    return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
-
-
-def _text(keys: pd.Index) -> pd.DataFrame:
-    levels = (pd.Series(keys.get_level_values(level)) for level in range(keys.nlevels))
-    return pd.DataFrame(dict(enumerate(map(to_text, levels))))
-
-
-def _without_zeros(text: pd.Series) -> pd.Series:
-    return text.str.replace(r"^(?:\+|(-))?0*(\d+)(?:\.0+)?$", r"\1\2", regex=True)
 
 
 def fingerprints(X: Any, y: np.ndarray, schema: Schema | None, *, ids: bool = True) -> np.ndarray:

@@ -70,22 +70,11 @@ def as_frame(X: Any) -> pd.DataFrame | None:
     return table.astype(dict.fromkeys(loose, "str")) if loose else table
 
 
-def group_codes(groups: Any, index: pd.Index) -> np.ndarray | None:
-    """A number for each example's group. A Series that is indexed by the ids is matched by id."""
+def group_codes(groups: np.ndarray | None) -> np.ndarray | None:
+    """A number for each example's group."""
     if groups is None:
         return None
-    values = pd.Series(by_example(groups, index, "groups"))
-    return pd.factorize(values, sort=True, use_na_sentinel=False)[0]
-
-
-def by_example(values: Any, index: pd.Index, name: str) -> np.ndarray:
-    """An argument that has one entry for each example, in the order of `index`."""
-    named = isinstance(values, pd.Series) and not isinstance(values.index, pd.RangeIndex)
-    if named and values.index.is_unique and index.isin(values.index).all():
-        values = values.loc[index]
-    if (values := np.asarray(values)).shape != (len(index),):
-        raise ValueError(f"{name} has shape {values.shape}, but needs {len(index)} entries")
-    return values
+    return pd.factorize(pd.Series(groups), sort=True, use_na_sentinel=False)[0]
 
 
 def take(X: Any, at: np.ndarray) -> Any:

@@ -15,7 +15,7 @@ from bpd_prob.embedding.design import Design, Search
 from bpd_prob.embedding.pipeline import Covariates, EncodedSample
 from bpd_prob.embedding.shrinkage import ShrinkageOptions
 from bpd_prob.estimators.base import as_seed
-from bpd_prob.estimators.examples import Examples, sample_weights
+from bpd_prob.estimators.examples import Examples, group_names, sample_weights
 from bpd_prob.estimators.linear_priors import weighted_labels
 
 _FEWEST_BAGS = 3
@@ -72,7 +72,8 @@ class BagEmbedding(TransformerMixin, BaseEstimator):
         options, bags, seed = ShrinkageOptions.of(self), as_bags(X), as_seed(self.random_state)
         torch_device(self.device, work=0)
         labels = np.zeros(len(bags)) if y is None else align_labels(y, bags)
-        weights, codes = sample_weights(sample_weight, bags.ids), group_codes(groups, bags.ids)
+        weights = sample_weights(sample_weight, bags, bags.ids)
+        codes = group_codes(group_names(groups, bags, bags.ids))
         examples = Examples(bags, labels, bags.ids, (), (), weights, codes)
         if y is not None:
             examples = examples.distinct()[0]

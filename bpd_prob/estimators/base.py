@@ -29,11 +29,11 @@ from bpd_prob.data import (
     coded_labels,
     fingerprints,
     label_levels,
-    table_labels,
+    paired,
 )
-from bpd_prob.data.folds import by_example, group_codes
+from bpd_prob.data.folds import group_codes
 from bpd_prob.estimators.arviz import to_arviz
-from bpd_prob.estimators.examples import Examples, label_errors, sample_weights
+from bpd_prob.estimators.examples import Examples, group_names, label_errors, sample_weights
 from bpd_prob.estimators.fitted import FittedModel, Problem, TrainingData
 from bpd_prob.estimators.input_profile import InputProfile
 from bpd_prob.metrics.balanced import target_weights
@@ -81,12 +81,9 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         self, X: Any, y: Any, levels: Any, groups: Any, sample_weight: Any, label_std: Any
     ) -> Examples:
         X, index = self.inputs(X)
-        if isinstance(X, Bags):
-            labels = align_labels(y, X, levels)
-        else:
-            table = X if isinstance(X, pd.DataFrame) else pd.DataFrame(index=index)
-            vectors = self.__sklearn_tags__().target_tags.multi_output
-            labels = table_labels(y, table, multi_output=vectors, levels=levels)
+        known = X if isinstance(X, Bags | pd.DataFrame | pd.Series) else pd.DataFrame(index=index)
+        vectors = isinstance(X, Bags) or self.__sklearn_tags__().target_tags.multi_output
+        labels, groups = align_labels(y, known, levels, vectors), group_names(groups, known, index)
         y = as_pandas(y)
         columns = y.columns if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
         return Examples(
@@ -95,10 +92,10 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
             index,
             tuple(str(name) for name in columns if name is not None),
             levels or label_levels(y),
-            sample_weights(sample_weight, index),
-            group_codes(groups, index),
-            label_errors(label_std, index, labels),
-            None if groups is None else by_example(groups, index, "groups"),
+            sample_weights(sample_weight, known, index),
+            group_codes(groups),
+            label_errors(label_std, known, index, labels),
+            groups,
         )
 
     def fit(
@@ -217,7 +214,8 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         Plain R² would prefer a model that is not debiased. It is the score under "train".
         """
         model = fitted(self)
-        y = coded_labels(y, model.labels.levels)
+        y = paired(coded_labels(y, model.labels.levels), X, "y", spare=False)
+        sample_weight = paired(sample_weight, X, "sample_weight")
         if model.target.is_train(self.target):
             return super().score(X, y, sample_weight)
         pred = self.predict(X)

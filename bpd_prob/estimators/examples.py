@@ -9,8 +9,18 @@ import pandas as pd
 from bpd_models.basis import RowSpace
 from bpd_models.priors.tails import impossible_label
 from bpd_models.ridge import Ridge
-from bpd_prob.data import Bags, Schema, Standardiser, counted, fingerprints, listing, notify
-from bpd_prob.data.folds import Fold, as_frame, by_example, take
+from bpd_prob.data import (
+    Bags,
+    Schema,
+    Standardiser,
+    by_example,
+    counted,
+    fingerprints,
+    listing,
+    notify,
+    paired,
+)
+from bpd_prob.data.folds import Fold, as_frame, take
 from bpd_prob.data.repeats import equal_rows, find_copies, find_entities, repeats_by_chance
 from bpd_prob.estimators.fitted import Rows, TrainingData
 from bpd_prob.estimators.training_range import bag_moments
@@ -184,31 +194,38 @@ class Examples:
         return f"{len(at):,} far beyond all the others, and given no weight"
 
 
-def sample_weights(sample_weight: Any, index: pd.Index) -> np.ndarray:
-    """A `sample_weight=` argument as an array [n]."""
+def sample_weights(sample_weight: Any, X: Any, index: pd.Index) -> np.ndarray:
+    """A `sample_weight=` argument as an array [n], for the examples X with their `index`."""
     if sample_weight is None:
         return np.ones(len(index))
-    weights = _numbers(sample_weight, index, "sample_weight")
+    weights = _numbers(sample_weight, X, index, "sample_weight")
     if not weights.any():
         raise ValueError("sample_weight is zero for every example: some weight must be positive")
     return weights
 
 
-def label_errors(label_std: Any, index: pd.Index, y: np.ndarray) -> np.ndarray | None:
+def group_names(groups: Any, X: Any, index: pd.Index) -> np.ndarray | None:
+    """A `groups=` argument as an array [n]."""
+    return None if groups is None else by_example(groups, X, len(index), "groups")
+
+
+def label_errors(label_std: Any, X: Any, index: pd.Index, y: np.ndarray) -> np.ndarray | None:
     """A `label_std=` argument in the shape of the labels, or None if they are exact."""
     if label_std is None:
         return None
     columns = [label_std]
     if np.asarray(label_std).ndim == 2:
-        columns = [column for _, column in pd.DataFrame(label_std).items()]
+        table = pd.DataFrame(paired(label_std, X, "label_std"))
+        columns = [column.to_numpy() for _, column in table.items()]
     if len(columns) not in (1, y[0].size):
         raise ValueError(f"label_std has {len(columns)} columns, but the labels have {y[0].size}")
-    errors = np.column_stack([_numbers(column, index, "label_std") for column in columns])
+    errors = np.column_stack([_numbers(column, X, index, "label_std") for column in columns])
     return np.broadcast_to(errors, (len(y), y[0].size)).reshape(y.shape) if errors.any() else None
 
 
-def _numbers(values: Any, index: pd.Index, name: str) -> np.ndarray:
-    given = np.full(len(index), values) if np.isscalar(values) else by_example(values, index, name)
+def _numbers(values: Any, X: Any, index: pd.Index, name: str) -> np.ndarray:
+    n = len(index)
+    given = np.full(n, values) if np.isscalar(values) else by_example(values, X, n, name)
     numbers = pd.to_numeric(pd.Series(given), errors="coerce").to_numpy(float)
     if (wrong := ~(np.isfinite(numbers) & (numbers >= 0))).any():
         raise ValueError(

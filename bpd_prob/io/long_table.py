@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from bpd_models.pairing import comparable, key_index
 from bpd_prob.data.cells import is_numeric, refuse_cells, to_text
-from bpd_prob.data.examples import comparable, key_index
 from bpd_prob.data.names import counted, listing, notify
 from bpd_prob.data.storage import Chunk, Piece
 from bpd_prob.io.columns import Conversion, Roles
@@ -190,6 +190,10 @@ def join_labels(
     Only rows that match a bag are converted, so a fault elsewhere in the table does no harm.
     """
     ids = samples.facts.index
+    if len(key) != ids.nlevels:
+        raise ValueError(
+            f"the bags' ids have {ids.nlevels} part(s), but the labels' have {len(key)}"
+        )
     keys = read_keys(frame, dict(zip(key, key, strict=True)))
     has_key = keys.notna().all(axis=1).to_numpy()
     if not has_key.all():

@@ -15,6 +15,7 @@ from bpd_models.features.sums import in_threads
 from bpd_models.labels import LabelUnits
 from bpd_models.likelihoods.cells import CellEvidence, Cells
 from bpd_models.marginals import TOLERANCE, Marginal
+from bpd_models.pairing import in_order
 from bpd_models.priors import Atoms, LabelPrior, Uniform
 from bpd_models.priors.interface import Seed
 
@@ -294,12 +295,16 @@ class Predictive:
         slices = [slice(start, start + step) for start in range(0, len(self), step)]
         return in_threads(lambda rows: function(rows, self.likelihood(rows)), slices)
 
+    @property
+    def ids(self) -> pd.Index | None:
+        """The `index`, unless it only numbers the rows from 0, as it does those of an array."""
+        is_numbered = isinstance(self.index, pd.RangeIndex) and self.index.start == 0
+        return None if is_numbered and self.index.name is None else self.index
+
     def standardise(self, y: ArrayLike) -> Array:
         """Labels in the units of the blocks, [n] or [n, D], matched by id if they have ids."""
         shape = (len(self), *self.units.shape)
-        if isinstance(y, pd.Series | pd.DataFrame):
-            y = _in_order(y, self.index)
-        values = np.asarray(y, dtype=float)
+        values = np.asarray(in_order(y, self.ids, "y", spare=False), dtype=float)
         if values.shape not in (shape, shape[1:], ()):
             raise ValueError(f"y has shape {values.shape}, but the predictions have shape {shape}")
         return np.broadcast_to((values - self.shift) / self.scale, shape)
@@ -307,12 +312,6 @@ class Predictive:
 
 def _on_cells(cells: Cells, log_evidence: Array, rows: slice) -> CellEvidence:
     return CellEvidence.of(cells, log_evidence[None, rows])
-
-
-def _in_order(y: pd.Series | pd.DataFrame, index: pd.Index) -> pd.Series | pd.DataFrame:
-    """Labels matched by id, where they carry the rows' own ids in another order."""
-    by_id = not isinstance(index, pd.RangeIndex) and index.is_unique and y.index.is_unique
-    return y.loc[index] if by_id and len(y) == len(index) and index.isin(y.index).all() else y
 
 
 def _ends(level: float) -> tuple[float, float]:

@@ -9,8 +9,7 @@ import pandas as pd
 
 from bpd_models.features.additive import Marginal
 from bpd_models.features.landmarks import Landmarks, median_distance, place_landmarks
-from bpd_prob.data import Bags, Chunk, counted, notify
-from bpd_prob.data.folds import by_example
+from bpd_prob.data import Bags, Chunk, by_example, counted, notify
 from bpd_prob.embedding.pipeline import Covariates, EncodedSample, Encoder
 
 Rows = dict[str, np.ndarray]
@@ -266,7 +265,7 @@ class AreaDesign:
             known.append(values[:, np.argsort(encoder.sources, kind="stable")])
             unknown.append(missing)
         if self.groups is not None:
-            names = np.full(len(bags), None) if groups is None else group_names(groups, bags.ids)
+            names = np.full(len(bags), None) if groups is None else group_names(groups, bags)
             at = pd.Index(self.groups, dtype=object).get_indexer(names)
             known.append(at[:, None] == np.arange(len(self.groups)))
             unknown.append(at[:, None] < 0)
@@ -305,15 +304,15 @@ def cell_means(
     return weights / weights.sum(axis=1, keepdims=True), features
 
 
-def group_names(groups: Any, ids: pd.Index) -> np.ndarray:
+def group_names(groups: Any, bags: Bags) -> np.ndarray:
     """A `groups=` argument as text, with None for blanks."""
-    values = pd.Series(by_example(groups, ids, "groups")).convert_dtypes()
+    values = pd.Series(by_example(groups, bags, len(bags), "groups")).convert_dtypes()
     return values.astype("string").to_numpy(object, na_value=None)
 
 
-def group_levels(groups: Any, ids: pd.Index) -> tuple[str, ...]:
+def group_levels(groups: Any, bags: Bags) -> tuple[str, ...]:
     """The groups that get a weight. The effect of any other is integrated out."""
-    sizes = pd.Series(group_names(groups, ids)).value_counts().sort_index()
+    sizes = pd.Series(group_names(groups, bags)).value_counts().sort_index()
     largest = sizes.sort_values(ascending=False, kind="stable")
     if left_out := int(np.sum(largest.iloc[_MOST_GROUPS:] > 1)):
         notify(

@@ -64,7 +64,7 @@ def start(
     people = PersonFeatures.fit(sample, seed)
     effects = AreaEffects.fit(people, people.rotated(sample.x))
     shares, features = cell_means(people, None, bags)
-    levels = None if groups is None else group_levels(groups, bags.ids)
+    levels = None if groups is None else group_levels(groups, bags)
     context = Context.fit(effects.of(features[:, 0]))
     design = AreaDesign(people, effects, context, Covariates.fit(bags, False), levels)
     rows = design.cell_rows(shares, features, design.area_rows(bags, shares, features, groups))

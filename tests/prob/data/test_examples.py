@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bpd_prob.data import Bags, align_labels, as_table, coded_labels, label_levels, table_labels
+from bpd_prob.data import Bags, align_labels, as_table, coded_labels, label_levels
 
 
 def bags(ids):
@@ -39,7 +39,7 @@ def test_vector_labels_are_aligned_by_id():
         ([2, 0, 1], pd.Series([1, 2, 3]), "ambiguous"),
         (["2", "0", "1"], pd.Series([1, 2, 3]), "ambiguous"),
         (None, pd.Series({2: 1, 0: 2, 1: 3}), "ambiguous"),
-        ([1, 2, 3], pd.Series([1, 2, 3]), "no label for '3' and no bag for '0'"),
+        ([1, 2, 3], pd.Series([1, 2, 3]), "lacks '3' and has '0', which X has not"),
         (["a", "b", "c"], pd.Series([1, 2, 3], list("aab")), "repeats the ids 'a'"),
         (None, [1, 2], "3 bags but 2 labels"),
         (None, [1, np.nan, 3], "NaN or infinity for bag 1"),
@@ -52,13 +52,13 @@ def test_doubtful_labels_are_refused(ids, y, message):
         align_labels(y, bags(ids))
 
 
-def test_table_labels_pair_by_position_unless_the_index_says_otherwise():
+def test_labels_of_a_table_pair_by_position_unless_the_index_says_otherwise():
     table, y = pd.DataFrame({"x": [0.0, 1.0, 2.0]}), pd.Series([5.0, 6.0, 7.0])
-    assert table_labels(y.set_axis([7, 8, 9]), table).tolist() == [5, 6, 7]
-    assert table_labels(y[::-1], table[::-1]).tolist() == [7, 6, 5]
-    assert table_labels(y[::-1], as_table(table.to_numpy())).tolist() == [7, 6, 5]
+    assert align_labels(y.set_axis([7, 8, 9]), table).tolist() == [5, 6, 7]
+    assert align_labels(y[::-1], table[::-1]).tolist() == [7, 6, 5]
+    assert align_labels(y[::-1], as_table(table.to_numpy())).tolist() == [7, 6, 5]
     with pytest.raises(ValueError, match="ambiguous"):
-        table_labels(y[::-1], table)
+        align_labels(y[::-1], table)
 
 
 def test_tables_may_have_blanks_but_not_infinities_or_bags():
@@ -78,9 +78,9 @@ def test_two_words_are_yes_and_no_even_where_only_one_is_present(box, zero, one)
     y, table = box([one, zero, one]), as_table(np.zeros((3, 1)))
     levels = label_levels(y)
     assert levels == ((str(zero), str(one)),)
-    assert align_labels(y, bags(None)).tolist() == table_labels(y, table).tolist() == [1, 0, 1]
+    assert align_labels(y, bags(None)).tolist() == align_labels(y, table).tolist() == [1, 0, 1]
     assert align_labels(box([one] * 3), bags(None), levels).tolist() == [1, 1, 1]
-    assert table_labels(box([str(zero).upper()] * 3), table, levels=levels).tolist() == [0, 0, 0]
+    assert align_labels(box([str(zero).upper()] * 3), table, levels=levels).tolist() == [0, 0, 0]
 
 
 @pytest.mark.parametrize(
