@@ -1,6 +1,6 @@
 """Saving and loading a model.
 
-    manifest.json    the format, its version, and the versions of the libraries that wrote it
+    manifest.json    the format, its version, the libraries that wrote it, and the other members
     model/           the estimator, without its training data
     training/        the training data, only if they were asked for
 
@@ -14,6 +14,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from lzma import LZMAError
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -59,9 +60,19 @@ def save(model: Any, path: str | PathLike[str], training_data: bool = False) -> 
         sections[_TRAINING] = nodes.Section(training)
     header = manifest.header(name for each in sections.values() for name in each.libraries)
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-        nodes.write_json(archive, manifest.MEMBER, header)
         for folder, section in sections.items():
             section.write(archive, folder)
+        nodes.write_json(archive, manifest.MEMBER, header | {"members": _checksums(archive)})
+
+
+def _checksums(archive: zipfile.ZipFile) -> dict[str, int]:
+    """Of every member but the manifest. Nodes are checked as they are read, and have 0."""
+    members = (each for each in archive.infolist() if each.filename != manifest.MEMBER)
+    return {
+        m.filename: 0 if m.filename.endswith(nodes.NODES) else m.CRC
+        for m in members
+        if not m.is_dir()
+    }
 
 
 def load(
@@ -105,7 +116,8 @@ def _explained(path: str | PathLike[str]) -> Iterator[None]:
         yield
     except ModelFileError as error:
         raise ModelFileError(f"{start}: {error}") from error.__cause__
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+    # A flipped bit can name another compression, a password, or a place before the file's start.
+    except (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, RuntimeError, OSError) as error:
         raise ModelFileError(f"{start}: {_DAMAGED}") from error
     # Nodes that were altered can make NumPy and pandas fail in these ways.
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -116,7 +128,13 @@ def _read(file: BinaryIO, trusted: Iterable[str | type], kernel: Any, function: 
     if not _ZIP_MAGIC.startswith(file.read(len(_ZIP_MAGIC))):
         raise ModelFileError(manifest.NOT_A_MODEL)
     with zipfile.ZipFile(file) as archive:
-        header = manifest.read(archive)
+        if archive.testzip() is not None:
+            raise ModelFileError(_DAMAGED)
+        header, members = manifest.read(archive), _checksums(archive)
+        if odd := sorted(
+            name for name, _ in (header.get("members") or {}).items() - members.items()
+        ):
+            raise ModelFileError(f"{_DAMAGED} ({odd[0]} is missing or has changed)")
         trust = partial(_trust, trusted, header["libraries"])
         builders = {
             "kernel": partial(build_kernel, kernel),
@@ -153,7 +171,8 @@ def _read_sections(
         special = {**builders, "foreign": foreign.__getitem__, **more}
         return nodes.restore(archive, folder, these, special)
 
-    training = restore(_TRAINING, listed(_TRAINING)) if _TRAINING + nodes.NODES in members else None
+    has_training = any(name.startswith(_TRAINING) for name in members)
+    training = restore(_TRAINING, listed(_TRAINING)) if has_training else None
     *parts, (kind, *record) = listed(_MODEL)
     if kind != "record":
         raise ModelFileError(manifest.NOT_A_MODEL)

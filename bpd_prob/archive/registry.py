@@ -30,7 +30,7 @@ CLASSES = {
     "fitted-rbf-network/1": "bpd_prob.estimators.fitted_embedding:FittedRBFNetwork",
     "fitted-shrinkage/1": "bpd_prob.estimators.fitted_embedding:FittedShrinkage",
     "training-data/1": "bpd_prob.estimators.fitted:TrainingData",
-    "bag-range/1": "bpd_prob.estimators.training_range:BagRange",
+    "bag-range/2": "bpd_prob.estimators.training_range:BagRange",
     "feature-range/1": "bpd_prob.estimators.training_range:FeatureRange",
     "table-range/1": "bpd_prob.estimators.training_range:TableRange",
     "column-statistics/1": "bpd_prob.estimators.input_statistics:ColumnStatistics",
@@ -60,8 +60,9 @@ CLASSES = {
     "landmarks/1": "bpd_models.features.landmarks:Landmarks",
     "leaves/1": "bpd_models.features.leaves:Leaves",
     "marginal/1": "bpd_models.features.additive:Marginal",
+    "notation/1": "bpd_prob.data.notation:Notation",
     "sample-features/1": "bpd_prob.embedding.embeddings:SampleFeatures",
-    "schema/1": "bpd_prob.data:Schema",
+    "schema/2": "bpd_prob.data:Schema",
     "standardiser/1": "bpd_prob.data:Standardiser",
     # Linear models.
     "basis/1": "bpd_models.basis:Basis",
@@ -96,7 +97,7 @@ CLASSES = {
     "bag-expert/1": "bpd_prob.estimators.score.bag_scorer:BagExpert",
     "bag-scorer/1": "bpd_prob.estimators.score.bag_scorer:BagScorer",
     "boosted-trees/1": "bpd_models.features.boosting:BoostedTrees",
-    "boosting/1": "bpd_prob.estimators.score.default_learners:Boosting",
+    "boosting/2": "bpd_prob.estimators.score.default_learners:Boosting",
     "default-scorer/1": "bpd_prob.estimators.score.table_scorer:DefaultScorer",
     "fitted-bag-regressor/1": "bpd_prob.estimators.score.fitted_bags:FittedBagRegressor",
     "fitted-debiased-regressor/1": "bpd_prob.estimators.score.fitted_table:FittedDebiasedRegressor",
@@ -128,6 +129,9 @@ CLASSES = {
 }
 
 UPGRADES: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
+    "bag-range/1": lambda fields: fields | {"values": None, "usual_unseen": 0.1},
+    "boosting/1": lambda fields: {"level_values": fields.pop("level_means"), **fields},
+    "schema/1": upgrades.schema,
     "score-design/1": upgrades.score_design,
     "score-head/1": lambda fields: fields | {"hurdle": None},
     "stack/1": upgrades.stack,

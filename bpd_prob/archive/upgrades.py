@@ -5,8 +5,34 @@ from typing import Any
 import numpy as np
 
 from bpd_models.tame import TameScale
+from bpd_prob.data.notation import Notation
 
 Fields = dict[str, Any]
+
+
+_NO_ANSWER = (
+    *(
+        "missing",
+        "refused",
+        "refusal",
+        "don't know",
+        "don’t know",
+        "dont know",
+        "do not know",
+        "dk",
+    ),
+    *("unknown", "no answer", "n/a", "na", "niu", "inapplicable", "not applicable", "not stated"),
+    *("not reported", "not asked", "not answered", "not ascertained", "not in universe"),
+)
+
+
+def schema(fields: Fields) -> Fields:
+    """Any unit was taken, -999 was left to the standardiser, and some value labels were blanks."""
+    notation = Notation(unit=None, missing=_NO_ANSWER, codes_beyond=np.inf)
+    numeric = (
+        n for n, kind in zip(fields["columns"], fields["kinds"], strict=True) if kind == "numeric"
+    )
+    return fields | {"notations": dict.fromkeys(numeric, notation), "findings": ()}
 
 
 def score_design(fields: Fields) -> Fields:

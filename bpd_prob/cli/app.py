@@ -40,6 +40,9 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
             if traceback or isinstance(error, BrokenPipeError):
                 raise
             tell(f"Error: {explain(error)}")
+            if isinstance(error, OSError):
+                # On a full disk, a library's unfinished writers fail again as they are collected.
+                sys.unraisablehook = lambda _: None
             raise typer.Exit(1) from error
 
     command.__name__, command.__doc__ = function.__name__, function.__doc__

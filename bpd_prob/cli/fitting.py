@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -75,12 +76,15 @@ class Training:
         names = [name or model_names(self.has_bags)[0]]
         return next(iter(self.models(names, [inference] if inference else []).values()))
 
+    @cached_property
+    def source(self) -> Input:
+        return Input(self.data, self.columns, self.reading)
+
     @contextmanager
     def opened(self) -> Iterator[tuple[Any, Any, dict[str, Any]]]:
         """X, y and the other arguments of `fit`, which can be read until the block ends."""
-        source = Input(self.data, self.columns, self.reading)
-        with source.connected():
-            yield source.labelled(self.examples)
+        with self.source.connected():
+            yield self.source.labelled(self.examples)
 
     def folds(self, cv: int | None) -> dict[str, int]:
         return {"cv": cv or DEFAULT_FOLDS, "random_state": self.settings.seed}
@@ -102,6 +106,8 @@ def fit(
 
     The default is BagRegressor with --bag, and DebiasedRegressor without.
     """
+    from bpd_prob.data.names import present
+
     columns = training.columns
     check_output(output, training.data, columns.labels)
     estimator = training.model(model, inference)
@@ -114,6 +120,9 @@ def fit(
         estimator.fit(X, y, **beside)
     estimator.reading_ |= {"labels_key": columns.labels_key, "groups": training.examples.groups}
     estimator.reading_["target_stated"] = training.settings.target is not None
+    if missing := training.source.missing():
+        named = {None, *present(estimator.labels_.names, list(missing))}
+        estimator.reading_["missing"] = {n: values for n, values in missing.items() if n in named}
     estimator.save(output, training_data=training_data)
     print(f"{_summary(estimator)}\n\nSaved the model to {output}")
 

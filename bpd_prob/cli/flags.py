@@ -54,7 +54,10 @@ class ColumnFlags:
 class ReadingFlags:
     """How a file is read."""
 
-    encoding: Annotated[str, _reading(help="That of text files, such as cp1252.")] = "utf-8"
+    missing: Annotated[
+        Names, _reading(metavar="VALUE", help="What means no answer: 99,refused, or age=99.")
+    ] = None
+    encoding: Annotated[str | None, _reading(help="That of the file, such as cp1252.")] = None
     decimal: Annotated[
         str | None, _reading(metavar="MARK", help="'.' or ',', where the file does not show it.")
     ] = None

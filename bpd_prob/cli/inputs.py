@@ -29,6 +29,7 @@ class Input:
     path: Path
     columns: ColumnFlags
     reading: ReadingFlags
+    missing_in_fit: dict[str | None, list[str]] | None = None
 
     def __post_init__(self) -> None:
         asked = given(self.columns) | given(self.reading)
@@ -48,7 +49,7 @@ class Input:
     ) -> Self:
         """With the columns that a fitted `model` was read with, unless flags name others."""
         kind = model.name
-        others = "groups", "target_stated"
+        others = "groups", "target_stated", "missing"
         known = {name: value for name, value in model.reading.items() if name not in others}
         if labelled:
             known["label"] = list(model.fitted.labels.names)
@@ -59,7 +60,9 @@ class Input:
                 raise ValueError(f"this {kind} was fitted on bags: name their key with --bag")
         elif columns.bag:
             raise ValueError(f"this {kind} was fitted on rows, not bags: leave out --bag")
-        return cls(path, ColumnFlags(**known | given(columns)), reading)
+        # The schema knows what is missing among the features, but not among the labels.
+        stated = model.reading.get("missing") if labelled else None
+        return cls(path, ColumnFlags(**known | given(columns)), reading, stated)
 
     @contextmanager
     def connected(self) -> Iterator[None]:
@@ -116,18 +119,28 @@ class Input:
 
     def read(self, model: "SavedModel | None" = None, **changes: Any) -> tuple[Any, Any]:
         """X and y, with the column types of a fitted `model` if there is one."""
-        options = {
+        options: dict[str, Any] = {
             name: self.names(value) if isinstance(value, list) else value
             for name, value in asdict(self.columns).items()
             if value
         }
         options |= {"encoding": self.reading.encoding, "decimal": self.reading.decimal}
+        fitted = self.missing_in_fit if (options | changes).get("label") else None
+        options["missing"] = (fitted or {}) | self.missing()
         options["schema"] = None if model is None else model.fitted.schema
         if not self.columns.bag:
             return bp.read_table(self._table, **options | changes)
         options["counts"] = self._counts()
         options["covariate_schema"] = None if model is None else model.fitted.covariate_schema
         return bp.read_bags(self._table, stream=self.reading.stream, **options | changes)
+
+    def missing(self) -> dict[str | None, list[str]]:
+        """`missing=` from flags such as `99,refused` for all columns, and `age=99` for one."""
+        stated: dict[str | None, list[str]] = {}
+        for flag_value in self.reading.missing or ():
+            column, _, values = flag_value.rpartition("=")
+            stated.setdefault(column or None, []).extend(items(values))
+        return stated
 
     def beside(self, X: Any, names: list[str], role: str) -> "pd.DataFrame":
         """Unconverted columns, with a row for each row or bag of `X`."""
@@ -154,13 +167,13 @@ class Input:
 
     def _numbers(self, X: Any, names: list[str], role: str) -> Any:
         """Columns of numbers [examples, names], read by the rules for any other numbers."""
-        from bpd_prob.io.columns import Conversion, find_notations, numeric_columns
+        from bpd_prob.io.columns import numeric_columns
+        from bpd_prob.io.statements import Statements
 
         cells = self.beside(X, names, role).infer_objects()
         cells = cells.set_axis(X.ids if self.columns.bag else self._cells.index[X.index])
-        columns = numeric_columns(names, names, role)
-        notations = find_notations(cells, columns, self.reading.decimal)
-        return Conversion(columns, notations)(cells).to_numpy()
+        stated = Statements(decimal=self.reading.decimal).about(cells, {})
+        return stated.conversion(numeric_columns(names, names, role))(cells).to_numpy()
 
     def _counts(self) -> Any:
         """`counts=` from a flag such as `people`, `black,white` or `race=black,white`."""
@@ -183,13 +196,14 @@ class Input:
 
     @cached_property
     def _cells(self) -> "pd.DataFrame":
-        return self._table.read()
+        from bpd_prob.io.statements import Statements
+
+        return Statements().about(self._table.read(), getattr(self._table, "codebook", {})).frame
 
     @cached_property
     def _table(self) -> "Table":
         from bpd_prob.io.partitions import on_workers
         from bpd_prob.io.tables import open_table
 
-        label = [*(self.columns.label or ()), *items(self.columns.label)]
-        table = open_table(self.path, self.reading.encoding, self.reading.sheet, label)
+        table = open_table(self.path, self.reading.encoding, self.reading.sheet)
         return table if self.reading.scheduler is None else on_workers(table)

@@ -11,7 +11,15 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from bpd_prob.data.cells import as_pandas
-from bpd_prob.data.names import Names, as_list, check_distinct, counted, find_columns, listing
+from bpd_prob.data.names import (
+    Names,
+    as_list,
+    check_distinct,
+    counted,
+    find_columns,
+    listing,
+    notify,
+)
 from bpd_prob.data.sampling import Sampler, Subsample
 from bpd_prob.data.schema import Schema
 from bpd_prob.data.storage import Chunk, InMemory, Piece, Source, offsets_of, split_source
@@ -52,19 +60,20 @@ class Bags:
             samples = samples._source
         elif not isinstance(samples, Source):
             rows, sizes = _stack(samples)
-            per_row = _join("weights", weights, sizes), _join("counts", counts, sizes)
+            per_row = [_join("weights", weights, sizes), _join("counts", counts, sizes)]
+            if not (kept := _without_padding(rows, sizes)).all():
+                rows, sizes = rows[kept], np.add.reduceat(kept, offsets_of(sizes)[:-1], dtype=int)
+                per_row = [each if each is None else each[kept] for each in per_row]
             samples = _in_memory(rows, sizes, ids, *per_row)
         self._source: Source = samples
         n = self._source.n_bags
         self.has_ids = ids is not None
+        self._unseen: tuple[Schema, np.ndarray] | None = None
         self.ids: pd.Index = pd.RangeIndex(n) if ids is None else _as_index(ids)
         # The arguments with which `read_bags` finds the key, weight and count columns of new data.
         self.reading: dict[str, Any] = {"bag": [n for n in self.ids.names if isinstance(n, str)]}
-        table = (
-            pd.DataFrame(index=range(n))
-            if covariates is None
-            else pd.DataFrame(as_pandas(covariates))
-        )
+        table = pd.DataFrame(index=range(n)) if covariates is None else as_pandas(covariates)
+        table = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
         for name, length in (("ids", len(self.ids)), ("covariates", len(table))):
             if length != n:
                 raise ValueError(f"{name} has length {length} for {counted(n, 'bag')}")
@@ -196,6 +205,20 @@ class Bags:
             chunk = Piece.joining(list(self._source.map(Piece._make))).chunk
         return replace(chunk, frame=chunk.frame.reset_index(drop=True))
 
+    def changed(self, change: Callable[[pd.DataFrame], pd.DataFrame], covariates: Any) -> "Bags":
+        """The same bags with other covariates, and a change to the cells of each chunk."""
+        source = self._source.transformed(partial(_changed, change), len(self))
+        bags = Bags(source, ids=self.ids, covariates=covariates)
+        bags.totals = self.totals
+        return bags
+
+    def unseen_share(self, schema: Schema) -> np.ndarray:
+        """The share of each bag that has a cell which is `unseen` under a schema."""
+        if self._unseen is None or self._unseen[0] is not schema:
+            weights = self.reduce(partial(_unseen_weight, schema))[:, 0]
+            self._unseen = schema, weights / self.total_weights
+        return self._unseen[1]
+
     def schema(self) -> Schema:
         """The types and categories of all the samples."""
         return self._schema
@@ -221,6 +244,16 @@ def as_bags(X: Any) -> Bags:
 
 def _as_index(ids: ArrayLike) -> pd.Index:
     return ids if isinstance(ids, pd.Index) else pd.Index(ids)
+
+
+def _changed(change: Callable[[pd.DataFrame], pd.DataFrame], piece: Piece) -> Piece:
+    return piece._replace(chunk=replace(piece.chunk, frame=change(piece.chunk.frame)))
+
+
+def _unseen_weight(schema: Schema, chunk: Chunk) -> np.ndarray:
+    if not (unseen := schema.unseen(chunk.frame)).any():
+        return np.zeros((len(chunk.sizes), 1))
+    return chunk.sum(np.max(unseen, axis=1)[:, None])
 
 
 def _summarise(summarise: Callable, piece: Piece) -> tuple[np.ndarray, ...]:
@@ -250,6 +283,27 @@ def _stack(samples: Any) -> tuple[np.ndarray | pd.DataFrame, np.ndarray]:
     return rows, np.fromiter(map(len, samples), np.int64, len(samples))
 
 
+def _without_padding(rows: np.ndarray | pd.DataFrame, sizes: np.ndarray) -> np.ndarray:
+    """Marks the samples. Blank rows are padding if all stand at the ends, or all at the starts."""
+    frame, everything = pd.DataFrame(rows, copy=False), np.ones(len(rows), dtype=bool)
+    # One blank cell is a sample like any other, unless it evens out the bags' lengths.
+    if sizes.min() < 1 or (frame.shape[1] == 1 and (np.ptp(sizes) or len(sizes) == 1)):
+        return everything
+    if not frame.iloc[:, :1].isna().any(axis=None):
+        return everything
+    kept = frame.notna().any(axis=1).to_numpy()
+    steps = np.delete(np.diff(kept.astype(int)), offsets_of(sizes)[1:-1] - 1)
+    if kept.all() or (np.any(steps > 0) and np.any(steps < 0)):
+        return everything
+    if not np.logical_or.reduceat(kept, offsets_of(sizes)[:-1]).all():
+        return everything
+    notify(
+        f"left out {counted(int(np.sum(~kept)), 'row')} of blanks, which pad the bags; if they are "
+        "samples, use Bags.from_rows"
+    )
+    return kept
+
+
 def _join(name: str, arrays: Any, sizes: np.ndarray) -> np.ndarray | None:
     if arrays is not None and list(map(np.size, arrays)) != sizes.tolist():
         raise ValueError(f"{name} needs an array for each bag, with a value for each sample")
@@ -257,7 +311,8 @@ def _join(name: str, arrays: Any, sizes: np.ndarray) -> np.ndarray | None:
 
 
 def _in_memory(rows: Any, sizes: Any, ids: Any, weights: Any, counts: Any) -> InMemory:
-    frame, sizes = pd.DataFrame(rows, copy=False), np.asarray(sizes)
+    frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, copy=False)
+    frame, sizes = frame.copy(deep=False), np.asarray(sizes)
     check_distinct(frame.columns)
     if np.any(sizes < 1):
         raise ValueError(f"bag {np.argmax(sizes < 1)} is empty; each needs at least one sample")
@@ -306,7 +361,12 @@ def _stack_frames(frames: Any) -> pd.DataFrame:
 
 def _stack_arrays(arrays: Any) -> np.ndarray:
     try:
-        rows = np.concatenate(arrays)
+        is_masked = np.ma.isMaskedArray(arrays[0])
+        rows = (
+            np.ma.concatenate(arrays).astype(float).filled(np.nan)
+            if is_masked
+            else np.concatenate(arrays)
+        )
     except ValueError as error:
         raise ValueError(_describe_shapes(arrays)) from error
     if rows.ndim != 2:

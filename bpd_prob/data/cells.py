@@ -1,4 +1,4 @@
-"""What a column holds, and reading its cells as numbers or as text without guessing silently."""
+"""What a column's cells look like, and from that whether it holds numbers or categories."""
 
 import re
 from collections.abc import Mapping
@@ -13,25 +13,22 @@ from bpd_prob.data.names import folded, notify
 
 _BLANKS = ["", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"]
 _BLANKS += ["-", "--", "---", "–", "—", "?", "..", "...", "nd", "n.d.", "n.a."]
-_TRUTH = {"true": "1", "false": "0"}
-_SPACES = "[ '’\u00a0\u202f\u2009]"
+TRUTH = {"true": "1", "false": "0"}
+SPACES = "[ '’\u00a0\u202f\u2009]"
 _DATE = (
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d{4}-\d\d"
     r"|\d\d?[ -][a-z]{3,9}\.?[ -]\d{2,4}|[a-z]{3,9}\.? \d\d?,? \d{4})([t ,]+\d\d?:\d\d.*)?"
 )
-_DIGITS = rf"[.,]?\d([\d.,]|{_SPACES})*(e[-+]?\d+)?"
-_MONEY = "(us|[acrs]|au|ca|hk|mx|nz)?[$]|[£¥฿₠-₿]|kr|eur|usd|gbp|chf|cad|aud|jpy|cny|inr|brl"
+DIGITS = rf"[.,]?\d([\d.,]|{SPACES})*(e[-+]?\d+)?"
+MONEY = "(us|[acrs]|au|ca|hk|mx|nz)?[$]|[£¥฿₠-₿]|kr|eur|usd|gbp|chf|cad|aud|jpy|cny|inr|brl"
 # What a person would call a number, even where it cannot be read as one.
-_NUMBER_LIKE = rf"[-+(<>]?({_MONEY})?{_SPACES}?[-(]?{_DIGITS}(%|{_MONEY})?[)-]?"
-# A unit follows a space, or is a usual one: 3b and 4wd are codes.
-_MEASUREMENT = rf"[-+]?{_DIGITS}({_SPACES}[a-zµ°][a-z/²³]{{0,9}}|[km]?g|lbs?|[kcm]?m|ml|°[cf]?)"
-# Longer or rarer words count as a unit only if most of a column has the same ones.
+_NUMBER_LIKE = rf"[-+(<>]?({MONEY})?{SPACES}?[-(]?{DIGITS}(%|{MONEY})?[)-]?"
 _LETTERS = "a-zµμ°‰²³à-ž"
-_QUANTITY = rf"[-+]?{_DIGITS}({_SPACES}|[{_LETTERS}])?[{_LETTERS}][{_LETTERS}/. ]*[23]?"
-_ORDINAL_OR_CODE = r"\d+([a-z]\d?|st|nd|rd|th)"
+_QUANTITY = rf"[-+]?{DIGITS}({SPACES}|[{_LETTERS}])?[{_LETTERS}][{_LETTERS}/. ]*[23]?"
+# 3b is a code, but 3g and 3m are measurements.
+_ORDINAL_OR_CODE = r"\d+([a-fh-ln-z]\d?|st|nd|rd|th)"
 NUMERIC, CATEGORY = "numeric", "category"
 COUNTER, TEXT, DATE, UNNAMED = "row counter", "near-unique text", "date", "unnamed index"
-LABEL_COPY = "copy of the label"
 # The kinds that are left out by default, and what each becomes if it is used after all.
 IF_USED = {COUNTER: NUMERIC, TEXT: CATEGORY, DATE: NUMERIC, UNNAMED: NUMERIC}
 
@@ -39,12 +36,6 @@ _UNNAMED = re.compile(r"|unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_in
 _COUNTER_NAME = re.compile(r"(.*[ _.])?idx?|index|idnum|row[ _.]?(id|index|no|num|number|names)?|#")
 # What R and other programs call a column of row names when they read back a file that has one.
 _ROW_NAMES = re.compile(r"X(\.\d+)?|[VX]1|rn|Column1|Unnamed\.\.0|level_0")
-
-
-def _number_pattern(decimal: str) -> str:
-    group = "," if decimal == "." else r"\."
-    whole = rf"(\d+|[1-9]\d?\d?({group}\d{{3}})+|[1-9]\d?\d?({_SPACES}\d{{3}})+)"
-    return rf"[-+]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?|inf|infinity)"
 
 
 def is_numeric(dtype: Any) -> bool:
@@ -93,12 +84,22 @@ def written_values(column: pd.Series) -> pd.Series:
 
 def looks_numeric(values: pd.Series) -> np.ndarray:
     """For each of some `written_values`, whether it was meant as a number."""
-    return (values.str.fullmatch(_NUMBER_LIKE) | values.isin(list(_TRUTH))).to_numpy()
+    return (values.str.fullmatch(_NUMBER_LIKE) | values.isin(list(TRUTH))).to_numpy()
 
 
 def looks_dated(values: pd.Series) -> np.ndarray:
     """For each of some `written_values`, whether it was meant as a date."""
     return values.str.fullmatch(_DATE).to_numpy()
+
+
+def looks_timed(values: pd.Series) -> np.ndarray:
+    """For each of some `written_values`, whether it is a duration or a time of day."""
+    return values.str.fullmatch(r"(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?").to_numpy()
+
+
+def looks_measured(values: pd.Series) -> pd.Series:
+    """For each of some `written_values`, whether it is a number, perhaps with a unit."""
+    return values.str.fullmatch(f"({_NUMBER_LIKE}|{_QUANTITY})")
 
 
 def plain_numbers(column: pd.Series) -> np.ndarray | None:
@@ -113,49 +114,6 @@ def plain_numbers(column: pd.Series) -> np.ndarray | None:
         return None
 
 
-def unit_of(column: pd.Series) -> str:
-    """The unit, currency or percent sign that most distinct cells have, or "" if there is none.
-
-    >>> unit_of(pd.Series(["5 kg", "NA", "7.5kg"])), unit_of(pd.Series(["5 kg", "80 g"]))
-    ('kg', '')
-    """
-    # One bare number settles it, and most columns start with one.
-    if any(re.fullmatch(r"-?[\d.,]*\d", str(cell)) for cell in column.array[:20]):
-        return ""
-    values = written_values(pd.Series(column.unique())).dropna()
-    amounts = values.str.fullmatch(f"({_NUMBER_LIKE}|{_QUANTITY})") & ~values.str.match("[<>]")
-    units = _units(values[amounts]).value_counts()
-    return units.index[0] if 2 * units.max() > len(values) else ""
-
-
-def decimal_proofs(column: pd.Series, unit: str = "") -> dict[str, int]:
-    """How many cells prove each decimal mark to be in use. '1,234' proves neither.
-
-    >>> decimal_proofs(pd.Series(["1,234", "0,5"])), decimal_proofs(pd.Series(["1,234"]))
-    ({',': 1}, {})
-    """
-    values = _without_unit(written_values(column), unit)
-    point, comma = (values.str.fullmatch(_number_pattern(mark)) for mark in ".,")
-    counts = {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
-    return {mark: count for mark, count in counts.items() if count}
-
-
-def to_numbers(column: pd.Series, decimal: str = ".", unit: str | None = None) -> np.ndarray:
-    """Cells as float64, with NaN for blanks, dates as days since 1970 and percentages as fractions.
-
-    Every filled cell has to have the `unit`, which by default is the column's `unit_of`.
-
-    >>> to_numbers(pd.Series(["1.234,5", "NA", " 2 "]), decimal=",").tolist()
-    [1234.5, nan, 2.0]
-    """
-    is_plain = is_numeric(column.dtype) or (decimal == "." and not unit)
-    numbers = plain_numbers(column) if is_plain else None
-    if numbers is None:
-        numbers = _days(column) if column.dtype.kind in "mM" else _parse(column, decimal, unit)
-    refuse_cells(column, np.isinf(numbers), "needs finite numbers", "correct it or leave it blank")
-    return numbers
-
-
 def refuse_cells(column: pd.Series, wrong: np.ndarray, rule: str, remedy: str) -> None:
     """Raise an error that names the first wrong cell, if there is one."""
     if wrong.any():
@@ -164,50 +122,6 @@ def refuse_cells(column: pd.Series, wrong: np.ndarray, rule: str, remedy: str) -
             f"column {column.name!r} {rule} but row {column.index[row]} holds "
             f"{str(column.iloc[row])!r}; {remedy}"
         )
-
-
-def _parse(column: pd.Series, decimal: str, unit: str | None) -> np.ndarray:
-    values, unit = written_values(column), unit_of(column) if unit is None else unit
-    if unit:
-        other = (values.notna() & (_units(values) != unit)).to_numpy()
-        refuse_cells(column, other, f"is in {unit!r}", "write every cell in one unit")
-        values = _without_unit(values, unit)
-    for word, digit in _TRUTH.items():
-        values = values.mask(values == word, digit)
-    filled = values.notna().to_numpy()
-    wrong = filled & ~values.str.fullmatch(_number_pattern(decimal)).to_numpy()
-    if wrong.any() and looks_dated(values[filled]).all():
-        dates = pd.to_datetime(values.str.upper(), format="ISO8601", errors="coerce", utc=True)
-        unread = filled & dates.isna().to_numpy()
-        refuse_cells(column, unread, "holds dates", "write them as YYYY-MM-DD")
-        return _days(dates)
-    remedy = "correct the cell or leave it blank (a column of categories goes in categorical=)"
-    refuse_cells(column, wrong, "is numeric", remedy)
-    values = values.str.replace(f"{_SPACES}|[{',' if decimal == '.' else '.'}]", "", regex=True)
-    numbers = plain_numbers(values.str.replace(",", ".").str.removeprefix("+"))
-    assert numbers is not None
-    return numbers / 100 if unit == "%" else numbers
-
-
-def _units(values: pd.Series) -> pd.Series:
-    """What each cell holds beside its number, in the singular."""
-    rest = values.str.replace(_DIGITS, "", n=1, regex=True)
-    rest = rest.str.replace(rf"[-+()]|^{_SPACES}+|{_SPACES}+$", "", regex=True).str.strip()
-    return rest.str.replace(r"([a-z]{2})s$", r"\1", regex=True)
-
-
-def _without_unit(values: pd.Series, unit: str) -> pd.Series:
-    if not unit:
-        return values
-    bare = values.str.replace(f"{_SPACES}*{re.escape(unit)}s?{_SPACES}*", "", regex=True)
-    # Accountants put a negative amount in brackets.
-    return bare.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
-
-
-def _days(column: pd.Series) -> np.ndarray:
-    if column.dtype.kind == "M":
-        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
-    return (column / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)
 
 
 def infer_kind(column: pd.Series, *, written: bool = False) -> str:
@@ -239,14 +153,12 @@ def infer_kind(column: pd.Series, *, written: bool = False) -> str:
         return as_words
     if 2 * counts[looks_dated(values)].sum() > counts.sum():
         return DATE
-    numeric, measured = looks_numeric(values), values.str.fullmatch(_MEASUREMENT).to_numpy()
-    measured = measured & ~numeric
-    quantities = values.str.fullmatch(_QUANTITY) & ~values.str.fullmatch(_ORDINAL_OR_CODE)
-    if _units(values[quantities]).value_counts().max() > max(len(values) / 2, 2):
-        return NUMERIC
+    numeric = looks_numeric(values) | looks_timed(values)
+    measured = looks_measured(values) & ~numeric & ~values.str.fullmatch(_ORDINAL_OR_CODE)
     # In "1 poor" and "2 fair" the words are not units, since each has only one number.
-    if numeric.any() or measured.sum() >= 3 * _units(values[measured]).nunique():
-        numeric = numeric | measured
+    words = values[measured].str.replace(rf"^[-+]?{DIGITS}|s$", "", regex=True)
+    if numeric.any() or measured.sum() >= 3 * words.nunique():
+        numeric = numeric | measured.to_numpy()
     # A placeholder may fill most cells, but it is only one of the distinct values.
     if 2 * counts[numeric].sum() >= counts.sum() or numeric.sum() > max((~numeric).sum(), 2):
         return NUMERIC

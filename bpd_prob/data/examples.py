@@ -10,8 +10,8 @@ import pandas as pd
 from bpd_models.pairing import in_order
 from bpd_prob.data import cells
 from bpd_prob.data.bags import Bags
-from bpd_prob.data.cells import to_numbers
 from bpd_prob.data.names import check_distinct, counted, folded, is_positional, listing
+from bpd_prob.data.notation import to_numbers
 from bpd_prob.data.sampling import hash_rows, scramble
 from bpd_prob.data.schema import Schema
 

@@ -5,14 +5,14 @@ Samples are held in memory, or in partitions that are read again for each pass.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from bpd_prob.data.names import folded
-from bpd_prob.data.schema import Schema, count_levels
+from bpd_prob.data.notation import notations_of
+from bpd_prob.data.schema import Census, Schema
 
 T = TypeVar("T")
 
@@ -176,7 +176,7 @@ class InMemory:
         return InMemory(step(self.whole), n_bags)
 
     def schema(self) -> Schema:
-        return Schema.fit(self.whole.chunk.frame, self.whole.chunk.counts)
+        return Schema.fit(self.whole.chunk.frame, self.whole.chunk.counts, self.whole.row_bags)
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,13 +200,8 @@ class Partitioned:
         return replace(self, steps=(*self.steps, step), n_bags=n_bags)
 
     def schema(self) -> Schema:
-        names = list(self.template.select_dtypes("category"))
-        counts = {name: count_levels(self.template[name]) for name in names}
-        complete = np.ones(len(self.columns), dtype=bool)
-        for part, filled in self.map(partial(_levels_and_blanks, names)):
-            counts = {name: counts[name].add(part[name], fill_value=0) for name in names}
-            complete &= filled
-        return Schema.from_counts(list(self.columns), counts, {}, list(self.columns[complete]))
+        census = reduce(Census.merge, self.map(_census))
+        return Schema.of(census, notations_of(self.template)).announced()
 
 
 Source = InMemory | Partitioned
@@ -224,11 +219,8 @@ def _run(steps: tuple[Callable, ...], task: Callable[[Piece], T], part: Any) -> 
     return [task(piece) for piece in _cut(part)]
 
 
-def _levels_and_blanks(names: list, piece: Piece) -> tuple[dict, np.ndarray]:
-    """The count of each level in the columns `names`, and whether each column has no blank."""
-    frame = piece.chunk.frame
-    levels = {name: count_levels(frame[name], piece.chunk.counts) for name in names}
-    return levels, frame.notna().all().to_numpy()
+def _census(piece: Piece) -> Census:
+    return Census.of(piece.chunk.frame, piece.chunk.counts, piece.row_bags)
 
 
 def split_source(source: Source, by: list) -> tuple[Source, pd.DataFrame]:
@@ -244,24 +236,8 @@ def split_source(source: Source, by: list) -> tuple[Source, pd.DataFrame]:
     for part in source.map(partial(_distinct, by)):
         found = pd.concat([found, part], ignore_index=True).drop_duplicates()
     assert found is not None
-    respelled = found.copy()
-    for name in by:
-        respelled[name] = _as_levels(source, found[name])
-    groups = respelled.drop_duplicates().sort_values(["parent", *by], ignore_index=True)
-    regroup = partial(_regroup, found, _positions(groups, respelled), by)
-    return source.transformed(regroup, len(groups)), groups
-
-
-def _as_levels(source: Source, values: pd.Series) -> pd.Series:
-    """Some values of a column, with each word in the one spelling that a model would give it."""
-    words = [value for value in values.unique() if isinstance(value, str)]
-    if len(set(map(folded, words))) == len(words):
-        return values
-    name, parts = values.name, source.map(partial(_levels_and_blanks, [values.name]))
-    counts = pd.concat([levels[name] for levels, _ in parts]).groupby(level=0).sum()
-    schema = Schema.from_counts([name], {name: counts}, {}, [])
-    codes = schema.level_codes(values.to_frame())[0]
-    return values.mask(codes >= 0, np.array(schema.levels(0), dtype=object)[codes])
+    groups = found.sort_values(["parent", *by], ignore_index=True)
+    return source.transformed(partial(_regroup, groups, by), len(groups)), groups
 
 
 def _membership(by: list, piece: Piece) -> pd.DataFrame:
@@ -273,9 +249,6 @@ def _distinct(by: list, piece: Piece) -> pd.DataFrame:
     return _membership(by, piece).drop_duplicates()
 
 
-def _regroup(found: pd.DataFrame, subgroups: np.ndarray, by: list, piece: Piece) -> Piece:
-    return Piece.grouping(piece.chunk, subgroups[_positions(found, _membership(by, piece))])
-
-
-def _positions(table: pd.DataFrame, rows: pd.DataFrame) -> np.ndarray:
-    return pd.MultiIndex.from_frame(table).get_indexer(pd.MultiIndex.from_frame(rows))
+def _regroup(groups: pd.DataFrame, by: list, piece: Piece) -> Piece:
+    rows = pd.MultiIndex.from_frame(_membership(by, piece))
+    return Piece.grouping(piece.chunk, pd.MultiIndex.from_frame(groups).get_indexer(rows))

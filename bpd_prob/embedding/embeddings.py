@@ -62,13 +62,16 @@ class SampleFeatures:
     leaves: Leaves | None
 
     @classmethod
-    def fit(cls, x: np.ndarray, names: tuple[str, ...], n_landmarks: int, seed: int) -> Self:
-        """From a subsample [n, p], for the embeddings in `names`."""
+    def fit(
+        cls, sample: EncodedSample, names: tuple[str, ...], n_landmarks: int, seed: int
+    ) -> Self:
+        """For the embeddings in `names`."""
+        x = sample.x
         marginals, landmarks = tuple(Marginal.fit(column, x.shape[1]) for column in x.T), None
         if "joint" in names:
             pairs = zip(marginals, x.T, strict=True)
             scores = np.column_stack([m.normal_scores(*m.locate(column)) for m, column in pairs])
-            points = place_landmarks(scores, n_landmarks, seed)
+            points = place_landmarks(scores, sample.bag, n_landmarks, seed)
             landmarks = Landmarks.at(points, 0.6 * median_distance(scores))
         leaves = Leaves.fit(x, np.random.default_rng(seed)) if "leaves" in names else None
         return cls(marginals, landmarks, leaves)
@@ -118,7 +121,7 @@ class Embedder:
     def fit(cls, bags: Bags, names: tuple[str, ...], n_landmarks: int, seed: int) -> Self:
         rows = min(_SUBSAMPLE, _SUBSAMPLE_CELLS // len(bags.columns))
         sample = EncodedSample.draw(bags, seed, rows)
-        return cls(sample.encoder, SampleFeatures.fit(sample.x, names, n_landmarks, seed))
+        return cls(sample.encoder, SampleFeatures.fit(sample, names, n_landmarks, seed))
 
     def keeping(self, names: Collection[str]) -> Self:
         """An embedder that spares itself the joint embedding and the leaves unless `names` them."""

@@ -78,7 +78,7 @@ class EncodedSample:
         """At most `count` k-means centres."""
         if not isinstance(count, Integral) or count < 1:
             raise ValueError(f"{argument} must be a positive integer, not {count!r}")
-        return place_landmarks(self.x, int(count), seed, self.weights)
+        return place_landmarks(self.x, self.bag, int(count), seed, self.weights)
 
     def landmarks(self, count: Any, kernel: Any, length_scale: Any, seed: int) -> list[Landmarks]:
         """Candidates at the same points: one for each width, or one if the width is settled.

@@ -76,7 +76,7 @@ class BagEmbedding(TransformerMixin, BaseEstimator):
         codes = group_codes(group_names(groups, bags, bags.ids))
         examples = Examples(bags, labels, bags.ids, (), (), weights, codes)
         if y is not None:
-            examples = examples.distinct()[0]
+            examples = examples.without_codes(None).distinct()[0]
             examples = examples.without(examples.typos(None))
         examples.require(_FEWEST_BAGS)
         bags = examples.X

@@ -96,7 +96,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
             group_codes(groups),
             label_errors(label_std, known, index, labels),
             groups,
-        )
+        ).without_codes(label_bounds(self.bounds, labels[0].size))
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, label_std: Any = None

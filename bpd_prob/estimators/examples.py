@@ -21,6 +21,7 @@ from bpd_prob.data import (
     paired,
 )
 from bpd_prob.data.folds import Fold, as_frame, take
+from bpd_prob.data.notation import code_reach, code_sizes
 from bpd_prob.data.repeats import equal_rows, find_copies, find_entities, repeats_by_chance
 from bpd_prob.estimators.fitted import Rows, TrainingData
 from bpd_prob.estimators.training_range import bag_moments
@@ -55,6 +56,13 @@ class Examples:
     @property
     def noun(self) -> str:
         return "bag" if isinstance(self.X, Bags) else "row"
+
+    @property
+    def owners(self) -> np.ndarray:
+        """A number for each example, which the rows of one entity share."""
+        if self.groups is None or self.group_names is not None:
+            return np.arange(len(self.y))
+        return np.unique(self.groups, return_inverse=True)[1]
 
     def inputs(self, at: np.ndarray) -> Any:
         return take(self.X, at)
@@ -151,6 +159,22 @@ class Examples:
             return None
         once = replace(self, index=pd.RangeIndex(n), weights=np.ones(n))
         return once.subset(np.repeat(np.arange(n), weights.astype(int)))
+
+    def without_codes(self, bounds: np.ndarray | None) -> Self:
+        """With no weight for labels that are codes such as -999, unless stated bounds hold them."""
+        y = self.y.reshape(len(self.y), -1)
+        if not (sizes := code_sizes(y)).any():
+            return self
+        low, high = (-np.inf, np.inf) if bounds is None else bounds.reshape(2, -1)
+        is_held = np.isfinite(np.where(y < 0, low, high)) & (low <= y) & (y <= high)
+        is_code = (sizes > code_reach(y)) & ~is_held
+        if not (rows := is_code.any(axis=1)).any() or rows.all():
+            return self
+        notify(
+            f"{counted(rows.sum(), 'label')} far beyond all the others got no weight: "
+            f"{y[is_code][0]:g} is a code for a missing value. State bounds= that hold a real one."
+        )
+        return replace(self, weights=self.weights * ~rows)
 
     def typos(self, bounds: np.ndarray | None) -> np.ndarray:
         """The positions of lone labels that are all but impossible, and that nothing vouches for.

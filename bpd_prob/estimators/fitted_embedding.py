@@ -153,9 +153,7 @@ class FittedEmbeddingModel(FittedModel):
         encoders = filter(None, (design.encoder, design.covariates.encoder))
         return {
             "Columns": design.encoder.schema.describe(),
-            "Cells read as blanks": [
-                line for each in encoders for line in each.standardiser.describe(each.schema)
-            ],
+            "Cells": [line for each in encoders for line in each.schema.findings],
             "Model": model | self.facts,
             "Covariates": _covariate_effects(design, posterior),
             "Priors": describe_priors(self.constants["priors"], self.labels),

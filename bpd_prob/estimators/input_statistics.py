@@ -9,8 +9,9 @@ import pandas as pd
 from scipy import sparse
 
 from bpd_prob.data import NUMERIC, Bags, Chunk, Schema
-from bpd_prob.data.cells import CATEGORY, infer_kind
-from bpd_prob.data.schema import POOLED, count_levels
+from bpd_prob.data.cells import CATEGORY, infer_kind, to_categories
+from bpd_prob.data.notation import Notation, to_numbers
+from bpd_prob.data.schema import POOLED, Census
 from bpd_prob.estimators.training_range import BagRange, TableRange
 
 Inputs = Any
@@ -118,13 +119,16 @@ class InputStatistics:
 def _own_columns(table: pd.DataFrame) -> ColumnStatistics | None:
     """Of a table's numbers and common levels. The rest, such as ids, is passed over."""
     kinds = {name: infer_kind(column) for name, column in table.items()}
-    counts = {name: count_levels(table[name]) for name in kinds if kinds[name] == CATEGORY}
-    levels = {name: n[n >= FEWEST] for name, n in counts.items() if n.max() >= FEWEST}
-    columns = [name for name in kinds if kinds[name] == NUMERIC or name in levels]
-    if not columns:
+    used = {
+        name: to_numbers(column) if kinds[name] == NUMERIC else to_categories(column)
+        for name, column in table.items()
+        if kinds[name] == NUMERIC
+        or (kinds[name] == CATEGORY and column.value_counts().max() >= FEWEST)
+    }
+    if not used:
         return None
-    complete = [name for name in columns if table[name].notna().all()]
-    return ColumnStatistics.fit(Schema.from_counts(columns, levels, {}, complete), table)
+    census = Census.of(pd.DataFrame(used), None, np.arange(len(table)))
+    return ColumnStatistics.fit(Schema.of(census, dict.fromkeys(used, Notation(None))), table)
 
 
 def _table(X: Inputs, positions: np.ndarray | None) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Where the training inputs lay, to flag inputs that are far from them and to fill unseen cells."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -16,19 +16,21 @@ from bpd_prob.data import (
     Schema,
     as_table,
     counted,
-    find_columns,
     is_numeric,
     listing,
     notify,
 )
-from bpd_prob.data.names import is_positional
+from bpd_prob.data.cells import to_text
+from bpd_prob.data.folds import take
+from bpd_prob.data.notation import Notation, notations_of
+from bpd_prob.data.schema import Census
 
 # The share of inputs from the training distribution that may be flagged.
 _FALSE_ALARMS = 0.002
 _MOST_ROWS, _MOST_JOINT_COLUMNS, _RIDGE = 4000, 64, 1e-3
 _BLOCK_ROWS = 2**14
 _TAIL_ROWS, _IMPUTATIONS = 16, 16
-# A call gets a notice if this share of its inputs is far, as judged from so many of them.
+# A call gets a notice if this share of its inputs is far. A look at a few rules that out for most.
 _LARGE_SHARE, _CHECKED = 0.25, 64
 # A bag is far if its size is beyond those in training by this factor.
 _SIZE_MARGIN = 2.0
@@ -104,13 +106,20 @@ class TableRange:
         """Only a user's own learner knows what its input means, unless it is a table of numbers."""
         if not isinstance(X, pd.DataFrame | np.ndarray) or X.ndim != 2 or not X.size:
             return None
-        table = pd.DataFrame(X, copy=False)
+        table = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X, copy=False)
         if not (table.columns.is_unique and all(map(is_numeric, table.dtypes))):
             return None
         table = table.astype(float)
         if np.isinf(table.to_numpy()).any():
             return None
-        known = cls.fit(Schema.fit(table), table)
+        # Such a learner gets every number as it comes.
+        notations, census = notations_of(table), Census.of(table, None, np.arange(len(table)))
+        for name, (_, code, reach) in census.facts[census.facts["code"] > 0].iterrows():
+            own = notations.get(name, Notation())
+            if code > max(reach, own.codes_beyond):
+                notify(f"{name!r} holds a code such as -999, which your model takes for a number")
+            notations[name] = replace(own, codes_beyond=np.inf)
+        known = cls.fit(Schema.of(census, notations), table)
         # A learner that refuses blanks is left to say so.
         return known if takes_blanks else replace(known, values=None)
 
@@ -130,40 +139,17 @@ class TableRange:
     def imputations(self, X: Any) -> Iterator[Any]:
         """Versions of the rows, with each of the `values` in turn in their unseen cells."""
         assert self.values is not None
-        table = _as_table(X)
-        unseen, positions = self.schema.unseen(table), self._positions(table)
         for values in self.values.itertuples(index=False):
-            filled = table.copy()
-            for i in np.flatnonzero(unseen.any(axis=0)):
-                column = table.iloc[:, positions[i]].astype(object).mask(unseen[:, i], values[i])
-                filled.isetitem(positions[i], column.infer_objects())
+            filled = _filled(self.schema, values, _as_table(X))
             yield filled.to_numpy() if isinstance(X, np.ndarray) else filled
-
-    def _positions(self, table: pd.DataFrame) -> np.ndarray:
-        """Where each fitted column is in a table."""
-        if is_positional(table.columns) or is_positional(self.schema.columns):
-            return np.arange(table.shape[1])
-        return table.columns.get_indexer(
-            find_columns(self.schema.columns, table.columns, "feature")
-        )
 
     def give_notice(self, X: Any) -> None:
         """Tell the user of unseen cells, and of a call in which many rows are far."""
         table = _as_table(X)
-        if not self.notice_unseen(table, "row"):
-            _notice_far(self.far(table.iloc[_spread(len(table))]), "row")
-
-    def notice_unseen(self, table: pd.DataFrame, noun: str) -> bool:
-        unseen = self.schema.unseen(table)
-        if self.values is None or not unseen.any():
-            return False
-        columns = listing(self.schema.columns[i] for i in np.flatnonzero(unseen.any(axis=0)))
-        notify(
-            f"{unseen.any(axis=1).sum():,} of {counted(len(table), noun)} hold a level or a blank "
-            f"that the fit never saw, in {columns}. They are predicted as if that cell were "
-            "unknown, and to_frame() marks them as far."
-        )
-        return True
+        if (unseen := self.unseen(table)).any():
+            _notice_unseen(unseen, "row", _name_unseen(self.schema, table[unseen]))
+        else:
+            _notice_far(self.far, table, "row")
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,6 +159,9 @@ class BagRange:
     A bag smaller than the usual `small_size` is noisier, by 1/√N, and is forgiven that much. Where
     size predicts the label, `size_model` holds the intercept and slopes of log size on the feature
     means, and last the greatest usual residual: a bag that is sampled differently is far too.
+
+    `values` are the samples', as in a `TableRange`. Training bags had up to a share of
+    `usual_unseen` in levels that were too rare to keep.
     """
 
     schema: Schema
@@ -181,6 +170,8 @@ class BagRange:
     covariates: TableRange | None
     sizes: np.ndarray | None
     size_model: np.ndarray | None
+    values: pd.DataFrame | None
+    usual_unseen: float
 
     @classmethod
     def fit(cls, bags: Bags, y: np.ndarray | None = None) -> Self:
@@ -194,6 +185,8 @@ class BagRange:
             TableRange.fit(Schema.fit(table), table) if table.shape[1] else None,
             np.quantile(bags.sizes, [0, 1]),
             None if y is None else _size_model(moments, np.log(bags.sizes), y),
+            _typical_values(schema, bags.subsample(_MOST_ROWS // 4, 0).frame),
+            float(np.quantile(bags.unseen_share(schema), 0.9)) if schema.findings else 0.0,
         )
 
     def far(self, bags: Bags) -> np.ndarray:
@@ -202,48 +195,96 @@ class BagRange:
         far = self.features.outside(moments, trust[:, None])
         if self.sizes is not None:
             least, greatest = self.sizes * [1 / _SIZE_MARGIN, _SIZE_MARGIN]
-            unseen = bags.reduce(partial(_unseen_weight, self.schema))[:, 0]
-            far |= (
-                (bags.sizes < least) | (bags.sizes > greatest) | (unseen > bags.total_weights / 10)
-            )
+            far |= (bags.sizes < least) | (bags.sizes > greatest) | self._unseen_samples(bags)
         if self.size_model is not None:
             expected = _with_intercept(moments) @ self.size_model[:-1]
             far |= np.abs(np.log(bags.sizes) - expected) > self.size_model[-1]
         return far | self.covariates.far(bags.covariates) if self.covariates else far
 
     def unseen(self, bags: Bags) -> np.ndarray:
-        """Which bags have a covariate with a new level or a new blank."""
+        """Which bags are predicted by `imputations`, for a new level or a new blank."""
+        unseen = self._unseen_covariates(bags)
+        return unseen if self.values is None else unseen | self._unseen_samples(bags)
+
+    def imputations(self, bags: Bags) -> Iterator[Bags]:
+        """Versions of the bags, with each of the `values` in turn in all their unseen cells."""
+        tables = [bags.covariates] * _IMPUTATIONS
+        if self.covariates and self._unseen_covariates(bags).any():
+            tables = list(self.covariates.imputations(bags.covariates))
+        for k, table in enumerate(tables):
+            values = () if self.values is None else tuple(self.values.iloc[k])
+            yield bags.changed(partial(_filled, self.schema, values), table)
+
+    def give_notice(self, bags: Bags) -> None:
+        """Tell the user of unseen cells, and of a call in which many bags are far."""
+        if self.covariates and not bags.covariates.shape[1]:
+            return  # The prediction is refused.
+        in_covariates, in_samples = self._unseen_covariates(bags), self._unseen_samples(bags)
+        cells = []
+        if self.covariates and in_covariates.any():
+            cells += _name_unseen(self.covariates.schema, bags.covariates)
+        if in_samples.any():
+            cells += _name_unseen(self.schema, bags[np.flatnonzero(in_samples)[:5]].collect().frame)
+        if cells:
+            _notice_unseen(in_covariates | in_samples, "bag", cells)
+        else:
+            _notice_far(self.far, bags, "bag")
+
+    def _unseen_samples(self, bags: Bags) -> np.ndarray:
+        return bags.unseen_share(self.schema) > self.usual_unseen
+
+    def _unseen_covariates(self, bags: Bags) -> np.ndarray:
         if self.covariates is None or not bags.covariates.shape[1]:
             return np.zeros(len(bags), dtype=bool)
         return self.covariates.unseen(bags.covariates)
 
-    def imputations(self, bags: Bags) -> Iterator[Bags]:
-        assert self.covariates is not None
-        tables = self.covariates.imputations(bags.covariates)
-        return (Bags(bags, ids=bags.ids, covariates=table) for table in tables)
 
-    def give_notice(self, bags: Bags) -> None:
-        """Tell the user of unseen covariates, and of a call in which many bags are far."""
-        if self.covariates is None or (
-            bags.covariates.shape[1] and not self.covariates.notice_unseen(bags.covariates, "bag")
-        ):
-            _notice_far(self.far(bags[_spread(len(bags))]), "bag")
+def _filled(schema: Schema, values: Sequence, table: pd.DataFrame) -> pd.DataFrame:
+    """A table with a value for each fitted column in that column's unseen cells."""
+    unseen, numbers = schema.unseen(table), schema.select(table)
+    filled, positions = table.copy(deep=False), schema.positions(table)
+    for i in np.flatnonzero(unseen.any(axis=0) & bool(values)).tolist():
+        column = (
+            numbers.iloc[:, i]
+            if schema.kinds[i] == NUMERIC
+            else to_text(table.iloc[:, positions[i]])
+        )
+        filled.isetitem(positions[i], column.mask(unseen[:, i], values[i]))
+    return filled
+
+
+def _name_unseen(schema: Schema, table: pd.DataFrame) -> list[str]:
+    """Each column that has unseen cells, with the first of them."""
+    unseen, positions = schema.unseen(table), schema.positions(table)
+    return [
+        f"{schema.columns[i]!r} ({listing(cells.fillna('').unique(), 3)})"
+        for i in np.flatnonzero(unseen.any(axis=0))[:5]
+        for cells in [to_text(table.iloc[unseen[:, i], positions[i]])]
+    ]
+
+
+def _notice_unseen(unseen: np.ndarray, noun: str, cells: list[str]) -> None:
+    notify(
+        f"{unseen.sum():,} of {counted(len(unseen), noun)} hold a level or a blank that the fit "
+        f"never saw, or too rarely to keep, in {', '.join(cells)}. They are predicted as if that "
+        "cell were unknown, and to_frame() marks them as far."
+    )
 
 
 def _as_table(X: Any) -> pd.DataFrame:
     return as_table(X.toarray() if sparse.issparse(X) else X)
 
 
-def _notice_far(far: np.ndarray, noun: str) -> None:
-    if far.mean() > _LARGE_SHARE:
+def _notice_far(is_far: Callable[[Any], np.ndarray], X: Any, noun: str) -> None:
+    if len(X) > _CHECKED:
+        some = np.sort(np.random.default_rng(0).choice(len(X), _CHECKED, replace=False))
+        if is_far(take(X, some)).mean() < _LARGE_SHARE / 4:
+            return
+    if (share := is_far(X).mean()) > _LARGE_SHARE:
         notify(
-            f"About {far.mean():.0%} of these {noun}s are unlike all the training {noun}s, so "
-            "their intervals may not hold. predict_dist(X).to_frame() marks them as far."
+            f"About {share:.0%} of these {noun}s are unlike all the training {noun}s, so their "
+            "intervals may not hold. predict_dist(X).to_frame() marks them as far."
         )
-
-
-def _spread(n: int) -> np.ndarray:
-    return np.linspace(0, n - 1, min(n, _CHECKED)).round().astype(int)
 
 
 def _typical_values(schema: Schema, table: pd.DataFrame) -> pd.DataFrame:
@@ -274,10 +315,6 @@ def _size_model(moments: np.ndarray, log_sizes: np.ndarray, y: np.ndarray) -> np
 
 def _with_intercept(moments: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(moments)), np.nan_to_num(np.hsplit(moments, 2)[0])])
-
-
-def _unseen_weight(schema: Schema, chunk: Chunk) -> np.ndarray:
-    return chunk.sum(np.asarray(schema.unseen(chunk.frame).any(axis=1), dtype=float)[:, None])
 
 
 def _some(n: int) -> np.ndarray | slice:

@@ -1,15 +1,26 @@
 """Giving each column of a table its role, and converting its cells to numbers or categories."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import pandas as pd
 
 from bpd_prob.data import cells
-from bpd_prob.data.examples import coded_labels, holds_words, label_words
-from bpd_prob.data.names import Names, as_list, check_distinct, find_columns, is_positional, present
+from bpd_prob.data.examples import holds_words, label_words
+from bpd_prob.data.names import (
+    Names,
+    as_list,
+    check_distinct,
+    find_columns,
+    is_positional,
+    listing,
+    notify,
+    present,
+)
+from bpd_prob.data.notation import Notation, with_notations
 from bpd_prob.data.schema import Schema
 
 Counts = Names | Mapping[Hashable, Names]
@@ -17,7 +28,7 @@ Counts = Names | Mapping[Hashable, Names]
 # The kind of a label that is written in words.
 WORDS = "words"
 
-_NO_FEATURE = "no column is left to serve as a feature; name some in features="
+NO_FEATURE = "no column is left to serve as a feature; name some in features="
 
 
 class Column(NamedTuple):
@@ -28,35 +39,75 @@ class Column(NamedTuple):
     kind: str
 
 
-class Notation(NamedTuple):
-    """How a column's numbers are written."""
-
-    decimal: str
-    unit: str
-
-
 @dataclass(frozen=True)
 class Conversion:
-    """`notations` has an entry for each numeric column, by its name in the table."""
+    """`notations` and `spellings` go by the columns' names in the table.
+
+    A category with `spellings`, which are those of the first rows, has its letter cases merged.
+    """
 
     columns: list[Column]
     notations: Mapping[Hashable, Notation]
+    spellings: Mapping[Hashable, pd.Index]
 
     @property
     def sources(self) -> list:
         return [column.source for column in self.columns]
 
+    @cached_property
+    def by_name(self) -> dict[Hashable, Notation]:
+        return {column.name: self.notations[column.source] for column in self.columns}
+
     def __call__(self, frame: pd.DataFrame) -> pd.DataFrame:
         values = {column.name: self._convert(frame, column) for column in self.columns}
-        return pd.DataFrame(values, index=pd.RangeIndex(len(frame)))
+        return with_notations(pd.DataFrame(values, pd.RangeIndex(len(frame))), self.by_name)
 
     def _convert(self, frame: pd.DataFrame, column: Column) -> Any:
-        raw = frame[column.source]
+        raw, notation = frame[column.source], self.notations[column.source]
         if column.kind == cells.NUMERIC:
-            return cells.to_numbers(raw, *self.notations[column.source])
+            return notation.numbers(raw)
         if column.kind == WORDS:
-            return label_words(raw)
-        return cells.to_categories(raw) if column.kind == cells.CATEGORY else raw.array
+            return label_words(notation.blanked(raw))
+        if column.kind != cells.CATEGORY:
+            return raw.array
+        given, known = cells.to_categories(notation.blanked(raw)), self.spellings.get(column.source)
+        if known is None or not (usual := _merges(known.append(given.categories).unique())):
+            return given
+        _report_merges(raw.name, {old: new for old, new in usual.items() if old not in known})
+        merged = pd.Categorical([usual.get(level, level) for level in given.categories])
+        return merged.take(given.codes, allow_fill=True)
+
+
+def spellings_of(column: pd.Series) -> pd.Index:
+    """A column's levels, commonest first, after notice of those that are merged."""
+    counts = cells.to_categories(column).value_counts()
+    levels = counts.sort_values(ascending=False, kind="stable").index.astype("str")
+    _report_merges(column.name, _merges(levels))
+    return levels
+
+
+def _merges(levels: pd.Index) -> dict[str, str]:
+    """The first spelling of a word, such as North, for each of its later ones, such as north.
+
+    Codes stay apart: SOD1 and Sod1 have a digit, AABB and aabb are pairs of letters, and MYC and
+    Myc are short and never written in lower case.
+    """
+    levels, merges = levels.astype("str"), dict[str, str]()
+    twins = levels[levels.str.lower().duplicated(keep=False)]
+    for word, spellings in twins.groupby(twins.str.lower()).items():
+        is_word = re.fullmatch(r"([^\W\d]|[ '-]){3,}", word) and not re.fullmatch(r"((.)\2)+", word)
+        forms = {word, word.upper(), word.title(), word.capitalize()}
+        if is_word and forms >= set(spellings) and (word in spellings or len(word) > 5):
+            merges |= dict.fromkeys(spellings[1:], spellings[0])
+    return merges
+
+
+def _report_merges(name: Hashable, merges: dict[str, str]) -> None:
+    if merges:
+        notify(
+            f"read {listing(merges)} in {name!r} as {listing(dict.fromkeys(merges.values()))}; "
+            "to keep them apart, name the column in categorical="
+        )
 
 
 def numeric_columns(names: Names | None, available: list, role: str) -> list[Column]:
@@ -126,90 +177,8 @@ def feature_columns(
             found = {name: cells.IF_USED.get(found[name], found[name]) for name in used}
         columns = [Column(name, name, kind) for name, kind in found.items()]
     if not columns:
-        raise ValueError(_NO_FEATURE)
+        raise ValueError(NO_FEATURE)
     return columns
-
-
-def without_label_copies(
-    features: Conversion, frame: pd.DataFrame, labels: pd.DataFrame
-) -> Conversion:
-    """Without the columns that repeat a label. `labels` has a row for each row of `frame`."""
-    y = coded_labels(labels).select_dtypes(float).to_numpy()
-    if not y.size:
-        return features
-    # A wide table has thousands of columns, and a few rows show that nearly all are no copies.
-    differs = pd.Series(False, frame.columns)
-    for at in np.flatnonzero(~np.isnan(y).any(axis=1))[:: max(len(y) // 5, 1)]:
-        row = pd.to_numeric(frame.iloc[at].astype("str"), errors="coerce").to_numpy(float)
-        differs |= ~np.isnan(row) & ~np.isclose(row[:, None], y[at], atol=0.5).any(axis=1)
-    copies = [
-        column
-        for column in features.columns
-        if not differs[column.source]
-        and _repeats(coded_labels(replace(features, columns=[column])(frame).iloc[:, 0]), y)
-    ]
-    kept = [column for column in features.columns if column not in copies]
-    if copies:
-        cells.unusable_columns({column.name: cells.LABEL_COPY for column in copies})
-    if not kept:
-        raise ValueError(_NO_FEATURE)
-    return replace(features, columns=kept)
-
-
-def _repeats(column: pd.Series, y: np.ndarray) -> bool:
-    """Whether a column equals one of `y` [rows, D] where both are filled, and not by chance."""
-    for label in y.T if column.dtype.kind == "f" else ():
-        both = ~np.isnan(column.to_numpy() + label)
-        pair = np.array([column[both], label[both]])
-        if np.allclose(pair[0], pair[1], rtol=1e-6, atol=0):
-            return len(np.unique(pair[1])) >= (2 if len(y) >= 10 else 3)
-        if _is_rounded(*pair) or _is_rounded(*pair[::-1]):
-            return True
-    return False
-
-
-def _is_rounded(short: np.ndarray, full: np.ndarray) -> bool:
-    """Whether `short` is `full` with fewer decimals, and has too many values to be so by chance."""
-    for decimals in range(10):
-        if np.allclose(short, short.round(decimals), rtol=1e-12, atol=0):
-            is_near = np.all(np.abs(short - full) <= 0.5001 * 10.0**-decimals)
-            return bool(is_near) and len(np.unique(short)) >= 10
-    return False
-
-
-def find_notations(
-    frame: pd.DataFrame, columns: Iterable[Column], decimal: str | None
-) -> dict[Hashable, Notation]:
-    """Each numeric column's unit, and its decimal mark as stated or as the table's cells prove."""
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal is {decimal!r}, but needs to be '.' or ','")
-    numeric = [column.source for column in columns if column.kind == cells.NUMERIC]
-    written = {name: frame[name].astype("str") for name in numeric if frame[name].dtype.kind == "O"}
-    units = {name: cells.unit_of(text) for name, text in written.items()}
-    marks = {} if decimal else _decimal_marks(written, units)
-    return {n: Notation(marks.get(n, decimal or "."), units.get(n, "")) for n in numeric}
-
-
-def _decimal_marks(written: dict[Hashable, pd.Series], units: dict) -> dict[Hashable, str]:
-    marks: dict[Hashable, str] = {}
-    if not any(text.str.contains(",", regex=False).any() for text in written.values()):
-        return marks
-    proofs = {name: cells.decimal_proofs(text, units[name]) for name, text in written.items()}
-    in_table = {mark for proof in proofs.values() for mark in proof}
-    for name, proof in proofs.items():
-        if proof:
-            marks[name] = max(proof, key=proof.__getitem__)
-            continue
-        if units[name] in ("$", "£") and "," not in in_table:
-            continue
-        # What is left looks like 1,234 or 1.234. A comma takes its meaning from the other
-        # columns; a point is too common a decimal mark to be read as anything else unasked.
-        comma, point = (written[name].str.contains(rf"\d[{mark}]\d").to_numpy() for mark in ",.")
-        unclear = np.logical_or(comma & (len(in_table) != 1), point & (in_table == {","}))
-        remedy = "its mark could be for decimals or for thousands: pass decimal='.' or decimal=','"
-        cells.refuse_cells(written[name], unclear, "is numeric", remedy)
-        marks[name] = "," if in_table == {","} else "."
-    return marks
 
 
 @dataclass(frozen=True)
@@ -290,6 +259,12 @@ class Roles:
             coded,
             reserved,
         )
+
+
+def count_names(counts: Counts | None) -> list:
+    """The columns that a `counts=` argument names."""
+    groups = counts.values() if isinstance(counts, Mapping) else [counts]
+    return [name for names in groups for name in as_list(names)]
 
 
 def _count_columns(counts: Counts | None, columns: list) -> tuple[Hashable | None, list[Column]]:

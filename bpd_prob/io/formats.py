@@ -1,9 +1,11 @@
 """Formats that are read whole: workbooks, Feather, JSON Lines, and Stata, SPSS and SAS files."""
 
+import codecs
 import io
 import json
 import re
 import zipfile
+from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,38 +13,33 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from bpd_prob.data.cells import from_arrow, to_text
-from bpd_prob.data.names import Names, as_list, folded, listing, notify, present
+from bpd_prob.data.cells import from_arrow
+from bpd_prob.data.names import listing, notify, present
 from bpd_prob.io import files
 from bpd_prob.io.text import column_names, data_rows, find_header
+from bpd_prob.io.value_labels import Words
 
 ENDINGS = (*files.EXCEL, *files.FEATHER, *files.JSON_LINES, *files.STATISTICAL, *files.PARQUET)
 
-# Value labels that say why there is no number.
-_NO_ANSWER = re.compile(
-    r"\b(missing|refus\w+|do(n.?t| not) know|dk|unknown|no answer|n/?a|niu|inapplicable"
-    r"|not (applicable|stated|reported|asked|answered|ascertained|in universe))\b"
-)
-
 
 def read_whole(
-    path: Path, ending: str, encoding: str, sheet: str | None, label: Names | None
-) -> pd.DataFrame:
-    """A file's cells, indexed by their rows' numbers. `label` names the columns to predict."""
+    path: Path, ending: str, encoding: str | None, sheet: str | None
+) -> tuple[pd.DataFrame, dict[Hashable, Words]]:
+    """A file's cells, indexed by their rows' numbers, and any value labels of its columns."""
     with files.open_bytes(path) as stream:
-        data = stream.read()
+        data, codebook = stream.read(), dict[Hashable, Words]()
     if ending in files.EXCEL:
-        return _read_sheet(data, path.name, sheet)
+        return _read_sheet(data, path.name, sheet), {}
     if ending in files.STATISTICAL:
-        frame = _read_statistical(data, path, files.STATISTICAL[ending], encoding, label)
+        frame, codebook = _read_statistical(data, path, files.STATISTICAL[ending], encoding)
     elif ending in files.JSON_LINES:
-        frame = _read_json_lines(data.decode(encoding).removeprefix("\ufeff"))
+        frame = _read_json_lines(data.decode(encoding or "utf-8").removeprefix("\ufeff"))
     else:
         from pyarrow import feather, parquet
 
         reader = parquet if ending in files.PARQUET else feather
         frame = from_arrow(reader.read_table(pa.BufferReader(data)))
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), codebook
 
 
 def _read_json_lines(text: str) -> pd.DataFrame:
@@ -104,40 +101,47 @@ def _has_formulas(workbook: bytes) -> bool:
 
 
 def _read_statistical(
-    data: bytes, path: Path, kind: str, encoding: str, label: Names | None
-) -> pd.DataFrame:
+    data: bytes, path: Path, kind: str, encoding: str | None
+) -> tuple[pd.DataFrame, dict[Hashable, Words]]:
     """Stata, SPSS or SAS. SAS keeps its value labels in a catalogue beside the data."""
     import pyreadstat
 
-    # These files usually name their own encoding.
-    options: dict[str, Any] = {} if encoding == "utf-8" else {"encoding": encoding}
+    # These files usually name their own encoding. ReadStat knows Python's first name for each.
+    encoding = encoding and codecs.lookup(encoding).name.replace("_", "-")
     catalogues = path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")
+
+    def read(**options: Any) -> tuple[pd.DataFrame, Any]:
+        named = {"encoding": encoding} if encoding else {}
+        return getattr(pyreadstat, f"read_{kind}")(io.BytesIO(data), **named, **options)
+
     try:
-        frame, meta = getattr(pyreadstat, f"read_{kind}")(io.BytesIO(data), **options)
+        frame, meta = read()
         words = meta.variable_value_labels
         if kind == "sas7bdat" and (found := [file for file in catalogues if file.exists()]):
-            formats = pyreadstat.read_sas7bcat(str(found[0]), **options)[1].value_labels
+            formats = pyreadstat.read_sas7bcat(str(found[0]), encoding)[1].value_labels
             words = {n: formats[f] for n, f in meta.variable_to_label.items() if f in formats}
+        declared = (
+            read(metadataonly=True, user_missing=True)[1].missing_ranges if kind == "sav" else {}
+        )
+        # A duration comes as a time of day, which would wrap at 24 hours.
+        if timed := [name for name in frame if pd.api.types.infer_dtype(frame[name]) == "time"]:
+            spans = read(usecols=timed, disable_datetime_conversion=True)[0]
+            frame[timed] = spans[timed].apply(pd.to_timedelta, unit="ms" if kind == "dta" else "s")
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         raise ValueError(str(error)) from error
-    predicted = present(as_list(label), frame.columns)
-    for name, labels in words.items():
-        frame[name] = _with_value_labels(frame[name], labels, name in predicted)
-    return frame
+    # Integers with blanks come as objects.
+    whole = [
+        name for name in words if pd.api.types.infer_dtype(frame[name]) in ("integer", "empty")
+    ]
+    frame = frame.astype({name: float for name in whole if frame[name].dtype == object})
+    return frame, {n: _answers(frame[n], own, declared.get(n, [])) for n, own in words.items()}
 
 
-def _with_value_labels(codes: pd.Series, labels: dict, is_predicted: bool) -> pd.Series:
-    """Categories if every code has a word of its own, and else numbers with blanks for no answer.
-
-    A column to predict is a scale, and keeps its numbers, unless it has just two answers.
-    """
-    answers = {c: w for c, w in labels.items() if not _NO_ANSWER.search(folded(w))}
-    answered = codes.mask(codes.isin(list(labels.keys() - answers.keys())))
-    if not answers or not codes.dropna().isin(list(labels)).all():
-        return answered
-    if is_predicted:
-        return answered.map(answers) if len(answers) == 2 else answered
-    # Two places may share a name, and must stay apart.
-    words = pd.Series(labels)
-    words = words.mask(words.duplicated(keep=False), words + " " + to_text(words.index.to_series()))
-    return codes.map(words).astype("category")
+def _answers(codes: pd.Series, words: Words, declared: list[dict]) -> Words:
+    """Without the words for ranges that are `declared` missing, and for Stata's .a to .z."""
+    return {
+        code: word
+        for code, word in words.items()
+        if isinstance(code, str) == (codes.dtype.kind == "O")
+        and not any(each["lo"] <= code <= each["hi"] for each in declared)
+    }

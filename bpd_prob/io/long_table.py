@@ -43,6 +43,14 @@ class BagTable(NamedTuple):
         if not len(other.facts) or not len(self.facts):
             either = self if len(self.facts) else other
             return either._replace(left_out=self.left_out + other.left_out)
+        ours, theirs = (each.facts.index.to_frame().dtypes for each in (self, other))
+        if mixed := [
+            name for name in ours.index if is_numeric(ours[name]) != is_numeric(theirs[name])
+        ]:
+            raise ValueError(
+                f"the key {mixed[0]!r} is text in some parts of the table and numbers in others; "
+                "give it one type"
+            )
         facts = pd.concat([self.facts, other.facts])
         bag, ids = number_keys(facts.index.to_frame(index=False))
         totals = _sum_by(bag, np.vstack([self.totals, other.totals]), len(ids))
@@ -60,6 +68,9 @@ class BagTable(NamedTuple):
         if not keep.all():
             empty = self.facts.index[~keep]
             notify(f"left out {counted(len(empty), 'bag')} with counts of zero: {listing(empty)}")
+        return self.only(keep)
+
+    def only(self, keep: np.ndarray) -> "BagTable":
         return BagTable(self.facts[keep], self.totals[keep], self.left_out)
 
 
@@ -78,9 +89,9 @@ class LongTable:
     group: Hashable | None
 
     @classmethod
-    def of(cls, roles: Roles, notations: Mapping) -> "LongTable":
+    def of(cls, roles: Roles, every: Conversion) -> "LongTable":
         numbers = roles.facts, roles.weight, roles.counts
-        facts, weight, counts = (Conversion(columns, notations) for columns in numbers)
+        facts, weight, counts = (replace(every, columns=columns) for columns in numbers)
         return cls(roles.keys, facts, roles.labels, weight, counts, roles.group)
 
     @property
@@ -220,8 +231,7 @@ def join_labels(
     if not matched.all():
         unused = offered[~matched].unique()
         notify(f"no samples for {counted(len(unused), 'key')} of the labels: {listing(unused)}")
-    facts = pd.concat([samples.facts, found], axis=1)[has_label]
-    return BagTable(facts, samples.totals[has_label], samples.left_out)
+    return samples._replace(facts=pd.concat([samples.facts, found], axis=1)).only(has_label)
 
 
 def read_keys(frame: pd.DataFrame, names: Mapping) -> pd.DataFrame:

@@ -1,30 +1,26 @@
 """`read_bags` and `read_table`: from a file or a DataFrame to what the estimators take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bpd_prob.data.bags import Bags
 from bpd_prob.data.cells import CATEGORY
 from bpd_prob.data.examples import coded_labels, label_numbers
 from bpd_prob.data.names import Names, as_list, counted, find_columns, listing, notify, present
-from bpd_prob.data.schema import Schema
-from bpd_prob.data.storage import InMemory, Partitioned, Source
-from bpd_prob.io.columns import (
-    Column,
-    Conversion,
-    Counts,
-    Roles,
-    feature_columns,
-    find_notations,
-    label_columns,
-    without_label_copies,
-)
+from bpd_prob.data.notation import Notation, code_reach, code_sizes, with_notations
+from bpd_prob.data.schema import Schema, code_notice
+from bpd_prob.data.storage import Chunk, InMemory, Partitioned, Source
+from bpd_prob.io.columns import Column, Counts, Roles, count_names, feature_columns, label_columns
 from bpd_prob.io.long_table import BagTable, LongTable, join_labels, read_keys, tabulate, to_piece
+from bpd_prob.io.non_data import refuse_totals, refuse_units, without_label_copies
 from bpd_prob.io.partitions import TableParts, first_rows, version_of
-from bpd_prob.io.tables import Loaded, is_dask, open_table
+from bpd_prob.io.statements import Missing, StatedTable, Statements
+from bpd_prob.io.tables import Loaded, Table, is_dask, open_table
 
 STREAM_ABOVE_BYTES = 2**28
 
@@ -37,12 +33,13 @@ def read_bags(
     features: Names | None = None,
     drop: Names | None = None,
     categorical: Names | None = None,
+    missing: Missing | None = None,
     weight: str | None = None,
     counts: Counts | None = None,
     covariates: Names | None = None,
     labels: Any = None,
     labels_key: Names | None = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
     stream: bool | None = None,
@@ -63,6 +60,7 @@ def read_bags(
             copies of the label.
         drop: columns not to use.
         categorical: columns whose numbers are codes.
+        missing: numbers and words that mean no answer, for all columns or in a dict by column.
         weight: a column of survey weights.
         counts: a column that says how many samples each row stands for. For a wide table, a
             column of head counts for each group: `{"race": ["black", "white"]}` makes them the
@@ -70,7 +68,7 @@ def read_bags(
         covariates: columns that describe the whole bag, here or in `labels`.
         labels: a second table that holds `label`, with a row for each bag.
         labels_key: its key columns, if they are not named as in `bag`.
-        encoding: that of text files.
+        encoding: that of the file. Text is UTF-8 by default, and Stata, SPSS and SAS name theirs.
         decimal: "." or ",", for numbers such as 1,234 that do not show which is meant.
         sheet: the sheet of a workbook, if it is not the first.
         stream: whether to read the source again for each pass rather than hold its samples.
@@ -83,20 +81,32 @@ def read_bags(
     >>> X.sizes, y.to_dict()
     (array([2, 1]), {'b': 5.0, 'a': 7.0})
     """
-    table = open_table(_with_keys_as_columns(source, bag), encoding, sheet, label)
+    table = open_table(_with_keys_as_columns(source, bag), encoding, sheet)
     version = version_of(table)
     if stream is None:
         stream = table.memory > STREAM_ABOVE_BYTES
     stream = stream and not isinstance(table, Loaded)
-    frame = _not_empty(first_rows(table) if stream else table.read())
-    key = bag if labels_key is None else labels_key
+    key = as_list(bag if labels_key is None else labels_key)
     if labels is not None:
-        labels = open_table(_with_keys_as_columns(labels, key), encoding, label=label).read()
+        labels = open_table(_with_keys_as_columns(labels, key), encoding)
     elif labels_key is not None:
         raise ValueError("labels_key= names the key of a second table; pass that table as labels=")
+    statements = Statements(
+        missing,
+        decimal,
+        as_list(label),
+        as_list(categorical),
+        keys=[*as_list(bag), *key],
+        amounts=[*as_list(weight), *count_names(counts)],
+        schemas=(schema, covariate_schema),
+    )
+    statements.check([*table.columns, *(labels.columns if labels else ())])
+    stated = _stated(table, first_rows(table) if stream else table.read(), statements)
+    second = _stated(labels, labels.read(), statements) if labels else None
+    frame, beside = stated.frame, second.frame if second else None
 
     roles = Roles.find(
-        frame, labels, bag, label, weight, counts, covariates, categorical, covariate_schema
+        frame, beside, bag, label, weight, counts, covariates, categorical, covariate_schema
     )
     choose = partial(
         feature_columns,
@@ -111,10 +121,12 @@ def read_bags(
         columns = choose(frame)
     else:
         columns = _wide_features(frame, roles, choose, features is not None or schema is not None)
-    notations = find_notations(
-        frame, [*columns, *roles.facts, *roles.weight, *roles.counts], decimal
+    every = stated.conversion([*columns, *roles.facts, *roles.weight, *roles.counts], roles.counts)
+    long, convert, facts = (
+        LongTable.of(roles, every),
+        replace(every, columns=columns),
+        every.by_name,
     )
-    long, convert = LongTable.of(roles, notations), Conversion(columns, notations)
 
     rows = long.rows(frame)
     if stream:
@@ -124,10 +136,14 @@ def read_bags(
     if roles.counts:
         found = found.occupied()
     _report(found.left_out, len(found.facts))
-    if labels is not None:
-        joined = Conversion(roles.joined, find_notations(labels, roles.joined, decimal))
-        key_columns = find_columns(as_list(key), labels.columns, "labels' key")
-        found = join_labels(found, labels, key_columns, joined, as_list(label))
+    if second is not None:
+        joined = second.conversion(roles.joined)
+        key = find_columns(key, second.frame.columns, "labels' key")
+        found = join_labels(found, second.frame, key, joined, as_list(label))
+        facts = facts | joined.by_name
+    if (coded := _without_codes(found.facts[as_list(label)], facts).isna().any(axis=1)).any():
+        notify(f"left out {counted(coded.sum(), 'bag')} without a label")
+        found = found.only(~coded.to_numpy())
 
     ids = found.facts.index
     if label is not None and features is None and schema is None:
@@ -142,10 +158,12 @@ def read_bags(
         samples = Partitioned(parts, template, (long.rows, group), len(ids))
     else:
         samples = InMemory(group(rows), len(ids))
-    X = Bags(samples, ids=ids, covariates=found.facts[roles.covariates])
+    X = Bags(samples, ids=ids, covariates=with_notations(found.facts[roles.covariates], facts))
     X.totals = found.totals
     X.reading |= {"weight": weight, "counts": roles.counts_argument}
-    return X, _as_labels(found.facts[as_list(label)])
+    _refuse_bag_of_totals(X, found.facts, bool(roles.counts))
+    words = (second or stated).words_of([*roles.facts, *roles.joined])
+    return X, _as_labels(found.facts[as_list(label)], words)
 
 
 def read_table(
@@ -155,7 +173,8 @@ def read_table(
     features: Names | None = None,
     drop: Names | None = None,
     categorical: Names | None = None,
-    encoding: str = "utf-8",
+    missing: Missing | None = None,
+    encoding: str | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
     schema: Schema | None = None,
@@ -168,7 +187,13 @@ def read_table(
     >>> X["Area"].tolist(), y.name
     ([50.0, 72.5], 'price')
     """
-    frame = _not_empty(open_table(source, encoding, sheet, label).read())
+    table = open_table(source, encoding, sheet)
+    statements = Statements(
+        missing, decimal, as_list(label), as_list(categorical), schemas=[schema]
+    )
+    statements.check(table.columns)
+    stated = _stated(table, table.read(), statements)
+    frame = stated.frame
     targets = label_columns(label, frame)
     columns = feature_columns(
         frame,
@@ -179,22 +204,73 @@ def read_table(
         schema=schema,
         leave_out=label is not None,
     )
-    notations = find_notations(frame, [*columns, *targets], decimal)
-    y = Conversion(targets, notations)(frame)
+    every = stated.conversion([*columns, *targets])
+    convert, y = replace(every, columns=columns), replace(every, columns=targets)(frame)
+    y = _without_codes(y, every.by_name)
     keep = y.notna().all(axis=1).to_numpy()
     _report({"without a label": int((~keep).sum())}, int(keep.sum()))
-    index = frame.index if isinstance(source, pd.DataFrame) else y.index
+    index = (frame.index if isinstance(source, pd.DataFrame) else y.index)[keep]
     if not keep.all():
-        frame, y, index = frame[keep], y[keep], index[keep]
-    convert = Conversion(columns, notations)
+        frame, y = frame[keep], y[keep]
     if targets and features is None and schema is None:
         convert = without_label_copies(convert, frame, y)
-    return convert(frame).set_axis(index), _as_labels(y.set_axis(index))
+    X = _without_codes(convert(frame), every.by_name)
+    numbers = np.hstack([each.select_dtypes(float).to_numpy() for each in (X, y)])
+    refuse_totals(numbers, np.abs(numbers) > 0, [f"row {row}" for row in frame.index[[0, -1]]])
+    return X.set_axis(index), _as_labels(y.set_axis(index), stated.words_of(targets))
 
 
-def read_frame(source: Any, *, encoding: str = "utf-8", sheet: str | None = None) -> pd.DataFrame:
+def read_frame(
+    source: Any, *, encoding: str | None = None, sheet: str | None = None
+) -> pd.DataFrame:
     """Every column unconverted, with the rows numbered from 0. Text files give text."""
-    return open_table(source, encoding, sheet).read().reset_index(drop=True)
+    table = open_table(source, encoding, sheet)
+    frame = Statements().about(table.read(), getattr(table, "codebook", {})).frame
+    return frame.reset_index(drop=True)
+
+
+def _stated(table: Table, frame: pd.DataFrame, statements: Statements) -> StatedTable:
+    if not len(frame):
+        raise ValueError(f"the table has no rows below its header ({listing(frame.columns)})")
+    stated = statements.about(frame, getattr(table, "codebook", {}))
+    # With a label, a row of units has none or is refused for it.
+    if not statements.label:
+        refuse_units(stated.frame)
+    return stated
+
+
+def _without_codes(table: pd.DataFrame, notations: Mapping[Hashable, Notation]) -> pd.DataFrame:
+    """Converted columns with blanks, and a notice, for codes such as -999."""
+    numbers = table.select_dtypes(float)
+    for name in numbers.columns[code_sizes(numbers.to_numpy()).any(axis=0)]:
+        values = numbers[[name]].to_numpy()
+        sizes = code_sizes(values)[:, 0]
+        if (is_code := sizes > max(notations[name].codes_beyond, *code_reach(values))).any():
+            notify(code_notice(name, sizes.max()))
+            table[name] = table[name].mask(is_code)
+    return table
+
+
+def _refuse_bag_of_totals(X: Bags, facts: pd.DataFrame, is_counted: bool) -> None:
+    """Such a bag is one row, or has counts. Only then are the samples summed for this."""
+    if len(X) < 3 or not (is_counted or 1 in X.sizes[[0, -1]]):
+        return
+    own = np.nan_to_num(facts.select_dtypes(float).to_numpy())
+    if is_counted:
+        sums = np.c_[own, X.total_weights]
+        terms = sums != 0
+    else:
+        sums, terms = np.hsplit(X.reduce(_sums_and_terms), 2)
+        sums, terms = (
+            np.c_[sums, own * X.sizes[:, None]],
+            np.c_[terms, (own != 0) * X.sizes[:, None]],
+        )
+    refuse_totals(sums, terms, [f"bag {listing([each])}" for each in X.ids[[0, -1]]])
+
+
+def _sums_and_terms(chunk: Chunk) -> np.ndarray:
+    numbers = np.nan_to_num(chunk.frame.select_dtypes(float).to_numpy())
+    return np.add.reduceat(np.c_[numbers, numbers != 0], chunk.offsets[:-1])
 
 
 def _with_keys_as_columns(source: Any, keys: Names) -> Any:
@@ -230,12 +306,6 @@ def _wide_features(
     return [group, *columns]
 
 
-def _not_empty(frame: pd.DataFrame) -> pd.DataFrame:
-    if not len(frame):
-        raise ValueError(f"the table has no rows below its header ({listing(frame.columns)})")
-    return frame
-
-
 def _report(left_out: dict[str, int], n_kept: int) -> None:
     reasons = [f"{counted(count, 'row')} {why}" for why, count in left_out.items() if count]
     if not n_kept:
@@ -244,9 +314,10 @@ def _report(left_out: dict[str, int], n_kept: int) -> None:
         notify(f"left out {' and '.join(reasons)}")
 
 
-def _as_labels(labels: pd.DataFrame) -> pd.Series | pd.DataFrame | None:
+def _as_labels(labels: pd.DataFrame, words: dict) -> pd.Series | pd.DataFrame | None:
     if labels.shape[1] == 0:
         return None
+    labels.attrs = {"levels": words} if words else {}
     labels = coded_labels(labels)
     for name, column in list(labels.items()):
         # One word alone is left for a fitted model, which knows the other one.

@@ -1,8 +1,8 @@
 """One view of everything that can be read: tables in memory, files, folders and Dask."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -11,11 +11,12 @@ from urllib.parse import unquote
 import pandas as pd
 import pyarrow.parquet as pq
 
-from bpd_prob.data.cells import as_pandas, from_arrow
-from bpd_prob.data.names import Names, check_distinct, listing, notify
+from bpd_prob.data.cells import as_pandas, from_arrow, refuse_cells, to_text
+from bpd_prob.data.names import check_distinct, listing, notify
 from bpd_prob.data.storage import rows_per_chunk
 from bpd_prob.io import files, formats
 from bpd_prob.io.text import DelimitedFile, explained
+from bpd_prob.io.value_labels import Words
 
 
 class Table(Protocol):
@@ -39,7 +40,10 @@ class Table(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Loaded:
+    """A table in memory, with the value labels of its file, if it had any."""
+
     frame: pd.DataFrame
+    codebook: Mapping[Hashable, Words] = field(default_factory=dict)
     paths = ()
     memory = 0
 
@@ -56,11 +60,15 @@ class Loaded:
 
 @dataclass(frozen=True)
 class ParquetFile:
-    """Rows are indexed from `start` + 1. `keys` are columns that the names of its folders give."""
+    """Rows are indexed from `start` + 1. `keys` are columns that the names of its folders give.
+
+    The columns `as_text` are text in some of the table's files, and so in all.
+    """
 
     path: Path
     keys: dict[str, str | None]
     start: int
+    as_text: frozenset[str] = frozenset()
 
     def read(self, columns: list, group: int | None = None) -> pd.DataFrame:
         """All the rows, or those of one row group."""
@@ -88,7 +96,13 @@ class ParquetFile:
     def _frame(self, cells: Any, columns: list, skipped: int) -> pd.DataFrame:
         index = pd.RangeIndex(cells.num_rows) + self.start + skipped + 1
         keys = {name: pd.Series(key, index, dtype="str") for name, key in self.keys.items()}
-        return from_arrow(cells).set_axis(index).assign(**keys)[columns]
+        frame = from_arrow(cells).set_axis(index).assign(**keys)[columns]
+        for name in self.as_text.intersection(columns):
+            frame[name] = text = to_text(frame[name])
+            remedy = "7 and 007 may be one value or two, so give the column one type"
+            rule = "is text in some files and numbers in others,"
+            refuse_cells(text, text.str.fullmatch(r"0\d+").to_numpy(), rule, remedy)
+        return frame
 
 
 @dataclass(frozen=True)
@@ -102,9 +116,15 @@ class ParquetTable:
     @classmethod
     def open(cls, root: Path) -> Self:
         members, first, start = list[ParquetFile](), list[str](), 0
+        text, numbers = set[str](), set[str]()
         for path in _parquet_files(root) if root.is_dir() else [root]:
             metadata = pq.read_metadata(path)
-            stored = metadata.schema.to_arrow_schema().names
+            types = metadata.schema.to_arrow_schema()
+            stored = types.names
+            text |= {each.name for each in types if "string" in str(each.type)}
+            numbers |= {
+                each.name for each in types if re.match("u?int|double|float", str(each.type))
+            }
             if root.is_dir():  # pandas saves the row numbers of some parts and not of others.
                 stored = [name for name in stored if not name.startswith("__index_level_")]
             pairs = (
@@ -121,6 +141,7 @@ class ParquetTable:
                 raise ValueError(f"only some of its files have the columns {listing(sorted(odd))}")
             members.append(ParquetFile(path, keys, start))
             start += metadata.num_rows
+        members = [replace(each, as_text=frozenset(text & numbers)) for each in members]
         return cls(members, first, 8 * start * len(first))
 
     @property
@@ -152,16 +173,11 @@ class DaskTable:
         return (part.compute() for part in self.delayed(columns))
 
 
-def open_table(
-    source: Any, encoding: str = "utf-8", sheet: str | None = None, label: Names | None = None
-) -> Table:
-    """A table in memory, a Dask DataFrame, or a path whose ending says what kind of file it is.
-
-    `label` names the columns to predict, whose value labels are read differently.
-    """
+def open_table(source: Any, encoding: str | None = None, sheet: str | None = None) -> Table:
+    """A table in memory, a Dask DataFrame, or a path whose ending says what kind of file it is."""
     source = as_pandas(source)
     if isinstance(source, str | PathLike):
-        return _open_path(Path(source), encoding, sheet, label)
+        return _open_path(Path(source), encoding, sheet)
     if isinstance(source, Loaded | DelimitedFile | ParquetTable | DaskTable):
         return source
     if sheet is not None:
@@ -179,11 +195,11 @@ def is_dask(source: Any) -> bool:
     return hasattr(source, "to_delayed")
 
 
-def _open_path(given: Path, encoding: str, sheet: str | None, label: Names | None) -> Table:
+def _open_path(given: Path, encoding: str | None, sheet: str | None) -> Table:
     path = given.expanduser().absolute()
     if not path.exists():
         raise FileNotFoundError(f"there is no file {given}")
-    with explained(path, encoding):
+    with explained(path, encoding or "utf-8"):
         is_zip = files.compression_of(path) == "zip"
         ending = files.ending_of(Path(files.member_of(path)) if is_zip else path)
         if sheet is not None and ending not in files.EXCEL:
@@ -195,10 +211,10 @@ def _open_path(given: Path, encoding: str, sheet: str | None, label: Names | Non
                 f"{ending} files are not supported; save it as CSV, or as {files.FORMATS}"
             )
         if ending in formats.ENDINGS:
-            frame = formats.read_whole(path, ending, encoding, sheet, label)
+            frame, codebook = formats.read_whole(path, ending, encoding, sheet)
             check_distinct(frame.columns)
-            return Loaded(frame)
-    return DelimitedFile.open(path, encoding)
+            return Loaded(frame, codebook)
+    return DelimitedFile.open(path, encoding or "utf-8")
 
 
 def _parquet_files(folder: Path) -> list[Path]:

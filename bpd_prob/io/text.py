@@ -24,7 +24,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from bpd_prob.data.cells import looks_numeric, to_text, written_values
-from bpd_prob.data.names import check_distinct, folded
+from bpd_prob.data.names import check_distinct, listing
 from bpd_prob.io.files import FORMATS, compression_of, open_bytes
 
 _HEAD_LINES = 100
@@ -33,7 +33,6 @@ _BLOCK_BYTES = 2**23
 _SEPARATORS = "\t;|,"
 # Four zero bytes in a row are not text in any encoding.
 _BINARY = re.compile(b"\0{4}")
-_TOTALS = ("total", "totals", "grand total")
 
 
 @dataclass(frozen=True)
@@ -271,25 +270,27 @@ def column_names(header: list[str], width: int) -> list[str]:
     names = [*header, *[""] * width][: max(width, _reach(header))]
     names[0] = names[0].removeprefix("# ")  # As NumPy writes a header.
     names = [name.strip() or f"Unnamed: {position}" for position, name in enumerate(names)]
+    # Years and wavelengths may name columns, but they come in order and once each.
+    numbers = pd.Index(pd.to_numeric(names, errors="coerce")).dropna()
+    repeated = numbers.has_duplicates and len(set(names)) < len(names)
+    is_ordered = numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing
+    if repeated or (not is_ordered and len(numbers) == len(names) and any(numbers % 1)):
+        raise ValueError(
+            f"its first row holds numbers ({listing(names)}), so it seems to have no header; add "
+            "a row with the columns' names"
+        )
     check_distinct(names)
     return names
 
 
 def data_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    """Rows of text without the blank ones. A last row of totals is refused."""
+    """Rows of text without the blank ones."""
     blank = np.arange(len(frame))
     for _, column in frame.items():
         blank = blank[to_text(column.iloc[blank]).isna()]
         if not len(blank):
             break
-    frame = frame.drop(index=frame.index[blank]) if len(blank) else frame
-    for position, cell in enumerate(frame.iloc[-1, :2] if len(frame) else []):
-        if folded(cell).rstrip(":") in _TOTALS and (frame.iloc[:, position] == cell).sum() == 1:
-            raise ValueError(
-                f"row {frame.index[-1]} ({cell!r}) looks like a row of totals; "
-                "remove it, or rename it if it is data"
-            )
-    return frame
+    return frame.drop(index=frame.index[blank]) if len(blank) else frame
 
 
 def _has_number(row: list[str]) -> bool:

@@ -48,7 +48,9 @@ def write_table(frame: pd.DataFrame, path: str | PathLike | IO[str]) -> None:
         elif ending in files.FEATHER:
             frame.reset_index(drop=True).to_feather(file)
         elif ending in files.EXCEL:
-            _write_sheet(frame, file)
+            # openpyxl does not close an archive that it failed to write.
+            _write_sheet(frame, book := io.BytesIO())
+            file.write(book.getbuffer())
         elif compression == "zstd":  # pandas would need another package for this.
             _write_text(frame, text := io.BytesIO(), separator, None)
             file.write(pa.compress(text.getbuffer(), compression))

@@ -71,7 +71,7 @@ def test_narrow_kernels_keep_their_accuracy():
 
 def test_landmarks_find_the_clusters():
     centres = np.array([[-9.0, 0.0], [0.0, 9.0], [9.0, 0.0]])
-    found = place_landmarks(centres[np.arange(3000) % 3] + X[:3000, :2], 3, seed=0)
+    found = place_landmarks(centres[np.arange(3000) % 3] + X[:3000, :2], np.arange(3000), 3, seed=0)
     np.testing.assert_allclose(found[np.argsort(found[:, 0])], centres, atol=0.2)
 
 

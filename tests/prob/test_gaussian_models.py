@@ -164,9 +164,10 @@ def test_one_missing_value_code_does_not_erase_its_feature(model):
     y = samples[:, :, 0].mean(axis=1) + 0.2 * rng.normal(size=260)
     samples[3, :, 0] = [-999, 0, 0, 0] if model is not PD else -999
     X = samples.mean(axis=1) if model is PD else bp.Bags(list(samples))
-    model = clone(model).fit(X[:160], y[:160])
+    with pytest.warns(bp.DataNotice, match="-999 in 0 is far from all other values"):
+        model = clone(model).fit(X[:160], y[:160])
     assert model.score(X[160:], y[160:]) > 0.9
-    assert model.summary()["Cells read as blanks"][0].startswith("-999 in")
+    assert model.summary()["Cells"][0].startswith("-999 in")
 
 
 @each(RBF, BLR, SHRINKAGE, PD)

@@ -68,7 +68,7 @@ def describe(model: OutcomeModel, reason: str, variation: Variation) -> dict[str
     effects, kept = _effects(model)
     return {
         "Columns": encoder.schema.describe(),
-        "Outlying values": encoder.standardiser.describe(encoder.schema),
+        "Cells": list(encoder.schema.findings),
         "Model": facts,
         "Effects": effects,
         "What the totals can tell": [*_weaknesses(design.people, kept, variation), _FALLACY],

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from bpd_models.anonymity import FEWEST_EXAMPLES
 from bpd_models.features.additive import Marginal
 from bpd_models.features.landmarks import Landmarks, median_distance, place_landmarks
 from bpd_prob.data import Bags, Chunk, by_example, counted, notify
@@ -53,7 +54,8 @@ class PersonFeatures:
         marginals = tuple(Marginal.fit(x[:, j], 2 * _MOST_CURVED) for j in curved)
         landmarks = None
         if len(encoder.schema.columns) > 1 and np.ptp(x, axis=0).any():
-            landmarks = Landmarks.at(place_landmarks(x, _LANDMARKS, seed), median_distance(x))
+            points = place_landmarks(x, sample.bag[:_CURVE_ROWS], _LANDMARKS, seed)
+            landmarks = Landmarks.at(points, median_distance(x))
         plain = cls(encoder, rotation, tuple(curved), marginals, landmarks, x[:0], x[0])
         raw, p = plain._raw_sums(x, np.arange(len(x) + 1), None), x.shape[1]
         centred = raw - raw.mean(axis=0)
@@ -136,16 +138,21 @@ class PersonCells:
 
     @classmethod
     def fit(
-        cls, people: PersonFeatures, x: np.ndarray, weights: np.ndarray, n_areas: int, seed: int
+        cls,
+        people: PersonFeatures,
+        sample: EncodedSample,
+        weights: np.ndarray,
+        n_areas: int,
+        seed: int,
     ) -> Self:
-        """From a sample's linear features, and the initial weights [F, K]."""
+        """From a sample of people, and the initial weights [F, K]."""
         # The nudge tells apart kinds of people to whom the initial fit gives one score.
         weights = weights + 1e-3 * np.cos(1.0 + np.arange(len(weights)) ** 2)[:, None]
-        scores = people.times(x, weights).round(10)
-        kinds = np.unique(scores, axis=0)
-        if len(kinds) > min(_MOST_KINDS, _MOST_CELLS // n_areas):
-            kinds = place_landmarks(scores, _CELLS * min(weights.shape[1], 2), seed)
-        return cls(weights, kinds)
+        scores = people.times(people.rotated(sample.x), weights).round(10)
+        count = len(np.unique(scores, axis=0))
+        if count > min(_MOST_KINDS, _MOST_CELLS // n_areas):
+            count = _CELLS * min(weights.shape[1], 2)
+        return cls(weights, place_landmarks(scores, sample.bag, count, seed))
 
     def of(self, people: PersonFeatures, x: np.ndarray) -> np.ndarray:
         scores = people.times(x, self.weights)
@@ -313,13 +320,14 @@ def group_names(groups: Any, bags: Bags) -> np.ndarray:
 def group_levels(groups: Any, bags: Bags) -> tuple[str, ...]:
     """The groups that get a weight. The effect of any other is integrated out."""
     sizes = pd.Series(group_names(groups, bags)).value_counts().sort_index()
-    largest = sizes.sort_values(ascending=False, kind="stable")
-    if left_out := int(np.sum(largest.iloc[_MOST_GROUPS:] > 1)):
+    largest = sizes[sizes >= FEWEST_EXAMPLES].sort_values(ascending=False, kind="stable")
+    kept = largest.index[:_MOST_GROUPS]
+    if left_out := int(np.sum(sizes.drop(kept) > 1)):
         notify(
-            f"the {_MOST_GROUPS} largest groups get an effect of their own, and the areas of "
-            f"{counted(left_out, 'smaller group')} are taken as independent"
+            f"up to {_MOST_GROUPS} groups of three or more areas get an effect of their own, "
+            f"and the areas of {counted(left_out, 'smaller group')} are taken as independent"
         )
-    return tuple(sorted(largest.index[:_MOST_GROUPS]))
+    return tuple(sorted(kept))
 
 
 def _cell_sums(people: PersonFeatures, cells: PersonCells | None, chunk: Chunk) -> np.ndarray:

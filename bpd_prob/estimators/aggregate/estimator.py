@@ -187,7 +187,7 @@ def _with_cells(
         )
     people, sample = begun.design.people, begun.sample
     x = people.rotated(sample.x)
-    cells = PersonCells.fit(people, x, weights, len(bags), seed)
+    cells = PersonCells.fit(people, sample, weights, len(bags), seed)
     shares, features = cell_means(people, cells, bags, trim=False)
     residuals = people.times(x, np.eye(len(people))) - features[sample.bag, cells.of(people, x)]
     within = (residuals.T * sample.weights) @ residuals / sample.weights.sum()

@@ -172,10 +172,10 @@ class BayesianPD(TableModel):
 
     def _prepare(self, examples: Examples, labels: LabelSummary, seed: int) -> FittedBayesianPD:
         table, given = examples.X, weighted_labels(examples, labels)
-        feature_map = FeatureMap.linear(table)
+        feature_map = FeatureMap.linear(table, examples.owners)
         if self.kernel is not None:
             kernel = self.kernel, self.n_landmarks, self.length_scale, seed
-            feature_map = feature_map.with_kernel(table, given, *kernel)
+            feature_map = feature_map.with_kernel(table, examples.owners, given, *kernel)
         feature_map, features = feature_map.reduced(feature_map.transform(table))
         discounted, schema = given.discounted(features), feature_map.encoder.schema
         # Taken as independent, each group's labels could pass for a mode of the prior.

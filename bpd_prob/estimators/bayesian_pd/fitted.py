@@ -16,6 +16,7 @@ from bpd_models.likelihoods.shifted import Shifted, knots_suffice
 from bpd_models.priors import Empirical, LabelPrior
 from bpd_models.programs.shifted import SHIFTED, evidence
 from bpd_prob.data import Schema, hash_rows
+from bpd_prob.data.repeats import repeats_by_chance
 from bpd_prob.embedding.pipeline import EncodedSample, Encoder
 from bpd_prob.estimators.bayesian_pd.methods import METHODS
 from bpd_prob.estimators.fitted import FittedModel, Predictor, Rows
@@ -46,12 +47,13 @@ class FeatureMap:
     row_space: RowSpace | None = None
 
     @classmethod
-    def linear(cls, table: pd.DataFrame) -> Self:
-        return cls(Encoder.fit(Schema.fit(table), table))
+    def linear(cls, table: pd.DataFrame, owners: np.ndarray) -> Self:
+        return cls(Encoder.fit(Schema.fit(table, examples=owners), table))
 
     def with_kernel(
         self,
         table: pd.DataFrame,
+        owners: np.ndarray,
         labels: WeightedLabels,
         kernel: Any,
         count: Any,
@@ -63,7 +65,11 @@ class FeatureMap:
         rows = np.lexsort([*np.atleast_2d(labels.y.T), hashes])
         rows = rows[:: -(-len(rows) // _SAMPLE_ROWS)]
         x = self.encoder.transform(table.iloc[rows])
-        sample = EncodedSample(self.encoder, x, np.arange(len(x)), np.ones(len(x)))
+        # Equal features are one example's, unless the columns have so few values that many agree.
+        _, first, equal = np.unique(hashes[rows], return_index=True, return_inverse=True)
+        by_chance = repeats_by_chance(table.iloc[rows[first]], np.bincount(equal))
+        examples = owners[rows] if by_chance else owners[rows[first]][equal]
+        sample = EncodedSample(self.encoder, x, examples, np.ones(len(x)))
         candidates = []
         for landmarks in sample.landmarks(count, kernel, length, seed):
             # Both parts share one prior scale, so they are made to vary equally.
@@ -233,7 +239,7 @@ class FittedBayesianPD(FittedModel):
         return {
             "Model": model,
             "Columns": encoder.schema.describe(),
-            "Cells read as blanks": encoder.standardiser.describe(encoder.schema),
+            "Cells": list(encoder.schema.findings),
             "Priors": priors,
         }
 

@@ -130,7 +130,7 @@ class BagRegressor(BagModel):
 
         def first_stage(task: Task) -> tuple[BagScorer, Estimates]:
             rng = np.random.default_rng(seed) if self.nonlinear else None
-            label = task.z[order], task.weights[order], groups, folds
+            label = task.z[order], task.weights[order], groups, examples.owners[order], folds
             return BagScorer.fit(embedded, *label, names, rng, advance)
 
         stage = fit_heads(examples, labels, prior, first_stage, order, simplex=simplex)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from bpd_inference import Advance
+from bpd_models.anonymity import FEWEST_EXAMPLES
 from bpd_models.features.forest import Forest
 from bpd_models.features.layer import Layer, principal_span, variances
 from bpd_models.random_effects import HeldOut, RandomEffects
@@ -122,6 +123,7 @@ class BagScorer:
         y: np.ndarray,
         weights: np.ndarray,
         groups: np.ndarray | None,
+        owners: np.ndarray,
         folds: list[Fold] | None,
         embeddings: tuple[str, ...],
         rng: np.random.Generator | None,
@@ -138,7 +140,7 @@ class BagScorer:
             total = variances(getattr(embedded, embedding)).sum()
             gain = float(total**-0.5) if total > 1e-12 else 0.0
             x, is_linear = _design(embedded, embedding, gain), name == embedding
-            layer = None if is_linear else Layer.fit(x, relevance)
+            layer = None if is_linear else Layer.fit(x, relevance, owners)
             options = {"transform": name == "additive"}
             ridge, held_out[name] = RidgeExpert.fit(x, y, precision, folds, layer, **options)
             experts[name] = BagExpert(embedding, gain, ridge)
@@ -165,7 +167,8 @@ class BagScorer:
             precision = by_size(best)
             # The weaker the signal, the more bags a leaf must average.
             min_leaf = round(1 + 6 * (1 - max(explained(best), 0.0)) ** 2)
-            min_leaf = max(min_leaf, min(len(y) // _BAGS_PER_LEAF_SIZE, 5))
+            fewest = (FEWEST_EXAMPLES - 1) * int(np.bincount(owners).max()) + 1
+            min_leaf = max(min_leaf, fewest, min(len(y) // _BAGS_PER_LEAF_SIZE, 5))
             table = _design(embedded, "summaries", 1.0)
             forest, votes, importances = Forest.fit(table, y, weights, groups, min_leaf, rng)
             held_out[FOREST], error = votes[0], _log_disagreement(votes[1])

@@ -180,7 +180,8 @@ class DebiasedRegressor(TableModel):
         )
         target = Target.of(prior, labels, bounds=self.bounds, label_scale=self.label_scale)
         target.resolve(self.target)  # A bad target should fail before the learners run.
-        schema = Schema.fit(X) if estimator is None and not self._is_frozen else None
+        is_default = estimator is None and not self._is_frozen
+        schema = Schema.fit(X, examples=examples.owners) if is_default else None
         takes_blanks = get_tags(self).input_tags.allow_nan or hasattr(estimator, "steps")
         known = TableRange.fit(schema, X) if schema else TableRange.of_numbers(X, takes_blanks)
 
@@ -192,7 +193,7 @@ class DebiasedRegressor(TableModel):
             plan = _cross_fitting(self.cv, examples, seed)
             first_stage, at = partial(WrappingScorer.fit, estimator, X, plan, seed), plan.scored
             if schema:
-                first_stage = partial(DefaultScorer.fit, schema, X, plan, seed)
+                first_stage = partial(DefaultScorer.fit, schema, X, examples.owners, plan, seed)
         stage = fit_heads(examples, labels, prior, first_stage, at, learns=not self._is_frozen)
         learners = side_by_side(stage.held_out)
         if self._is_frozen:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bpd_models.anonymity import FEWEST_EXAMPLES
 from bpd_models.features.boosting import MOST_LEAVES, BoostedTrees
 from bpd_models.features.layer import Layer
 from bpd_models.ridge import Ridge
@@ -17,7 +18,7 @@ from bpd_prob.estimators.score.experts import cross_validated_ridge
 BOOSTING = {
     "plain": {"learning_rate": 0.08, "num_iterations": 160, "min_data_in_leaf": 3}
     | {"feature_fraction_bynode": 0.6, "bagging_fraction": 0.7, "bagging_freq": 1},
-    "reweighted": {"learning_rate": 0.15, "num_iterations": 150, "min_data_in_leaf": 2}
+    "reweighted": {"learning_rate": 0.15, "num_iterations": 150, "min_data_in_leaf": 3}
     | {"extra_trees": True, "num_leaves": MOST_LEAVES},
     "hurdle": {"learning_rate": 0.06, "num_iterations": 60, "min_data_in_leaf": 40}
     | {"num_leaves": 4},
@@ -26,7 +27,7 @@ BOOSTING = {
 }
 """LightGBM's parameters for each job. The plain and the reweighted trees are unlike on purpose."""
 
-CLOSE_FIT = {"learning_rate": 0.15, "num_leaves": MOST_LEAVES, "min_data_in_leaf": 1}
+CLOSE_FIT = {"learning_rate": 0.15, "num_leaves": MOST_LEAVES, "min_data_in_leaf": 3}
 """The parameters that replace those where trees should reproduce their training rows."""
 
 # Every node scans every bin of every column that it may use, however few its rows.
@@ -79,9 +80,9 @@ class LabelLink:
 
 @dataclass(frozen=True, eq=False)
 class Boosting:
-    """Boosted trees on the matrix of `table_inputs`, with `level_means` in place of levels."""
+    """Boosted trees on the matrix of `table_inputs`, with `level_values` in place of levels."""
 
-    level_means: dict[int, np.ndarray]
+    level_values: dict[int, np.ndarray]
     trees: BoostedTrees
 
     @classmethod
@@ -99,29 +100,35 @@ class Boosting:
 
         `levels` counts each category column's codes.
         """
-        x, means = matrix.copy(), {}
+        x, ranks = matrix.copy(), {}
         for column, count in levels.items():
             codes = matrix[:, column].astype(int)
-            means[column] = _level_means(codes, y, count)
-            x[:, column] = means[column][codes]
+            ranks[column] = _level_ranks(codes, y, count)
+            x[:, column] = ranks[column][codes]
         n, p = x.shape
         options = {"num_leaves": 16 if n < 10_000 else MOST_LEAVES, **job}
-        options["min_data_in_leaf"] = int(np.clip(n // 20, 1, options["min_data_in_leaf"]))
+        options["min_data_in_leaf"] = int(
+            np.clip(n // 20, FEWEST_EXAMPLES, options["min_data_in_leaf"])
+        )
         options["max_bin"] = int(np.clip(_MOST_BINS // p, 15, 255))
         options |= {"feature_fraction": min(1.0, _MOST_COLUMNS / p), "seed": seed % 2**31}
-        return cls(means, BoostedTrees.fit(x, y - start, weights / weights.mean(), **options))
+        return cls(ranks, BoostedTrees.fit(x, y - start, weights / weights.mean(), **options))
 
     def predict(self, matrix: np.ndarray) -> np.ndarray:
-        x = matrix.copy(order="F") if self.level_means else matrix
-        for column, means in self.level_means.items():
-            x[:, column] = means[matrix[:, column].astype(int)]
+        x = matrix.copy(order="F") if self.level_values else matrix
+        for column, values in self.level_values.items():
+            x[:, column] = values[matrix[:, column].astype(int)]
         return self.trees.predict(x)
 
 
-def _level_means(codes: np.ndarray, y: np.ndarray, count: int) -> np.ndarray:
-    totals = np.bincount(codes, y - y.mean(), count)
-    means = y.mean() + totals / (np.bincount(codes, minlength=count) + _LEVEL_PRIOR)
-    return means.astype(np.float32).astype(float)
+def _level_ranks(codes: np.ndarray, y: np.ndarray, count: int) -> np.ndarray:
+    """The order of the levels' mean labels, which is all that trees use.
+
+    The means themselves would give single labels away, by their differences between folds.
+    """
+    totals, sizes = np.bincount(codes, y - y.mean(), count), np.bincount(codes, minlength=count)
+    means = totals * (sizes >= FEWEST_EXAMPLES) / (sizes + _LEVEL_PRIOR)
+    return np.unique(means.astype(np.float32), return_inverse=True)[1].astype(float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,6 +179,7 @@ class KernelRidges:
     def fit(
         cls,
         encoded: np.ndarray,
+        owners: np.ndarray,
         y: np.ndarray,
         weights: np.ndarray,
         order: np.ndarray,
@@ -186,7 +194,8 @@ class KernelRidges:
         used = order[np.isin(order, used)]
         columns, y, weights = KernelColumns.fit(encoded[used]), y[used], weights[used]
         x = columns(encoded[used])
-        layer = Layer.fit(x[np.argsort(y, kind="stable")], None)
+        by_label = np.argsort(y, kind="stable")
+        layer = Layer.fit(x[by_label], None, owners[used][by_label])
         features, whiten = layer.features(x)
         if folds is None:
             ridge = Ridge.fit(features, y, weights)

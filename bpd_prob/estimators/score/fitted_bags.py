@@ -76,7 +76,7 @@ class FittedBagRegressor(FittedScoreModel):
             shared["shares"] = f"sum to {simplex.total:g}; the largest is what the rest leave"
         encoder = self.embedder.encoder
         sections: dict[str, Section] = {"Columns": encoder.schema.describe()}
-        sections["Cells read as blanks"] = encoder.standardiser.describe(encoder.schema)
+        sections["Cells"] = list(encoder.schema.findings)
         for head, effects in zip(self.heads, self.covariate_effects, strict=True):
             size = "sets the noise only"
             if LOG_SIZE in names:

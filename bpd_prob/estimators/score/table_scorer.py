@@ -202,14 +202,14 @@ class DefaultScorer(TableScorer):
 
     @classmethod
     def fit(
-        cls, schema: Schema, X: Any, plan: CrossFitting, seed: int, task: Task
+        cls, schema: Schema, X: Any, owners: np.ndarray, plan: CrossFitting, seed: int, task: Task
     ) -> tuple[Self, Estimates]:
         """The scorer, and the estimates of the rows `plan.scored`."""
         z, weights, subsets = _rounded(task.z), task.weights, plan.subsets()
         link, (matrix, encoded) = LabelLink.fit(z), table_inputs(schema, X)
         g, independent = link(z), plan.interchangeable and plan.groups is None
         folds = None if independent else plan.folds
-        kernel = KernelRidges.fit(encoded, g, weights, plan.order, subsets, folds)
+        kernel = KernelRidges.fit(encoded, owners, g, weights, plan.order, subsets, folds)
         ridges = kernel(encoded).T
         starts = _KERNEL_SHARE * ridges
         levels = {i: len(schema.levels(i)) + 1 for i in range(matrix.shape[1]) if schema.levels(i)}

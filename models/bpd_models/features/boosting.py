@@ -12,6 +12,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from bpd_models.anonymity import FEWEST_EXAMPLES
+
 MOST_LEAVES = 32
 _BLOCK = 2**16
 
@@ -55,7 +57,7 @@ class BoostedTrees:
 
         def table(name: str, fill: float) -> np.ndarray:
             values = np.full((len(sizes), MOST_LEAVES), float(fill))
-            given = np.arange(MOST_LEAVES) < sizes - (name != "leaf_value")
+            given = np.arange(MOST_LEAVES) < sizes - (not name.startswith("leaf"))
             values[given] = numbers(name)
             return values
 
@@ -67,13 +69,19 @@ class BoostedTrees:
         owners = [np.flatnonzero(used) for used in columns.T >= 0]
         for node, t in reversed(list(enumerate(owners))):
             counts[t, node] = counts[t, left[t, node]] + counts[t, right[t, node]]
+        means = np.hstack([table("internal_value", np.nan), table("leaf_value", np.nan)])
+        rows = np.hstack([table("internal_count", 0), table("leaf_count", 0)])
         for node, t in enumerate(owners):
+            # LightGBM takes weights for numbers of rows, and so lets a heavy row have its own leaf.
+            for child in (left[t, node], right[t, node]):
+                is_small = rows[t, child] < FEWEST_EXAMPLES
+                means[t, child] = np.where(is_small, means[t, node], means[t, child])
             firsts[t, left[t, node]] = firsts[t, node]
             firsts[t, right[t, node]] = firsts[t, node] + counts[t, left[t, node]]
 
         t, split = np.nonzero(columns >= 0)
         masks = ~((2 ** counts[t, left[t, split]] - 1) << firsts[t, split])
-        stored = table("leaf_value", np.nan)
+        stored = means[:, MOST_LEAVES:]
         tree, leaf = np.nonzero(~np.isnan(stored))
         values = np.zeros((len(stored), leaf.max() + 1), np.float32)
         values[tree, firsts[tree, MOST_LEAVES + leaf]] = stored[tree, leaf]

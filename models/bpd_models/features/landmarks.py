@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.introspect import opt_func_info
 
+from bpd_models.anonymity import distinct_rows, shared_clusters
 from bpd_models.backend import torch_device
 from bpd_models.features.sums import BLOCK_BYTES, bag_sums, serial_product
 
@@ -167,11 +168,13 @@ _DISTANCE_POINTS = 500
 
 
 def place_landmarks(
-    x: np.ndarray, n_landmarks: int, seed: int, weights: np.ndarray | None = None
+    x: np.ndarray, examples: np.ndarray, n_landmarks: int, seed: int, weights: Any = None
 ) -> np.ndarray:
-    """k-means centres [L, p] of samples x [n, p] in random order, or all distinct samples if fewer.
+    """Up to L k-means centres [L, p] of samples x [n, p] in random order, or its distinct samples.
 
-    >>> place_landmarks(np.array([[1.0], [0.0], [1.0]]), n_landmarks=5, seed=0)
+    Each is a mean of samples from at least three of the `examples` [n], such as their bags.
+
+    >>> place_landmarks(np.array([[1.0], [0.0]] * 3), np.arange(6), n_landmarks=5, seed=0)
     array([[0.],
            [1.]])
     """
@@ -183,16 +186,17 @@ def place_landmarks(
     from sklearn.cluster import KMeans
 
     used = slice(max(_POINTS_PER_LANDMARK * n_landmarks, 2000))
-    points, inverse = _distinct(x[used])
-    if len(points) <= n_landmarks:
+    first, inverse = distinct_rows(x[used])
+    if len(first) <= n_landmarks:
         # The first rows may be dominated by a few values, so look at the others too.
         used = slice(None)
-        points, inverse = _distinct(x)
-    if len(points) <= n_landmarks:
-        return points
+        first, inverse = distinct_rows(x)
+    seeds = points = x[first]
     mass = np.bincount(inverse, None if weights is None else weights[used] / weights[used].mean())
-    means = KMeans(n_landmarks, n_init=1, max_iter=_KMEANS_STEPS, random_state=seed % 2**32)
-    return means.fit(points, sample_weight=mass).cluster_centers_
+    if len(points) > n_landmarks:
+        means = KMeans(n_landmarks, n_init=1, max_iter=_KMEANS_STEPS, random_state=seed % 2**32)
+        seeds = means.fit(points, sample_weight=mass).cluster_centers_
+    return shared_clusters(points, seeds, np.array([inverse, examples[used]]), mass) @ points
 
 
 def median_distance(x: np.ndarray) -> float:
@@ -206,15 +210,6 @@ def median_distance(x: np.ndarray) -> float:
     distances = pdist(x[:_DISTANCE_POINTS])
     unequal = distances[distances > 0]
     return float(np.median(unequal)) if len(unequal) else 1.0
-
-
-def _distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that differ by more than rounding, and each row's place among them."""
-    # One random projection tells rows apart without sorting thousands of columns.
-    direction = np.random.default_rng(0).uniform(1.0, 2.0, x.shape[1])
-    keys = np.round(np.sum(x * direction, axis=1), 6)
-    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    return x[first], inverse
 
 
 # Far enough for any kernel to vanish, and near enough for a square to fit in single precision.

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
+from bpd_models.anonymity import FEWEST_EXAMPLES, distinct_rows, shared_clusters
 from bpd_models.features.sums import serial_product
 
 ANCHORS = 400
@@ -54,25 +54,23 @@ class Layer:
     stretch: np.ndarray
 
     @classmethod
-    def fit(cls, x: np.ndarray, importances: np.ndarray | None) -> Self:
+    def fit(cls, x: np.ndarray, importances: np.ndarray | None, owners: np.ndarray) -> Self:
         """Anchors are the means of the examples nearest to evenly spaced ones: one k-means step.
 
         `importances` [d] set a length scale for each coordinate, in its standard deviations.
+        Equal rows count as one example, and so do rows with equal `owners` [n].
         """
         relevance = np.ones(x.shape[1])
         if importances is not None:
             relevance = np.sqrt(importances) / (np.sqrt(variances(x)) + 1e-3)
         stretch = relevance / (_WIDTH * max(np.sqrt(2 * variances(x) @ relevance**2), 1e-6))
-        x = x[anchor_rows(len(x), 8 * ANCHORS)]
-        points = ((x - x.mean(axis=0, dtype=float)) * stretch).astype(x.dtype)
-        seeds = points[anchor_rows(len(x), min(ANCHORS, -(-len(x) // 3)))]
-        # Rounding must not settle which of two equal seeds is the nearer.
-        distances = np.sum(seeds**2, axis=1) - 2 * points @ seeds.T + 1e-7 * np.arange(len(seeds))
-        # A model file holds the anchors, so none may be a single example.
-        shared = np.bincount(np.argmin(distances, axis=1), minlength=len(seeds)) > 1
-        nearest = np.unique(np.argmin(distances[:, shared], axis=1), return_inverse=True)[1]
-        means = sparse.csr_array((1 / np.bincount(nearest)[nearest], (nearest, np.arange(len(x)))))
-        return cls(means @ x.astype(float), stretch)
+        rows = anchor_rows(len(x), 8 * ANCHORS)
+        rows = rows[np.sort(distinct_rows(x[rows] * stretch)[0])]
+        points = ((x[rows] - x[rows].mean(axis=0, dtype=float)) * stretch).astype(x.dtype)
+        seeds = points[anchor_rows(len(rows), min(ANCHORS, -(-len(rows) // FEWEST_EXAMPLES)))]
+        pairs = np.array([np.arange(len(rows)), owners[rows]])
+        means = shared_clusters(points, seeds, pairs, np.ones(len(rows)))
+        return cls(means @ x[rows].astype(float), stretch)
 
     def features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Features [n, r] whose products approximate the kernel, and their weights [m, r]."""

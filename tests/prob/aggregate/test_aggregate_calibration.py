@@ -20,8 +20,8 @@ def inside(pit):
 
 @pytest.mark.parametrize("family", ["normal", "binomial", "poisson", "multinomial"])
 def test_simulation_based_calibration(simulate, family):
-    """On two small areas the posterior is the prior's draws, weighted by their likelihood."""
-    X, y, *_ = simulate(family, n=2, size=8)
+    """On three small areas the posterior is the prior's draws, weighted by their likelihood."""
+    X, y, *_ = simulate(family, n=3, size=12)
     model = bp.AggregateRegressor(family, inference="map", random_state=0).fit(X, y)
     data, rng = model.problem_.data, np.random.default_rng(0)
     draws = sample_prior(model.program, data, 2000, 0)

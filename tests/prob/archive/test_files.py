@@ -63,6 +63,7 @@ def test_a_pickled_array_is_refused(path, file):
     np.save(pickled := io.BytesIO(), np.array([None]), allow_pickle=True)
     (member,) = [name for name in file.members() if name.endswith(".npy")]
     file.rewrite({member: pickled.getvalue()})
+    file.edit('"members"', '"unlisted"', "manifest.json")
     with pytest.raises(ModelFileError, match="allow_pickle=False"):
         bp.load(path)
 

@@ -154,7 +154,7 @@ def test_weights_errors_and_groups_reach_the_fit(bpd, pupils, tmp_path, for_bags
         kind, (X, y) = bp.BLR, bp.read_bags(frame, "school", "score", features="age")
     else:
         kind, (X, y) = bp.BayesianPD, bp.read_table(frame, "score", features="age")
-    each = frame.head(len(X))  # The first rows are one of each school.
+    each = frame.head(len(X)).set_axis(y.index)  # The first rows are one of each school.
     model = kind(inference="map", random_state=0)
     model.fit(X, y, sample_weight=each["w"], groups=each["town"], label_std=0.3)
     found = bp.load(tmp_path / "m").predict(X, return_std=True)

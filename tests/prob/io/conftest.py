@@ -16,9 +16,7 @@ def read(request, monkeypatch):
 
     def read(path, *columns, **options):
         if request.param == "dask":
-            table = tables.open_table(
-                path, options.get("encoding", "utf-8"), options.pop("sheet", None), columns[1:2]
-            )
+            table = tables.open_table(path, options.get("encoding"), options.pop("sheet", None))
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "this process reads the data")
                 path = partitions.on_workers(table, block_bytes=2**10)
@@ -56,8 +54,9 @@ def check():
     def check(path, read=read_bags, **options):
         X, y = read(path, "bag", "y", **options)
         assert list(y.items()) == [("007", 1.5), ("NA", -2), ("7", 4)]
-        assert X.schema().names == ("wage", "town=Bern", "town=Zürich")
-        expected = [[1200.5, 0, 1], [0.25, 1, 0], [np.nan, 1, 0], [30, 1, 0]]
-        np.testing.assert_array_equal(X.schema().encode(pd.concat(list(X))), expected)
+        samples = X.collect().frame
+        assert list(samples) == ["wage", "town"]
+        assert samples["town"].tolist() == ["Zürich", "Bern", "Bern", "Bern"]
+        np.testing.assert_array_equal(samples["wage"], [1200.5, 0.25, np.nan, 30])
 
     return check

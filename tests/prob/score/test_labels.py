@@ -72,9 +72,9 @@ def test_a_rare_cluster_that_the_features_support_is_predicted(setting):
 def test_a_wild_label_moves_nothing_and_is_named_and_kept(setting):
     (model, inputs), rng = setting, np.random.default_rng(4)
     x = rng.normal(size=(201, 2))
-    X, y = inputs(x), np.r_[x[:200, 0] + 0.4 * rng.normal(size=200), -999.0]
+    X, y = inputs(x), np.r_[x[:200, 0] + 0.4 * rng.normal(size=200), -900.0]
     clean = model.fit(X[:200], y[:200]).predict(X[:50])
-    with pytest.warns(bp.DataNotice, match=r"-999\. \(\w+ '200'\)"):
+    with pytest.warns(bp.DataNotice, match=r"-900\. \(\w+ '200'\)"):
         model.fit(X, y)
     np.testing.assert_allclose(model.predict(X[:50]), clean, atol=1e-6)
     np.testing.assert_allclose(model.to_arviz(4)["observed_data"]["y"], y)
