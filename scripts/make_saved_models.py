@@ -84,6 +84,15 @@ def read(folder, data):
         table = pd.read_csv(folder / "table.csv").rename_axis("bag").reset_index()
         table["district"] = "d" + (table["y"].rank(method="first") // 5).astype(str)
         return bp.read_bags(table, bag="bag", label="y", features=["v"], covariates=["district"])
+    if "stated" in data:
+        table = pd.read_csv(folder / "table.csv")[:120].rename_axis("bag").reset_index()
+        table = table.assign(u=table["u"].astype(str) + " kg", gaps=table["gaps"].fillna(99))
+        options = {"label": "y", "features": ["u", "gaps", "town"], "missing": {"gaps": 99}}
+        return (
+            bp.read_bags(table, "bag", **options)
+            if "bags" in data
+            else bp.read_table(table, **options)
+        )
     if "bags" in data:
         columns = {"features": ["x", "z"] if "array" in data else ["x", "z", "kind"]}
         if "survey" in data:
@@ -161,6 +170,8 @@ def fitted_models(folder, names):
         "debiased-counts": (bp.DebiasedRegressor(cv=2, **quick), "counts mixed table"),
         "debiased-ridge": (bp.DebiasedRegressor(Ridge(), cv=2, **quick), "dated table"),
         "debiased-claims": (bp.DebiasedRegressor(Ridge(), cv=2, **quick), "claims long table"),
+        "blr-stated": (bp.BLR(**few), "stated bags"),
+        "debiased-stated": (bp.DebiasedRegressor(cv=2, **quick), "stated table"),
         "own-bags": (bp.ModelRegressor(own_function, bp.BagEmbedding(**few), **quick), "bags"),
     }
     for name, (model, data) in cases.items():

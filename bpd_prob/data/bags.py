@@ -225,7 +225,7 @@ class Bags:
 
     @cached_property
     def _schema(self) -> Schema:
-        return self._source.schema()
+        return self._source.schema().with_features()
 
     @cached_property
     def totals(self) -> np.ndarray:

@@ -157,7 +157,7 @@ def infer_kind(column: pd.Series, *, written: bool = False) -> str:
     measured = looks_measured(values) & ~numeric & ~values.str.fullmatch(_ORDINAL_OR_CODE)
     # In "1 poor" and "2 fair" the words are not units, since each has only one number.
     words = values[measured].str.replace(rf"^[-+]?{DIGITS}|s$", "", regex=True)
-    if numeric.any() or measured.sum() >= 3 * words.nunique():
+    if numeric.any() or 2 * np.sum(words.map(words.value_counts()) > 2) > len(words):
         numeric = numeric | measured.to_numpy()
     # A placeholder may fill most cells, but it is only one of the distinct values.
     if 2 * counts[numeric].sum() >= counts.sum() or numeric.sum() > max((~numeric).sum(), 2):

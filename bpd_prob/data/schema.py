@@ -150,10 +150,14 @@ class Schema:
         )
 
     def announced(self) -> Self:
-        """Itself, after notice of its findings. It is refused if it has no feature."""
+        """Itself, after notice of its findings."""
         for finding in self.findings:
             notify(finding)
-        if (self.columns or self.left_out) and not len(self.sources):
+        return self
+
+    def with_features(self) -> Self:
+        """Itself, unless it has no feature, which only a bag's covariates may lack."""
+        if not len(self.sources):
             raise ValueError(
                 "no column can serve as a feature: a level needs three examples, and a column "
                 "that was left out has to be named in the reader's features="

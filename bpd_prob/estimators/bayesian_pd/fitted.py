@@ -48,7 +48,7 @@ class FeatureMap:
 
     @classmethod
     def linear(cls, table: pd.DataFrame, owners: np.ndarray) -> Self:
-        return cls(Encoder.fit(Schema.fit(table, examples=owners), table))
+        return cls(Encoder.fit(Schema.fit(table, examples=owners).with_features(), table))
 
     def with_kernel(
         self,

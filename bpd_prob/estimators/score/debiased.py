@@ -181,7 +181,7 @@ class DebiasedRegressor(TableModel):
         target = Target.of(prior, labels, bounds=self.bounds, label_scale=self.label_scale)
         target.resolve(self.target)  # A bad target should fail before the learners run.
         is_default = estimator is None and not self._is_frozen
-        schema = Schema.fit(X, examples=examples.owners) if is_default else None
+        schema = Schema.fit(X, examples=examples.owners).with_features() if is_default else None
         takes_blanks = get_tags(self).input_tags.allow_nan or hasattr(estimator, "steps")
         known = TableRange.fit(schema, X) if schema else TableRange.of_numbers(X, takes_blanks)
 

@@ -5,6 +5,7 @@ import io
 import json
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,49 @@ def test_truncated_and_damaged_files(path, file):
         path.write_bytes(content)
         with pytest.raises(ModelFileError, match="truncated or damaged"):
             bp.load(path)
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """The bytes of a small model with its training data, and what it predicts."""
+    X, y = bp.datasets.make_gamma_bags(12, sizes=3, random_state=0)
+    model = bp.BLR(n_landmarks=2, random_state=0).fit(X, y)
+    model.save(path := tmp_path_factory.mktemp("whole") / "m.bpd", training_data=True)
+    return path.read_bytes(), X[:2], model.predict(X[:2])
+
+
+def test_a_flipped_bit_is_refused_or_changes_nothing(path, whole):
+    content, X, expected = whole
+    directory, rng, refused = content.index(b"PK\x01\x02"), np.random.default_rng(0), 0
+    places = np.r_[directory : directory + 46, -22:0, rng.integers(len(content), size=40)]
+    for place, bit in zip(np.repeat(places, 2), rng.integers(8, size=2 * len(places)), strict=True):
+        flipped = bytearray(content)
+        flipped[place] ^= 1 << bit
+        path.write_bytes(flipped)
+        try:
+            model = bp.load(path)
+        except ModelFileError:
+            refused += 1
+        else:
+            np.testing.assert_array_equal(model.predict(X), expected)
+            assert model.fitted_.training is not None
+    assert refused > 80
+
+
+def test_a_missing_member_and_a_shortened_array_are_refused(path, file, whole):
+    path.write_bytes(whole[0])
+    members = file.members()
+    for name, raw in members.items():
+        versions = [{other: each for other, each in members.items() if other != name}]
+        if name.endswith(".npy") and (array := np.load(io.BytesIO(raw))).ndim and len(array):
+            np.save(shorter := io.BytesIO(), array[:-1])
+            versions.append(members | {name: shorter.getvalue()})
+        for version in versions:
+            with zipfile.ZipFile(path, "w") as archive:
+                for member in version.items():
+                    archive.writestr(*member)
+            with pytest.raises(ModelFileError, match=r"damaged|not a bpd-prob model"):
+                bp.load(path)
 
 
 def test_foreign_files(path):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 from sklearn.exceptions import InconsistentVersionWarning
 
@@ -16,7 +17,7 @@ import bpd_prob as bp
 from bpd_prob.archive import registry
 from bpd_prob.archive.records import class_of
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*point estimate:bpd_prob.DataNotice")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(point estimate|'u' in kg):bpd_prob.DataNotice")
 
 SAVED = Path(__file__).parent / "saved"
 SCRIPT = runpy.run_path(str(Path(__file__).parents[3] / "scripts" / "make_saved_models.py"))
@@ -172,3 +173,16 @@ def test_bounds_can_be_set_on_a_format_1_model(name):
     model, (X, _) = load(path), read(path.parent, RECORDS[path]["data"])
     assert model.predict_dist(X[:6]).quantile(0.95).max() > 3.5
     assert model.set_params(bounds=(0, 3.5)).predict_dist(X[:6]).quantile(0.95).max() <= 3.5
+
+
+def test_a_file_without_notations_reads_new_data_as_its_version_did(tmp_path):
+    model = load(SAVED / "format-2" / "pd-bmc.bpd")
+    X = read(SAVED / "format-2", "mixed table")[0][:3].assign(v=[1.0, np.nan, 0.0])
+    saved = X.assign(
+        u=[f"{value} kg" for value in X["u"]], v=[1.0, 99, 0], town=X["town"].str.upper()
+    )
+    words = {"v": {99: "Don't know", 0: "No missing teeth"}}
+    pyreadstat.write_sav(saved, tmp_path / "a.sav", variable_value_labels=words)
+    with warnings.catch_warnings(action="ignore", category=bp.DataNotice):
+        new, _ = bp.read_table(tmp_path / "a.sav", schema=model.schema_)
+        np.testing.assert_array_equal(model.predict(new), model.predict(X))

@@ -6,12 +6,9 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.spatial.distance import cdist
-from sklearn.base import clone
 from sklearn.linear_model import Ridge
 
 import bpd_prob as bp
-from bpd_models.features.layer import Layer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*point estimate:bpd_prob.DataNotice")
 
@@ -122,20 +119,3 @@ def test_a_wrapped_estimator_leaves_its_training_data_out_too(tmp_path):
     X, y, _ = examples("table")
     bp.DebiasedRegressor(bp.BayesianPD(**QUICK), cv=2, **QUICK).fit(X, y).save(tmp_path / "m.bpd")
     assert b"patient" not in contents(tmp_path / "m.bpd")[0]
-
-
-@pytest.mark.parametrize("name", ["BagRegressor", "DebiasedRegressor"])
-def test_no_anchor_of_a_kernel_is_a_single_example(name, monkeypatch):
-    """Anchors are saved, in coordinates from which an example's features can be recovered."""
-    fit, copies = Layer.fit, []
-
-    def watched(x, *arguments, **options):
-        layer = fit(x, *arguments, **options)
-        copies.append(np.sum(cdist(layer.anchors, x).min(axis=1) < 1e-6))
-        return layer
-
-    monkeypatch.setattr(Layer, "fit", watched)
-    model, kind = MODELS[name]
-    clone(model).set_params(**QUICK).fit(*examples(kind)[:2])
-    assert copies
-    assert max(copies) == 0

@@ -159,3 +159,18 @@ def test_weights_errors_and_groups_reach_the_fit(bpd, pupils, tmp_path, for_bags
     model.fit(X, y, sample_weight=each["w"], groups=each["town"], label_std=0.3)
     found = bp.load(tmp_path / "m").predict(X, return_std=True)
     np.testing.assert_allclose(found, model.predict(X, return_std=True), rtol=1e-5)
+
+
+@pytest.mark.parametrize("flags", ["--missing -1,Refused", "--missing x=-1 --missing y=refused"])
+def test_missing_is_stated_once_for_fit_predict_and_report(bpd, tmp_path, flags):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(2, 8, 80)
+    frame = pd.DataFrame({"x": np.r_[-1, np.nan, x[2:]], "y": rng.normal(x).astype(object)})
+    frame.loc[79, "y"] = "Refused"
+    frame.to_csv(data := tmp_path / "a.csv", index=False)
+    assert "--missing" in bpd("fit", data, "--label y -o", tmp_path / "m").error()
+    result = bpd("fit", data, f"--label y --model bayesian-pd {flags} -o", tmp_path / "m")
+    assert "left out 1 row without a label" in result.err
+    means = bpd("predict", tmp_path / "m", data).table()["mean"]
+    assert means[0] == means[1]
+    assert bpd("report", tmp_path / "m", data, "--cv 0 -o", tmp_path / "r.html").code == 0

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from unittest import mock
 
 import numpy as np
@@ -169,3 +171,29 @@ def test_training_rows_are_saved_only_on_request(bpd, pupils, quick_bags, bag_mo
     assert bpd("fit", pupils, quick_bags, "--training-data -o", tmp_path / "m").code == 0
     assert len(bp.load(tmp_path / "m").problem_.data["y"]) == 40
     assert bp.load(bag_model).fitted_.training is None
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="limits the size of files as Unix does")
+@pytest.mark.parametrize("rows", [3, 500], ids=["the workbook", "its temporary file"])
+def test_a_full_disk_is_one_line(bpd, tmp_path, rows):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 2)), columns=["x", "y"])
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    assert (
+        bpd("fit", tmp_path / "a.csv", "--label y --model bayesian-pd -o", tmp_path / "m").code == 0
+    )
+    frame[:rows].to_csv(tmp_path / "a.csv", index=False)
+    program = (
+        "import resource; from bpd_prob.cli import main;"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000));"
+        "main('predict m a.csv -o out.xlsx'.split())"
+    )
+    result = subprocess.run(
+        [sys.executable, "-B", "-c", program],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, line[:6]) == (1, "Error:")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "m"]

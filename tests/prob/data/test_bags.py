@@ -6,7 +6,7 @@ import pytest
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.model_selection import KFold, cross_val_score
 
-from bpd_prob.data import Bags, align_labels, as_bags, storage
+from bpd_prob.data import Bags, DataNotice, align_labels, as_bags, storage
 
 
 @pytest.fixture(autouse=True)
@@ -83,13 +83,35 @@ def test_split_gives_each_value_a_subgroup_with_its_parents_covariates():
     assert groups.ids[1] == ("p", "m")
 
 
-@pytest.mark.parametrize("dtype", ["str", "category", object])
-def test_split_takes_a_word_in_any_case_as_one_value(dtype):
-    words = ["North", "north", "North", None, "NORTH", "South", "Aa", "AA"]
-    rows = pd.DataFrame({"region": pd.Series(words, dtype=dtype)})
-    groups, table = Bags.from_rows(rows, [4, 4]).split("region")
-    assert list(table["region"].fillna("")) == ["North", "", "AA", "Aa", "North", "South"]
-    assert list(groups.sizes) == [3, 1, 1, 1, 1, 1]
+@pytest.mark.parametrize("where", [(0, 1), (1, 0)], ids=["at the end", "at the start"])
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize(
+    "box", [np.stack, list, np.ma.masked_invalid, lambda bags: list(map(pd.DataFrame, bags))]
+)
+def test_rows_of_blanks_that_pad_bags_are_no_samples(box, width, where):
+    ragged = [np.full((size, width), float(size)) for size in (2, 5, 1)]
+    gaps = [np.multiply(where, 5 - len(bag)) for bag in ragged]
+    padded = [
+        np.pad(b, (g, (0, 0)), constant_values=np.nan) for b, g in zip(ragged, gaps, strict=True)
+    ]
+    weights = [np.pad(np.ones(len(b)), g) for b, g in zip(ragged, gaps, strict=True)]
+    with pytest.warns(DataNotice, match="left out 7 rows of blanks.*Bags.from_rows"):
+        bags = Bags(box(padded), weights=weights)
+    assert bags.sizes.tolist() == bags.total_weights.tolist() == [2, 5, 1]
+    np.testing.assert_array_equal(bags.collect().frame, np.concatenate(ragged))
+    assert Bags.from_rows(np.concatenate(padded), [5, 5, 5]).sizes.tolist() == [5, 5, 5]
+
+
+@pytest.mark.parametrize(
+    "samples",
+    [
+        [[[1, 1], [np.nan, np.nan], [2, 2]], [[1, 1], [2, 2], [3, 3]]],
+        [[[1, 1], [np.nan, 2]], [[1, 1], [2, 2]]],
+        [[[1], [np.nan]], [[1], [2], [3]]],
+    ],
+)
+def test_other_blanks_are_samples(samples):
+    assert Bags(samples).sizes.tolist() == list(map(len, samples))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from bpd_prob.data.schema import MAX_LEVELS
 @pytest.fixture
 def schema():
     frame = pd.DataFrame({"age": [30, 40, 50], "code": pd.Categorical(["01", "02", "01"])})
-    return Schema.fit(frame)
+    return Schema.fit(pd.concat([frame] * 3))
 
 
 def test_encoding_is_described_column_by_column(schema):
@@ -69,7 +69,7 @@ def test_counters_text_and_dates_are_left_out_in_any_row_order():
 
 def test_rare_levels_share_an_indicator_that_unseen_ones_do_not():
     common = [f"c{i}" for i in range(MAX_LEVELS)]
-    schema = Schema.fit(pd.DataFrame({"k": [*common, *common, "a", "z"]}))
+    schema = Schema.fit(pd.DataFrame({"k": [*common, *common, "a", "z"] * 3}))
     encoded = schema.encode(pd.DataFrame({"k": ["a", "z", "new"]}))
     assert schema.names[-1] == "k=(other)"
     assert encoded[:, -1].tolist() == encoded.sum(axis=1).tolist() == [1, 1, 0]
@@ -98,17 +98,19 @@ def test_constant_and_empty_columns_stay_silent_on_new_values():
     assert standardiser.transform(np.array([[1e9, 3.0]]))[0, :2].tolist() == [0, 0]
 
 
+@pytest.mark.filterwarnings("ignore::bpd_prob.DataNotice")
 def test_levels_match_in_any_case_unless_the_fit_told_them_apart():
-    schema = Schema.fit(pd.DataFrame({"k": ["A", "a", "New York", "north"]}))
+    schema = Schema.fit(pd.DataFrame({"k": ["A", "a", "New York", "north"] * 3}))
     new = pd.DataFrame({"k": [" NORTH", "new  york", "a ", "A", "west", None]})
-    assert schema.level_codes(new)[0].tolist() == [3, 1, 2, 0, -1, -1]
+    with pytest.warns(DataNotice, match="'NORTH', 'new  york' in 'k' as 'north', 'New York'"):
+        assert schema.level_codes(new)[0].tolist() == [3, 1, 2, 0, -1, -1]
     assert schema.encode(new).sum(axis=1).tolist() == [1, 1, 1, 1, 0, 0]
     assert schema.unseen(new)[:, 0].tolist() == [False] * 4 + [True] * 2
 
 
 def test_a_blank_is_unseen_only_in_a_column_that_had_none():
     frame = pd.DataFrame({"a": [0.5, 2], "b": [0.5, None], "c": ["u", "v"], "d": ["u", " "]})
-    schema = Schema.fit(frame)
+    schema = Schema.fit(pd.concat([frame] * 3))
     assert not schema.unseen(frame).any()
     assert schema.unseen(frame.reindex([9])).tolist() == [[True, False, True, False]]
 
@@ -121,45 +123,62 @@ def test_every_level_of_many_has_a_code():
     assert not schema.unseen(frame).any()
 
 
+@pytest.mark.parametrize(
+    "levels", [["AABB", "aabb"], ["SOD1", "Sod1"], ["MYC", "Myc"], ["North", "north"]]
+)
+def test_a_fit_never_merges_levels(levels):
+    with pytest.warns(DataNotice, match="in 'k' are taken for different levels"):
+        assert Schema.fit(pd.DataFrame({"k": levels * 3})).categories == (tuple(levels),)
+
+
+def test_a_level_needs_three_examples_however_many_rows_they_have():
+    frame = pd.DataFrame({"k": ["in three"] * 3 + ["in two"] * 20 + ["in one"]})
+    with pytest.warns(DataNotice, match="'k' has 2 levels with fewer than three examples"):
+        schema = Schema.fit(frame, examples=np.r_[0, 1, 2, np.arange(20) % 2, 3])
+    assert schema.categories == (("in three",),)
+    assert "in two" not in repr(schema)
+    assert schema.unseen(frame)[:, 0].tolist() == [False] * 3 + [True] * 21
+    with pytest.warns(DataNotice), pytest.raises(ValueError, match="a level needs three examples"):
+        Schema.fit(frame[-3:]).with_features()
+
+
 BULKS = {
     "normal": lambda rng, n: rng.normal(size=n),
-    "ages": lambda rng, n: rng.integers(18, 90, n).astype(float),
     "yes or no": lambda rng, n: rng.integers(2, size=n).astype(float),
-    "counts": lambda rng, n: rng.poisson(2, n).astype(float),
-    "skewed": lambda rng, n: rng.lognormal(size=n),
+    "incomes": lambda rng, n: rng.lognormal(10, size=n),
 }
+FLOAT32 = float(np.finfo(np.float32).max)
 
 
 @pytest.mark.parametrize("bulk", BULKS)
 @pytest.mark.parametrize(
-    ("n", "codes"), [(12, [-999]), (600, [-999]), (600, [-999] * 120), (600, [-999, 998, 9999])]
+    "codes", [[-999], [-999] * 40, [-999.9, -9999], [-FLOAT32], [-3.4e38, 9.96921e36], [-1.797e308]]
 )
-def test_a_missing_code_is_the_same_as_a_blank(bulk, n, codes):
-    coded = BULKS[bulk](np.random.default_rng(0), n)[:, None]
+def test_a_code_that_is_hardly_ever_data_is_the_same_as_a_blank(bulk, codes):
+    coded = BULKS[bulk](np.random.default_rng(0), 60)[:, None]
     blank = coded.copy()
     coded[: len(codes), 0], blank[: len(codes)] = codes, np.nan
-    found, expected = Standardiser.fit(coded), Standardiser.fit(blank)
-    np.testing.assert_allclose(found.transform(coded), expected.transform(blank))
-    beyond = np.array([[-1000.0], [2000.0]])
-    linear = (beyond - expected.centre) * expected.factor
-    np.testing.assert_allclose(found.transform(beyond)[:, :1], linear)
+    with pytest.warns(DataNotice, match="far from all other values, and counts as blank"):
+        schema = Schema.fit(pd.DataFrame(coded))
+    np.testing.assert_array_equal(schema.encode(pd.DataFrame(coded)), blank)
+    assert not schema.unseen(pd.DataFrame(coded)).any()
+    clean = Schema.fit(pd.DataFrame(coded[len(codes) :]))
+    assert clean.unseen(pd.DataFrame(coded)).sum() == len(codes)
 
 
-def test_a_lone_wild_cell_neither_sets_the_scale_nor_has_leverage():
-    matrix = np.random.default_rng(0).normal(size=(300, 1))
-    matrix[7] = 1234.5
-    standardiser = Standardiser.fit(matrix)
-    result = standardiser.transform(matrix)
-    assert (result[7].tolist(), np.delete(result, 7).std()) == ([0], pytest.approx(1))
-    assert standardiser.describe(Schema.fit(pd.DataFrame(matrix)))[0].startswith("1234.5 in x0")
-
-
-@pytest.mark.parametrize("n", [30, 600])
-def test_real_extremes_are_kept(n):
-    """Each heavy-tailed column may lose its extreme with a chance of one in a thousand."""
-    rng, shape = np.random.default_rng(0), (n, 500)
-    tails = rng.lognormal(0, 2, shape), rng.pareto(1, shape), rng.standard_cauchy(shape)
-    assert len(set(Standardiser.fit(np.hstack(tails)).outliers[:, 0])) <= 7  # Poisson(1.5)
-    cluster = np.r_[rng.normal(50, 1, 6), rng.normal(size=n - 6)]
-    doses, rare = np.resize([0, 1, 10, 100], n), 500.0 * (np.arange(n) == 3)
-    assert not len(Standardiser.fit(np.column_stack([cluster, doses, rare])).outliers)
+@pytest.mark.parametrize(
+    "values",
+    [
+        [0, 1, 2, 5] * 50 + [99],
+        [0, 1, 2, 5] * 50 + [100, 999, 9999, -9, -99, -1000],
+        [*np.linspace(-1, 1, 300), 1234.5],
+        [*np.linspace(-3000, 3000, 20), -999],
+        [*np.geomspace(1e36, 1e42, 20), 3.4e38],
+    ],
+)
+def test_every_other_number_is_taken_as_it_comes(values):
+    frame = pd.DataFrame({"x": np.array(values, float)})
+    encoded = Schema.fit(frame).encode(frame)
+    assert encoded[:, 0].tolist() == values
+    scaled = Standardiser.fit(encoded).transform(encoded)
+    assert np.corrcoef(scaled[:, 0], values)[0, 1] == pytest.approx(1)

@@ -24,10 +24,15 @@ COLUMNS = {
     "percentages": (["12%", "-0.5 %", ""], [0.12, -0.005, np.nan]),
     "dollars": (["$1,200", "-$5", "($30)"], [1200, -5, -30]),
     "euros": (["1.200,50 €", "3,00\u00a0€"], [1200.5, 3]),
+    "a unit in two cases": (["5 kg", "6 KG", "7 Kg"], [5, 6, 7]),
+    "grams": (["5g", "6g", "7g"], [5, 6, 7]),
+    "durations": (["06:00:00", "36:00:00", "2 days, 12:00:00", ""], [0.25, 1.5, 2.5, np.nan]),
+    "points for thousands": (["1.585", "945", "1.200.300"], [1585, 945, 1200300]),
     "a currency code": (["EUR 5", "EUR 7.25"], [5, 7.25]),
 }
 
 
+@pytest.mark.filterwarnings("ignore:read 'x' in:bpd_prob.DataNotice")
 @pytest.mark.parametrize("name", COLUMNS)
 def test_numbers_as_people_write_them(read, tmp_path, name):
     written, meant = COLUMNS[name]
@@ -35,8 +40,7 @@ def test_numbers_as_people_write_them(read, tmp_path, name):
     frame.to_csv(tmp_path / "a.csv", index=False)
     X, _ = read(tmp_path / "a.csv", "bag", "y")
     np.testing.assert_allclose(X[0]["x"], meant * 40)
-    if name != "euros":  # Only the readers look for decimal commas.
-        np.testing.assert_allclose(X.schema().encode(frame)[:, 0], meant * 40)
+    np.testing.assert_allclose(X.schema().encode(frame)[:, 0], meant * 40)
 
 
 @pytest.mark.parametrize(
@@ -55,6 +59,7 @@ def test_codes_stay_categories(levels):
     assert X["x"].tolist() == levels * 5
 
 
+@pytest.mark.filterwarnings("ignore:read 'x' in:bpd_prob.DataNotice")
 def test_a_unit_may_not_change_in_a_later_part(read, save, monkeypatch):
     monkeypatch.setattr(partitions, "rows_per_chunk", lambda n_columns: 40)
     path = save("bag,x\n" + "a,1 kg\na,2 kg\na,3 kg\n" * 99 + "a,4 g\na,5 g\na,6 g\n" * 99)
@@ -66,7 +71,7 @@ def test_a_unit_may_not_change_in_a_later_part(read, save, monkeypatch):
     ("name", "values", "reason"),
     [
         ("outcome", np.arange(12) // 2 / 10, "copy of the label"),
-        ("outcome", [f"{i // 2}0%" for i in range(12)], "copy of the label"),
+        ("outcome", [f"0,{i // 2}" for i in range(12)], "copy of the label"),
         ("X", [2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 233, 377], "row counter"),
         ("rn", np.arange(1, 13) ** 2, "row counter"),
         ("...1", np.arange(12) * 3, "unnamed index"),
@@ -100,9 +105,48 @@ def test_a_rounded_copy_of_the_label_is_left_out(read, tmp_path, feature, label)
         assert list(read(tmp_path / "a.csv", "bag", "y")[0].columns) == ["near"]
 
 
+PRICES = np.exp(np.random.default_rng(0).normal(12, 0.3, 120)).round()
+COPIES = {
+    "thousands": PRICES / 1000,
+    "rounded thousands": (PRICES / 1000).round(1),
+    "logarithm": np.log(PRICES),
+    "rounded logarithm": np.log10(PRICES).round(3),
+    "shifted logarithm": np.log1p(PRICES).astype(np.float32),
+    "z-score": (PRICES.mean() - PRICES) / PRICES.std(),
+    "root": np.sqrt(PRICES),
+    "inverse": 1e6 / PRICES,
+}
+
+
+@pytest.mark.parametrize("name", COPIES)
+@pytest.mark.parametrize("swapped", [False, True])
+def test_a_simple_function_of_the_label_is_left_out(read, tmp_path, name, swapped):
+    copy, y = (PRICES, COPIES[name]) if swapped else (COPIES[name], PRICES)
+    close = copy * np.random.default_rng(1).normal(1, 0.002, 120)
+    frame = pd.DataFrame({"bag": range(120), "copy": copy, "close": close, "y": y})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    with pytest.warns(DataNotice, match="left out 'copy' .copy of the label.;"):
+        assert list(read(tmp_path / "a.csv", "bag", "y")[0].columns) == ["close"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("top", [31, 900])
+@pytest.mark.parametrize("n", [60, 1000])
+def test_a_set_point_and_a_series_that_grows_with_the_label_are_kept(seed, top, n):
+    rng = np.random.default_rng(seed)
+    point = np.sort(rng.integers(15, top, n))
+    y = np.sort(point + 0.12 * rng.normal(size=n)).round(2)
+    frame = pd.DataFrame({"point": point, "running": rng.gamma(1, size=n).cumsum(), "y": y})
+    assert list(read_table(frame, "y")[0]) == ["point", "running"]
+
+
 def test_a_word_in_several_cases_is_one_level_and_codes_stay_apart(read, tmp_path):
-    columns = {"side": ["north", "North", "NORTH", "North"], "gene": ["AaBb", "aabb", "AA", "aa"]}
-    pd.DataFrame({"bag": "a", **columns}).to_csv(tmp_path / "a.csv", index=False)
-    X, _ = read(tmp_path / "a.csv", "bag")
-    assert X.schema().categories == (("North",), ("AA", "AaBb", "aa", "aabb"))
-    assert X.schema().encode(X[0]).sum(axis=0).tolist() == [4, 1, 1, 1, 1]
+    sides = ["North", "north", "South"] * 100 + ["NORTH", "south"]
+    codes = {"gene": ["SOD1", "Sod1"], "type": ["AABB", "aabb"], "short": ["MYC", "Myc"]}
+    frame = pd.DataFrame({"bag": "a", "side": sides} | {k: v * 151 for k, v in codes.items()})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    with pytest.warns(DataNotice, match="in 'side' as .*categorical="):
+        samples = read(tmp_path / "a.csv", "bag")[0].samples(0)
+    assert samples["side"].value_counts().to_dict() == {"North": 201, "South": 101}
+    assert {name: list(samples[name][:2]) for name in codes} == codes
+    assert read(tmp_path / "a.csv", "bag", categorical="side")[0][0]["side"].tolist() == sides

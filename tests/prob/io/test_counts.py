@@ -44,6 +44,7 @@ def assert_same(bags, expected):
         np.testing.assert_allclose(sample.weights, 1 if wanted.weights is None else wanted.weights)
 
 
+@pytest.mark.filterwarnings("ignore:.*fewer than three examples:bpd_prob.DataNotice")
 @pytest.mark.parametrize("options", [{"drop": "w"}, {"weight": "w"}])
 def test_counts_equal_repeated_rows(read, table, tmp_path, options):
     table.to_csv(tmp_path / "a.csv", index=False)
@@ -85,6 +86,7 @@ def test_models_cannot_tell_counts_from_repeated_rows(table, name, options):
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:.*fewer than three examples:bpd_prob.DataNotice")
 def test_a_wide_table_needs_no_reshaping(read, tmp_path):
     path = tmp_path / "a.csv"
     path.write_text(WIDE)

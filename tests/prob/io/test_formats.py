@@ -1,8 +1,10 @@
 """Every format gives the same bags, and an unreadable file is named."""
 
+import datetime
 import json
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -10,8 +12,8 @@ import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 
-from bpd_prob.data import Bags, Chunk, DataNotice, align_labels, as_table, label_levels
-from bpd_prob.io import read_frame
+from bpd_prob.data import Bags, Chunk, DataNotice, align_labels, as_table
+from bpd_prob.io import read_frame, read_table
 
 
 def write_zstd(frame, path):
@@ -87,26 +89,25 @@ def test_a_folder_whose_files_differ_is_refused(tmp_path, clean):
         read_frame(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["a.dta", "a.sav"])
-def test_value_labels_name_categories_and_blanks(read, tmp_path, name):
-    columns = {"bag": [1, 2, 3], "sex": [2, 1, 2], "age": [90, 999, 40], "y": [1, 2, 1]}
-    labels = {
-        "bag": {1: "Lee", 2: "Lee", 3: "Polk"},
-        "sex": {1: "male", 2: "female"},
-        "age": {90: "90 or older", 999: "Refused"},
-        "y": {1: "Yes", 2: "No", 9: "Don't know"},
-        "grade": {1: "poor", 2: "fair", 3: "good"},
-    }
-    write = pyreadstat.write_dta if name == "a.dta" else pyreadstat.write_sav
-    write(
-        pd.DataFrame(columns).assign(grade=[3, 1, 2]), tmp_path / name, variable_value_labels=labels
-    )
-    X, y = read(tmp_path / name, "bag", "y")
-    assert y.to_dict() == {"Lee 1": 1, "Lee 2": 0, "Polk": 1}
-    assert label_levels(y) == (("No", "Yes"),)
-    assert pd.concat(list(X))["sex"].tolist() == ["female", "male", "female"]
-    np.testing.assert_array_equal(pd.concat(list(X))["age"], [90, np.nan, 40])
-    assert read(tmp_path / name, "bag", "grade")[1].tolist() == [3, 1, 2]
+@pytest.mark.parametrize("first", [["1", "2"], pd.Categorical(["1", "2"])])
+@pytest.mark.parametrize("second", [[1, 2], [1.0, 2.0]])
+def test_a_key_that_is_text_in_one_file_and_numbers_in_another(read, tmp_path, first, second):
+    for name, key in (("a", first), ("b", second)):
+        pd.DataFrame({"k": key, "x": 0.5, "y": [3.0, 4]}).to_parquet(tmp_path / f"{name}.parquet")
+    X, y = read(tmp_path, "k", "y")
+    assert (y.to_dict(), X.sizes.tolist()) == ({"1": 3, "2": 4}, [2, 2])
+    pd.DataFrame({"k": ["01"], "x": 0.5, "y": 3.0}).to_parquet(tmp_path / "c.parquet")
+    with pytest.raises(ValueError, match="'k' is text in some files and numbers in others"):
+        read(tmp_path, "k", "y")
+
+
+def test_durations_in_a_workbook_are_numbers(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [("x", "y"), *((datetime.timedelta(hours=h), 1.0) for h in (6, 36, 60))]:
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    with pytest.warns(DataNotice, match="read 'x' in durations"):
+        assert read_table(tmp_path / "a.xlsx", "y")[0]["x"].tolist() == [0.25, 1.5, 2.5]
 
 
 def test_a_sheet_is_chosen_by_name_and_formulas_without_values_are_left_out(

@@ -2,6 +2,7 @@
 
 import os
 import tracemalloc
+import warnings
 from functools import partial
 
 import dask.dataframe as dd
@@ -28,7 +29,7 @@ def table():
     """Each bag's rows are scattered, and one category appears only at the end."""
     rng = np.random.default_rng(0)
     bag = rng.integers(40, size=1000)
-    kind = [*rng.choice(["a", "b", None], 999), "late"]
+    kind = [*rng.choice(["a", "b", None], 996), *["late"] * 4]
     columns = {"x": rng.normal(size=1000), "kind": kind, "w": rng.uniform(1, 2, 1000)}
     zone = [f"zone {i // 2}" for i in bag]
     return pd.DataFrame({"bag": [f"{i:03}" for i in bag], **columns, "zone": zone, "y": bag / 7})
@@ -48,6 +49,7 @@ def means(bags):
 
 
 def assert_same(bags, expected):
+    warnings.filterwarnings("ignore", ".*fewer than three examples")
     assert list(bags.ids) == list(expected.ids)
     assert bags.schema() == expected.schema()
     pd.testing.assert_frame_equal(bags.covariates, expected.covariates)

@@ -23,7 +23,7 @@ def table():
 def test_each_column_takes_its_role(table):
     X, y = read_bags(table, "bag", "y", weight="w", covariates="area", categorical="code")
     assert list(y.items()) == [(2, 20), (1, 10), (3, 30)]
-    assert X.schema().names == ("x", "code=1", "code=2")
+    assert X[0].to_dict("list") == {"x": [0.1, 0.3], "code": ["1", "2"]}
     assert list(X.covariates["area"]) == ["north", "south", "north"]
     np.testing.assert_allclose(X.effective_sizes, [1.6, 1, 1])
     assert list(read_bags(table, "bag", features=["code", "x"])[0].columns) == ["code", "x"]
@@ -120,8 +120,9 @@ def test_counters_text_and_dates_are_used_only_when_named(tmp_path):
     for source in (frame, tmp_path / "a.csv"):
         with pytest.warns(DataNotice, match="'n' .row counter., 'note' .*, 'day' .date."):
             assert read_table(source, "y")[0].to_dict("list") == {"flag": [1, 0] * 6}
-        X, _ = read_table(source, "y", features=["n", "note", "day"])
-        schema = Schema.fit(X)
+        with pytest.warns(DataNotice, match="read 'day' in dates"):
+            X, _ = read_table(source, "y", features=["n", "note", "day"])
+        schema = Schema.fit(pd.concat([X] * 3))
         assert schema.kinds == ("numeric", "category", "numeric")
         assert X["day"].tolist() == list(range(1, 13))
         unlabelled, _ = read_table(source)
@@ -130,7 +131,7 @@ def test_counters_text_and_dates_are_used_only_when_named(tmp_path):
 
 def test_a_schema_reads_new_data_with_the_fitted_types(tmp_path):
     train = pd.DataFrame({"code": ["01", "1", "A"], "kind": list("uvu"), "x": 0.5})
-    schema = Schema.fit(read_table(train, categorical="code")[0])
+    schema = Schema.fit(read_table(pd.concat([train] * 3), categorical="code")[0])
     (tmp_path / "new.csv").write_text("X,notes,kind,Code\n,7,,01\n,eight,,1\n")
     X, _ = read_table(tmp_path / "new.csv", schema=schema)
     expected = [[1, 0, 0, 0, 0, np.nan], [0, 1, 0, 0, 0, np.nan]]
@@ -150,7 +151,7 @@ def test_accents_match_however_they_are_stored():
     labels = pd.DataFrame({"city": [apart, "Bonn"], "y": [1.0, 2.0]})
     X, y = read_bags(samples, bag="city", label="y", labels=labels)
     assert y.to_dict() == {joined: 1.0, "Bonn": 2.0}
-    assert X.schema().encode(pd.DataFrame({apart: [apart]})).tolist() == [[0.0, 1.0]]
+    assert X[[0, 1] * 3].schema().encode(pd.DataFrame({apart: [apart]})).tolist() == [[0.0, 1.0]]
 
 
 @pytest.mark.parametrize(("zero", "one"), [("FALSE", "TRUE"), ("No", "Yes"), ("alive", "dead")])

@@ -49,6 +49,7 @@ VARIANTS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:read 'wage' in:bpd_prob.DataNotice")
 @pytest.mark.parametrize("name", VARIANTS)
 def test_text_variants(save, name, read, check):
     check(save(VARIANTS[name]), read)
@@ -78,6 +79,7 @@ def test_a_wrong_byte_deep_in_a_file_asks_for_the_encoding(save):
         read_table(save("a,b\n" + "x,1\n" * 5000 + "é,1\n", "cp1252"))
 
 
+@pytest.mark.filterwarnings("ignore:read 'wage' in:bpd_prob.DataNotice")
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -86,7 +88,13 @@ def test_a_wrong_byte_deep_in_a_file_asks_for_the_encoding(save):
         (CLEAN.replace("0.25", "inf"), "'wage' needs finite numbers but row 4"),
         (CLEAN.replace("-2", "inf"), "'y' needs finite numbers but row 3"),
         (CLEAN.replace("0.25", "0,25"), r"row 4 has 5 cell\(s\) where the others have 4"),
-        (CLEAN + "Total,1230.75,,5\n", "row 6 .* looks like a row of totals"),
+        (CLEAN + "Total,1230.75,,5\n", "bag 'Total' looks like a row of totals"),
+        ("1,1,0.5\n2,1,0.7\n", "first row holds numbers .* no header"),
+        ("1.5,7,0.5\n2,1,0.7\n", "first row holds numbers .* no header"),
+        ("bag;wage;y\na;945;1\nb;1.585;2\n", "row 3 holds '1.585'.*decimal="),
+        ("bag;wage;y\na;2.441 €;1\nb;1.585 €;2\n", "row 2 holds '2.441 €'.*decimal="),
+        ("bag;wage;y\na;2.441;0,5\nb;1.585;2\n", "row 2 holds '2.441'.*decimal="),
+        ("bag,wage,y\na,1 mW,1\nb,2 mW,2\nc,3 mW,2\nd,4 MW,2", "in 'mW' but row 5 holds '4 MW'"),
         (CLEAN.replace("town", "wage"), "more than one column is named 'wage'"),
         ("bag,wage,y\na,$10,1\nb,€12,2\n", r"row 2 holds '\$10'"),
         ("bag,wage,y\na,1 kg,1\nb,2 kg,2\nc,3 kg,2\nd,4 g,2", "is in 'kg' but row 5 holds '4 g'"),

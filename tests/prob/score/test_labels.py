@@ -154,3 +154,17 @@ def test_the_copula_of_yes_no_labels_is_normalised():
     masses = np.exp(model.predict_dist(np.zeros((4, 1))).log_prob(outcomes))
     assert masses.sum() == pytest.approx(1, abs=0.03)
     assert masses[[0, 3]].sum() > 0.55
+
+
+@pytest.mark.parametrize("code", [-999.0, -3.4e38])
+def test_labels_that_are_codes_count_for_nothing_in_a_fit_or_a_test(setting, code):
+    (model, inputs), rng = setting, np.random.default_rng(4)
+    x = rng.normal(size=(128, 2))
+    X, y = inputs(x), np.r_[x[:120, 0] + 0.4 * rng.normal(size=120), [code] * 8]
+    clean = model.fit(X[:120], y[:120]).predict(X[:50])
+    with pytest.warns(bp.DataNotice, match="8 labels .* is a code for a missing value"):
+        model.fit(X, y)
+    np.testing.assert_allclose(model.predict(X[:50]), clean, atol=1e-6)
+    with pytest.warns(bp.DataNotice, match="8 labels"):
+        assert model.examples(X, y).weights.sum() == 120
+    assert model.set_params(bounds=(2 * code, None)).examples(X, y).weights.sum() == 128
