@@ -29,6 +29,7 @@ _NAMES = [
 _NAMES += ["inference", "cv", "by"]
 _ARGUMENT = re.compile(rf"(?:(?<!\S)|(?<= \())({'|'.join(_NAMES)})=('[^'\s]*'|\w+(?![\w(]))?")
 _ENGINE = re.compile(r"(?:inference=)?(?:bp\.)?\b(?:NUTS|SVI|MAP|Laplace)\(([^()]*=[^()]*)\)")
+_MISSING = re.compile(r"missing=\{'([^']*)': \[([^]]*)\]\}")
 _KNOB = re.compile(rf"(?<=raise |lower )({'|'.join(f.name for f in fields(EngineFlags))})\b")
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,6 +44,8 @@ def with_flags(message: str) -> str:
 
     >>> with_flags("name some in features=, or pass label_scale='log' or use_bag_size=False")
     'name some in --features, or pass --label-scale log or --no-use-bag-size'
+    >>> with_flags("pass missing={'age': [98, 99]}")
+    'pass --missing age=98,99'
     >>> with_flags("try NUTS(draws=2000, warmup=900)")
     'try --draws 2000 --warmup 900'
     """
@@ -53,6 +56,7 @@ def with_flags(message: str) -> str:
             return flag(name if value == "True" else f"no_{name}")
         return f"{flag(name)} {value}".rstrip()
 
+    message = _MISSING.sub(lambda m: f"--missing {m[1]}={m[2].replace(' ', '')}", message)
     message = _KNOB.sub(lambda name: flag(name[1]), message)
     return _ARGUMENT.sub(respell, _ENGINE.sub(lambda call: call[1].replace(",", ""), message))
 

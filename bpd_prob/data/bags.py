@@ -112,6 +112,7 @@ class Bags:
         taken = Bags(source, ids=self.ids[positions], covariates=self.covariates.iloc[positions])
         taken.has_ids, taken.reading = self.has_ids, self.reading
         taken.totals = self.totals[positions]
+        taken._unseen = self._unseen and (self._unseen[0], self._unseen[1][positions])
         return taken
 
     @property

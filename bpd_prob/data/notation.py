@@ -8,6 +8,8 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bpd_prob.data import cells
 from bpd_prob.data.cells import DIGITS, SPACES, plain_numbers, refuse_cells, written_values
@@ -17,6 +19,7 @@ DATES, DURATIONS = "dates", "durations"
 # With these, a cell's number is not the one that it shows.
 _CONVERTED = (DATES, DURATIONS, "%")
 _PLAIN_DECIMAL = re.compile(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))")
+_NO_CELLS = pd.Series(dtype="str")
 _NINES = 1.0 - 10.0 ** np.arange(3, 10)
 # What rasters and netCDF files hold where they have no data.
 _FILLS = np.array([np.finfo(np.float32).max, 9.96921e36, np.finfo(np.float64).max])
@@ -100,6 +103,12 @@ def notations_of(frame: pd.DataFrame) -> dict[Hashable, Notation]:
     return {n: Notation(u, d, m if m is None else tuple(m), c) for n, u, d, m, c in fields}
 
 
+def has_extremes(numbers: np.ndarray) -> bool:
+    """Whether any number could be infinite or a code, or be near one."""
+    low, high = (end.reduce(numbers, axis=None, initial=0.0) for end in (np.fmin, np.fmax))
+    return bool(low < -499 or high > 1e30)
+
+
 def code_sizes(numbers: np.ndarray) -> np.ndarray:
     """The size of each number that is hardly ever data (-999, -9999, a float's extreme), or 0.
 
@@ -153,8 +162,7 @@ def proven_mark(column: pd.Series) -> str | None:
         return None
     if any(_PLAIN_DECIMAL.fullmatch(str(cell)) for cell in column.array[:20]):
         return "."
-    text = column.astype("str")
-    if (marked := text[text.str.contains("[.,]")]).empty:
+    if (marked := _with_marks(column)).empty:
         return None
     digits = marked.iloc[:: len(marked) // 1000 + 1].str.extract(f"(?i)({DIGITS})")[0].str.strip()
     point, comma = (digits.str.lower().str.fullmatch(_number_pattern(mark)).sum() for mark in ".,")
@@ -163,10 +171,11 @@ def proven_mark(column: pd.Series) -> str | None:
 
 def unproven_mark(column: pd.Series, unit: str | None, is_whole: bool = False) -> str | None:
     """The point if there is any mark, unless it could as well be for thousands, as in 1,234."""
-    if not (text := column.astype("str")).str.contains("[.,]").any():
+    if _with_marks(column).empty:
         return None
     if unit in ("$", "£"):
         return "."
+    text = column.astype("str")
     comma, point = (text.str.contains(rf"\d[{mark}]\d").to_numpy() for mark in ",.")
     # Measurements have decimals in every cell. Money and people do not have three.
     has_whole = bool(np.any(text.str.contains(r"\d").to_numpy() & ~point))
@@ -174,6 +183,13 @@ def unproven_mark(column: pd.Series, unit: str | None, is_whole: bool = False) -
     remedy = "its mark could be for decimals or for thousands: pass decimal='.' or decimal=','"
     refuse_cells(column, comma | (point & is_whole), "is numeric", remedy)
     return "."
+
+
+def _with_marks(column: pd.Series) -> pd.Series:
+    """The cells that hold a point or a comma, as text."""
+    text = pa.array(column.astype("str"))
+    marked = text.filter(pc.match_substring_regex(text, "[.,]"))
+    return marked.to_pandas() if len(marked) else _NO_CELLS
 
 
 def _number_pattern(decimal: str) -> str:

@@ -20,7 +20,7 @@ from bpd_prob.data.names import (
     listing,
     notify,
 )
-from bpd_prob.data.notation import Notation, code_reach, code_sizes, notations_of
+from bpd_prob.data.notation import Notation, code_reach, code_sizes, has_extremes, notations_of
 
 MAX_LEVELS = 64
 POOLED = "(other)"
@@ -50,7 +50,7 @@ class Census(NamedTuple):
             found = {"level": given.categories[code - 1], "example": example, "count": count}
             levels[name] = _few_examples(pd.DataFrame(found))
         facts = pd.DataFrame({"blank": frame.isna().any() * 1.0, "code": 0.0, "reach": 0.0})
-        if _has_extremes(numbers := frame.loc[:, ~is_level].to_numpy(np.float64)):
+        if has_extremes(numbers := frame.loc[:, ~is_level].to_numpy(np.float64)):
             facts.iloc[~is_level, 1:] = np.c_[code_sizes(numbers).max(axis=0), code_reach(numbers)]
         return cls(levels, facts)
 
@@ -136,7 +136,7 @@ class Schema:
                     f"{name!r} has {counted(rare, 'level')} with fewer than three examples, which "
                     "a model does not keep: such cells count as unknown."
                 )
-            if len(twins := kept.index[_without_case(kept.index).duplicated(keep=False)]):
+            if len(twins := case_twins(kept.index)):
                 findings.append(f"{listing(twins)} in {name!r} are taken for different levels.")
         levels = [ranked.get(name, []) for name in facts.index]
         return cls(
@@ -261,7 +261,7 @@ class Schema:
         frame = frame if self._is_numeric.all() else frame.iloc[:, self._is_numeric]
         is_plain = all(isinstance(d, np.dtype) and d.kind in "iuf" for d in set(frame.dtypes))
         numbers = frame.to_numpy(np.float64) if is_plain and not self._blanks_numbers else None
-        if numbers is not None and not _has_extremes(numbers):
+        if numbers is not None and not has_extremes(numbers):
             return numbers
         notations = [self.notations.get(name, _PLAIN) for name in frame.columns.tolist()]
         if numbers is None or np.isinf(numbers).any():
@@ -326,17 +326,16 @@ def code_notice(name: Hashable, size: float) -> str:
     )
 
 
+def case_twins(levels: pd.Index) -> pd.Index:
+    """The levels that differ from another only in their letters' case."""
+    return levels[levels.astype("str").str.lower().duplicated(keep=False)]
+
+
 def _few_examples(found: pd.DataFrame) -> pd.DataFrame:
     """Only as many examples of each level as show that it may be kept, and the same counts."""
     totals = found.groupby("level")["count"].sum()
     few = found.drop_duplicates(["level", "example"]).groupby("level").head(FEWEST_EXAMPLES)
     return few.assign(count=few["level"].map(totals) * ~few["level"].duplicated())
-
-
-def _has_extremes(numbers: np.ndarray) -> bool:
-    """Whether any number could be infinite or a code, or be near one."""
-    low, high = (end.reduce(numbers, axis=None, initial=0.0) for end in (np.fmin, np.fmax))
-    return bool(low < -499 or high > 1e30)
 
 
 def _without_case(levels: pd.Index) -> pd.Series:

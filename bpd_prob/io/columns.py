@@ -21,7 +21,7 @@ from bpd_prob.data.names import (
     present,
 )
 from bpd_prob.data.notation import Notation, with_notations
-from bpd_prob.data.schema import Schema
+from bpd_prob.data.schema import Schema, case_twins
 
 Counts = Names | Mapping[Hashable, Names]
 
@@ -82,7 +82,9 @@ def spellings_of(column: pd.Series) -> pd.Index:
     """A column's levels, commonest first, after notice of those that are merged."""
     counts = cells.to_categories(column).value_counts()
     levels = counts.sort_values(ascending=False, kind="stable").index.astype("str")
-    _report_merges(column.name, _merges(levels))
+    _report_merges(column.name, merges := _merges(levels))
+    if len(apart := case_twins(levels.drop(list(merges)))):
+        notify(f"{listing(apart)} in {column.name!r} are taken for different levels.")
     return levels
 
 
@@ -93,7 +95,7 @@ def _merges(levels: pd.Index) -> dict[str, str]:
     Myc are short and never written in lower case.
     """
     levels, merges = levels.astype("str"), dict[str, str]()
-    twins = levels[levels.str.lower().duplicated(keep=False)]
+    twins = case_twins(levels)
     for word, spellings in twins.groupby(twins.str.lower()).items():
         is_word = re.fullmatch(r"([^\W\d]|[ '-]){3,}", word) and not re.fullmatch(r"((.)\2)+", word)
         forms = {word, word.upper(), word.title(), word.capitalize()}

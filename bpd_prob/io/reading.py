@@ -12,7 +12,7 @@ from bpd_prob.data.bags import Bags
 from bpd_prob.data.cells import CATEGORY
 from bpd_prob.data.examples import coded_labels, label_numbers
 from bpd_prob.data.names import Names, as_list, counted, find_columns, listing, notify, present
-from bpd_prob.data.notation import Notation, code_reach, code_sizes, with_notations
+from bpd_prob.data.notation import Notation, code_reach, code_sizes, has_extremes, with_notations
 from bpd_prob.data.schema import Schema, code_notice
 from bpd_prob.data.storage import Chunk, InMemory, Partitioned, Source
 from bpd_prob.io.columns import Column, Counts, Roles, count_names, feature_columns, label_columns
@@ -122,11 +122,8 @@ def read_bags(
     else:
         columns = _wide_features(frame, roles, choose, features is not None or schema is not None)
     every = stated.conversion([*columns, *roles.facts, *roles.weight, *roles.counts], roles.counts)
-    long, convert, facts = (
-        LongTable.of(roles, every),
-        replace(every, columns=columns),
-        every.by_name,
-    )
+    long, convert = LongTable.of(roles, every), replace(every, columns=columns)
+    notations = every.by_name
 
     rows = long.rows(frame)
     if stream:
@@ -140,8 +137,8 @@ def read_bags(
         joined = second.conversion(roles.joined)
         key = find_columns(key, second.frame.columns, "labels' key")
         found = join_labels(found, second.frame, key, joined, as_list(label))
-        facts = facts | joined.by_name
-    if (coded := _without_codes(found.facts[as_list(label)], facts).isna().any(axis=1)).any():
+        notations = notations | joined.by_name
+    if (coded := _without_codes(found.facts[as_list(label)], notations).isna().any(axis=1)).any():
         notify(f"left out {counted(coded.sum(), 'bag')} without a label")
         found = found.only(~coded.to_numpy())
 
@@ -158,7 +155,7 @@ def read_bags(
         samples = Partitioned(parts, template, (long.rows, group), len(ids))
     else:
         samples = InMemory(group(rows), len(ids))
-    X = Bags(samples, ids=ids, covariates=with_notations(found.facts[roles.covariates], facts))
+    X = Bags(samples, ids=ids, covariates=with_notations(found.facts[roles.covariates], notations))
     X.totals = found.totals
     X.reading |= {"weight": weight, "counts": roles.counts_argument}
     _refuse_bag_of_totals(X, found.facts, bool(roles.counts))
@@ -242,8 +239,8 @@ def _stated(table: Table, frame: pd.DataFrame, statements: Statements) -> Stated
 def _without_codes(table: pd.DataFrame, notations: Mapping[Hashable, Notation]) -> pd.DataFrame:
     """Converted columns with blanks, and a notice, for codes such as -999."""
     numbers = table.select_dtypes(float)
-    for name in numbers.columns[code_sizes(numbers.to_numpy()).any(axis=0)]:
-        values = numbers[[name]].to_numpy()
+    for name in numbers.columns if has_extremes(numbers.to_numpy()) else ():
+        values = numbers[name].to_numpy()[:, None]
         sizes = code_sizes(values)[:, 0]
         if (is_code := sizes > max(notations[name].codes_beyond, *code_reach(values))).any():
             notify(code_notice(name, sizes.max()))

@@ -16,6 +16,8 @@ from bpd_prob.io.columns import Column, Conversion, spellings_of
 from bpd_prob.io.value_labels import Words
 
 Missing = float | str | Iterable[float | str] | Mapping[Hashable, Any]
+Fitted = tuple[Schema, int]
+"""The schema that a column is in, and its position there."""
 
 
 @dataclass(frozen=True)
@@ -37,44 +39,43 @@ class Statements:
 
     def about(self, frame: pd.DataFrame, codebook: Mapping[Hashable, Words]) -> "StatedTable":
         """The table with its missing values blank, and with words for the codes of categories."""
-        frame, columns, codebook = frame.copy(deep=False), list(frame.columns), dict(codebook)
-        fitted, missing = self._fitted(columns), self._missing(columns)
+        frame, columns = frame.copy(deep=False), list(frame.columns)
+        fitted, categorical = self._fitted(columns), present(self.categorical, columns)
         notations = {n: s.notations.get(s.columns[i], Notation()) for n, (s, i) in fitted.items()}
-        for name, values in missing.items():
+        for name, values in self._missing(columns).items():
             known = notations.get(name, Notation(None))
             known = replace(known, missing=(*(known.missing or ()), *values))
             notations[name] = known if values else replace(known, codes_beyond=np.inf)
         for name, notation in notations.items():
             if notation.missing:
-                words = pd.Series(codebook.get(name, {}), dtype="str")
-                codes = words.index[words.map(folded).isin(list(map(folded, notation.missing)))]
-                frame[name] = replace(notation, missing=(*notation.missing, *codes)).blanked(
-                    frame[name]
-                )
-                answers = notation.blanked(words.index.to_series()).notna() & ~words.index.isin(
-                    codes
-                )
-                codebook[name] = words[answers].to_dict()
-        label, categorical, amounts = (
-            present(names, columns) for names in (self.label, self.categorical, self.amounts)
-        )
-        codebook = {name: words for name, words in codebook.items() if words}
+                frame[name] = notation.blanked(frame[name])
+        answers = {}
         for name, words in codebook.items():
-            schema, i = fitted.get(name, (None, 0))
-            is_worded = schema is None and value_labels.has_a_word_for_all(frame[name], words)
-            if name in label:
-                frame[name] = value_labels.as_label(frame[name], words)
-            elif schema is not None and schema.kinds[i] == CATEGORY:
-                frame[name] = value_labels.as_categories(frame[name], words, schema.levels(i))
-            elif name in categorical or (is_worded and name not in amounts):
-                frame[name] = value_labels.as_categories(frame[name], words)
+            missing = notations.get(name, Notation()).missing or ()
+            codes, answers[name] = value_labels.without(frame[name], words, missing)
+            frame[name] = self._decoded(codes, answers[name], fitted.get(name))
         settled = {name for name, notation in notations.items() if notation.missing == ()}
         settled |= {*present(self._by_column.keys() - {None}, columns)}
-        exact = {*fitted, *categorical}
-        return StatedTable(frame, notations, codebook, settled, exact, self.decimal)
+        return StatedTable(
+            frame, notations, answers, settled, {*fitted, *categorical}, self.decimal
+        )
 
-    def _fitted(self, columns: list) -> dict[Hashable, tuple[Schema, int]]:
-        """The schema that each column is in, and its position there."""
+    def _decoded(self, codes: pd.Series, words: Words, fitted: Fitted | None) -> pd.Series:
+        """A column with value labels, in the form that its role calls for."""
+        if present(self.label, [codes.name]):
+            return value_labels.as_label(codes, words)
+        if fitted is not None:
+            schema, i = fitted
+            is_category, levels = schema.kinds[i] == CATEGORY, schema.levels(i)
+            return value_labels.as_categories(codes, words, levels) if is_category else codes
+        is_worded = value_labels.has_a_word_for_all(codes, words)
+        if present(self.categorical, [codes.name]) or (
+            is_worded and not present(self.amounts, [codes.name])
+        ):
+            return value_labels.as_categories(codes, words)
+        return codes
+
+    def _fitted(self, columns: list) -> dict[Hashable, Fitted]:
         names = {folded(name): name for name in columns} | {name: name for name in columns}
         return {
             names.get(name, names.get(folded(name))): (schema, i)
@@ -119,18 +120,8 @@ class StatedTable:
         marks, whole = {own.decimal for own in found.values()} - {None}, [c.source for c in counts]
         for name, own in found.items():
             if own.decimal is None and frame[name].dtype.kind == "O":
-                mark = next(iter(marks)) if len(marks) == 1 else stated[name].decimal
-                # A point is too common a decimal mark to be read as anything else unasked.
-                is_doubtful = mark == "," != stated[name].decimal
-                if mark is None or (
-                    is_doubtful and frame[name].astype("str").str.contains(r"\d\.\d").any()
-                ):
-                    mark = unproven_mark(frame[name], own.unit, is_doubtful or name in whole)
-                found[name] = replace(own, decimal=mark)
-        new = [
-            f"{n!r} in {own.unit}" for n, own in found.items() if own.unit and not stated[n].unit
-        ]
-        if new:
+                found[name] = replace(own, decimal=self._mark(name, own, marks, name in whole))
+        if new := [f"{n!r} in {v.unit}" for n, v in found.items() if v.unit and not stated[n].unit]:
             notify(f"read {', '.join(new)} as numbers; categorical= keeps such a column as text")
         merged = (c.source for c in columns if c.kind == CATEGORY and c.source not in self.exact)
         spellings = {name: spellings_of(frame[name]) for name in merged if name in frame}
@@ -140,6 +131,15 @@ class StatedTable:
         """The words for the labels that the file itself codes as 0 and 1."""
         words = {str(label.name): self.codebook.get(label.source, {}) for label in labels}
         return {name: [own[0], own[1]] for name, own in words.items() if {0, 1} <= own.keys()}
+
+    def _mark(self, name: Hashable, own: Notation, marks: set, is_whole: bool) -> str | None:
+        """For a column that proves none: the one that the other columns prove, or the fit's."""
+        column, fitted = self.frame[name], self._stated(name).decimal
+        mark = next(iter(marks)) if len(marks) == 1 else fitted
+        # A point is too common a decimal mark to be read as anything else unasked.
+        if mark == "," != fitted and column.astype("str").str.contains(r"\d\.\d").any():
+            return unproven_mark(column, own.unit, is_whole=True)
+        return mark or unproven_mark(column, own.unit, is_whole)
 
     def _stated(self, name: Hashable) -> Notation:
         return self.notations.get(name, Notation(None))

@@ -15,6 +15,13 @@ Words = dict[float | str, str]
 _SURVEY_CODE = re.compile(r"-\d+|9|9[5-9]|99+\d|7+|8+")
 
 
+def without(codes: pd.Series, words: Words, missing: Collection) -> tuple[pd.Series, Words]:
+    """The codes and their words, less those whose number or word is `missing`."""
+    stated = set(map(folded, missing))
+    gone = [code for code, word in words.items() if code in missing or folded(word) in stated]
+    return codes.mask(codes.isin(gone)), {c: word for c, word in words.items() if c not in gone}
+
+
 def has_a_word_for_all(codes: pd.Series, words: Words) -> bool:
     return bool(words) and bool(codes.dropna().isin(list(words)).all())
 
@@ -43,7 +50,7 @@ def check_numbers(codes: pd.Series, words: Words) -> None:
         found = np.unique(codes[doubtful]).astype(int).tolist()
         remedy = (
             f"the file has {listing(f'{code}: {words[code]}' for code in found)}, so pass "
-            f"missing={{{codes.name!r}: {found}}} for those that mean no answer, or [] if none does"
+            f"missing={{{codes.name!r}: {found}}} for those that mean no answer, or list none"
         )
         refuse_cells(to_text(codes), doubtful, "is used as numbers", remedy)
     if not has_a_word_for_all(codes, words) and (used := sorted(words.keys() & {*codes.unique()})):

@@ -145,8 +145,11 @@ def test_a_word_in_several_cases_is_one_level_and_codes_stay_apart(read, tmp_pat
     codes = {"gene": ["SOD1", "Sod1"], "type": ["AABB", "aabb"], "short": ["MYC", "Myc"]}
     frame = pd.DataFrame({"bag": "a", "side": sides} | {k: v * 151 for k, v in codes.items()})
     frame.to_csv(tmp_path / "a.csv", index=False)
-    with pytest.warns(DataNotice, match="in 'side' as .*categorical="):
+    with pytest.warns(DataNotice, match="in 'side' as .*categorical=|taken for different levels"):
         samples = read(tmp_path / "a.csv", "bag")[0].samples(0)
     assert samples["side"].value_counts().to_dict() == {"North": 201, "South": 101}
     assert {name: list(samples[name][:2]) for name in codes} == codes
-    assert read(tmp_path / "a.csv", "bag", categorical="side")[0][0]["side"].tolist() == sides
+    assert (
+        read(tmp_path / "a.csv", "bag", categorical=["side", *codes])[0][0]["side"].tolist()
+        == sides
+    )
