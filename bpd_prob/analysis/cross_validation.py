@@ -27,17 +27,25 @@ class Splits:
     def of(cls, examples: Examples, cv: Any, seed: int) -> Self:
         """From a number, a splitter or a list of splits. The last two are taken as they are."""
         n, noun, stated = len(examples.y), examples.noun, examples.groups
-        groups = examples.independent_groups()
+        dependent = examples.dependent()
+        groups = dependent.groups
         if isinstance(cv, Integral):
-            folds = make_folds(cv, examples.X, examples.y, groups, seed)
+            # In their own order, the training examples show each fit what dependence they have.
+            folds = [(np.sort(train), test) for train, test in dependent.folds(int(cv), seed)]
             units = counted(count_units(n, groups), noun if groups is None else "group")
             found = f" of repeated {noun}s" * (groups is not stated)
             name = f"{cv}-fold cross-validation over {units}{found}, shuffled (seed {seed})"
+            if dependent.serial:
+                name = f"{cv}-fold cross-validation over unbroken stretches of {counted(n, noun)}"
+                name += ", since neighbours are dependent"
         else:
             folds = make_folds(cv, examples.X, examples.y, stated, seed)
             name = "the given splits" if np.iterable(cv) else " ".join(repr(cv).split())
-            if groups is not None and (leaks := _count_leaks(folds, groups)):
-                name += f", flattered by {counted(leaks, noun)} with a copy or a group in training"
+            leaks = 0 if groups is None else _count_leaks(folds, groups)
+            # Even unbroken folds part a few neighbours.
+            if leaks > (n / 2 if dependent.serial else 0):
+                what = "neighbours" if dependent.serial else "a copy or a group"
+                name += f", flattered by {counted(leaks, noun)} with {what} in training"
         times = np.bincount(np.concatenate([test for _, test in folds]), minlength=n)
         if times.max() > 1:
             raise ValueError(
@@ -68,7 +76,8 @@ def cross_predict(
 
     `cv` is a number of shuffled folds, a scikit-learn splitter or a list of (train, test) pairs.
     Examples with equal `groups` are held out together, and resampled together for error bars.
-    Without `groups`, so are copies and the rows of one entity. Each fit is given its part of
+    Without `groups`, so are copies, the rows of one entity, and stretches of examples whose
+    neighbours are dependent. Each fit is given its part of
     `groups`, `sample_weight` and `label_std`. `random_state` seeds the folds, and the model if it
     has no seed of its own.
     """

@@ -1,7 +1,7 @@
 """Predictions for examples that the model has not seen, and how good they are."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -251,8 +251,7 @@ def held_out(
 def on_test_set(model: Any, examples: Examples) -> HeldOut:
     """`held_out` for examples that are already checked."""
     split = f"a test set of {counted(len(examples.y), examples.noun)}"
-    examples = replace(examples, groups=examples.independent_groups())
-    return HeldOut(examples, [model], [np.arange(len(examples.y))], split)
+    return HeldOut(examples.dependent(), [model], [np.arange(len(examples.y))], split)
 
 
 def _mean(

@@ -51,3 +51,10 @@ def stack(fields: Fields) -> Fields:
     """A signal counted in full or not at all."""
     strength = float(fields.pop("has_signal"))
     return fields | {"strength": strength}
+
+
+def stack_without_distance(fields: Fields) -> Fields:
+    """Errors did not depend on the distance from the training examples."""
+    from bpd_prob.estimators.score.stack import DistanceNoise
+
+    return fields | {"distance_noise": DistanceNoise()}

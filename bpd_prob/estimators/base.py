@@ -130,6 +130,10 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
     def _distinct(self, examples: Examples) -> tuple[Examples, np.ndarray]:
         return examples.distinct()
 
+    def _for_preparing(self, distinct: Examples) -> Examples:
+        """The distinct examples as `_prepare` needs them, such as with blocks."""
+        return distinct
+
     def _typos(self, examples: Examples) -> np.ndarray:
         return examples.typos(label_bounds(self.bounds, examples.y[0].size))
 
@@ -141,13 +145,12 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         if len(typos := self._typos(distinct)):
             notes["wild labels"] = examples.name_typos(distinct.index[typos].to_numpy())
             distinct = distinct.without(typos)
+        distinct = self._for_preparing(distinct)
         known: dict[str, Any] = {"weights": distinct.weights, "levels": distinct.levels}
         model = self._prepare(distinct, LabelSummary.fit(distinct.y, distinct.names, **known), seed)
         if (copies := np.sum(source != np.arange(len(source)))) > 0:
             notes["copies"] = f"{copies:,}, counted as weight on their originals"
-        if examples.groups is None and distinct.groups is not None:
-            found = len(np.unique(distinct.groups))
-            notes["entities"] = f"{found:,}, whose rows share a label and are held out together"
+        notes |= distinct.describe_dependence()
         training = self._all_rows(model, examples, distinct, source)
         labels = replace(model.labels, count=len(source))
         return replace(model, training=training, labels=labels, notes=notes)

@@ -1,5 +1,6 @@
 """The data of a fit: checked, aligned, and reduced to weighted independent examples."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -20,10 +21,11 @@ from bpd_prob.data import (
     notify,
     paired,
 )
-from bpd_prob.data.folds import Fold, as_frame, take
+from bpd_prob.data.folds import Fold, as_frame, make_folds, take
 from bpd_prob.data.notation import code_reach, code_sizes
 from bpd_prob.data.repeats import equal_rows, find_copies, find_entities, repeats_by_chance
 from bpd_prob.estimators.fitted import Rows, TrainingData
+from bpd_prob.estimators.serial import serial_correlation
 from bpd_prob.estimators.training_range import bag_moments
 
 # A frequency table is spelled out as rows up to this many.
@@ -39,7 +41,9 @@ class Examples:
 
     `y` is [n] or [n, D] in its own units, `label_std` has its shape, and `names` and `levels`
     describe its columns. `groups` are numbers, for the `group_names` if the user stated those.
-    `splits` are folds that the user stated, by position in the user's data.
+    `splits` are folds that the user stated, by position in the user's data. Examples of equal
+    `entities` were found to share a label, and are in one group. If neighbours' errors
+    have a `serial` correlation, the `groups` are short stretches of them.
     """
 
     X: Any
@@ -52,6 +56,8 @@ class Examples:
     label_std: np.ndarray | None = None
     group_names: np.ndarray | None = None
     splits: list[Fold] | None = None
+    entities: np.ndarray | None = None
+    serial: float = 0.0
 
     @property
     def noun(self) -> str:
@@ -60,9 +66,14 @@ class Examples:
     @property
     def owners(self) -> np.ndarray:
         """A number for each example, which the rows of one entity share."""
-        if self.groups is None or self.group_names is not None:
+        if self.entities is None:
             return np.arange(len(self.y))
-        return np.unique(self.groups, return_inverse=True)[1]
+        return np.unique(self.entities, return_inverse=True)[1]
+
+    @property
+    def sequence(self) -> np.ndarray:
+        """A number for each example, which is equal or adjacent for those that are dependent."""
+        return np.arange(len(self.y)) if self.serial or self.groups is None else self.groups
 
     def inputs(self, at: np.ndarray) -> Any:
         return take(self.X, at)
@@ -85,6 +96,7 @@ class Examples:
             weights=self.weights[at],
             groups=None if self.groups is None else self.groups[at],
             group_names=None if self.group_names is None else self.group_names[at],
+            entities=None if self.entities is None else self.entities[at],
             label_std=None if self.label_std is None else self.label_std[at],
         )
 
@@ -98,17 +110,57 @@ class Examples:
         rows = {"weight": self.weights[at]} | rows
         return TrainingData(self.index[at], rows, fingerprints(self.X, self.y, schema))
 
-    def independent_groups(self) -> np.ndarray | None:
-        """The stated groups, or else groups that keep copies and entities together, if any."""
+    def in_blocks(self) -> Self:
+        """With stretches of the examples as their groups, if they are serial and have none."""
+        if self.group_names is not None:
+            return self
+        first = np.unique(self.owners, return_index=True)[1]
+        apart = self.subset(np.sort(first))
+        if not (serial := serial_correlation(apart.y, apart.features)):
+            return self
+        n = len(self.y)
+        return replace(self, groups=first[self.owners] * math.isqrt(n) // n, serial=serial)
+
+    def dependent(self) -> Self:
+        """With the stated groups, or else those of any copies, entities or stretches."""
         if self.groups is not None:
-            return self.groups
+            return self
         distinct, source = self.distinct()
-        if distinct.groups is None:
-            return None if np.array_equal(source, np.arange(len(source))) else source
-        # An example without weight belongs to no entity, and gets a group of its own.
+        if (distinct := distinct.in_blocks()).groups is None:
+            return replace(
+                self, groups=None if np.all(source == np.arange(len(source))) else source
+            )
+        # An example without weight gets a group of its own, or that of its neighbour.
         groups = distinct.groups.max() + 1 + np.arange(len(source))
+        if distinct.serial:
+            groups = distinct.groups[
+                np.searchsorted(distinct.index, np.arange(len(source))).clip(
+                    max=len(distinct.y) - 1
+                )
+            ]
         groups[distinct.index] = distinct.groups
-        return groups[source]
+        return replace(self, groups=groups[source], serial=distinct.serial)
+
+    def folds(self, count: int, seed: int) -> list[Fold]:
+        """Shuffled folds that keep groups together, or unbroken stretches of serial examples."""
+        groups = self.groups
+        if groups is not None and self.serial:
+            stretches = np.unique(groups, return_inverse=True)[1]
+            groups = stretches * count // (stretches.max() + 1)
+        return make_folds(count, self.X, self.y, groups, seed)
+
+    def describe_dependence(self) -> dict[str, str]:
+        """The summary's line on what was found."""
+        lines = {}
+        if self.entities is not None:
+            found = self.owners.max() + 1
+            lines["entities"] = f"{found:,}, whose rows share a label and are held out together"
+        if self.serial:
+            lines["dependence"] = (
+                f"neighbouring {self.noun}s have errors with a correlation of {self.serial:.2f}, "
+                "so whole stretches are held out"
+            )
+        return lines
 
     def distinct(self) -> tuple[Self, np.ndarray]:
         """The examples that a model is fitted to, and the position of each given one's original.
@@ -120,7 +172,7 @@ class Examples:
         n, weights = len(self.y), self.weights
         # Without weights or equal labels, no example repeats another.
         is_plain = np.all(weights == 1) and len(np.unique(self.y, axis=0)) == n
-        own, features = np.arange(n), None if is_plain else self._features()
+        own, features = np.arange(n), None if is_plain else self.features()
         source, entities = own, None
         if features is not None:
             known = [self.y, *(each for each in (self.label_std, self.groups) if each is not None)]
@@ -137,10 +189,11 @@ class Examples:
             entities = find_entities(features.iloc[kept], merged.y)
         units = merged.weights if entities is None else np.bincount(entities, merged.weights)
         scaled = merged.weights * units.sum() / np.sum(units**2)
-        groups = entities if merged.groups is None else merged.groups
-        return replace(merged, weights=scaled, groups=groups), source
+        if merged.groups is None:
+            merged = replace(merged, groups=entities, entities=entities)
+        return replace(merged, weights=scaled), source
 
-    def _features(self) -> pd.DataFrame | None:
+    def features(self) -> pd.DataFrame | None:
         """A row that describes each example, unless the inputs are no table."""
         if not isinstance(self.X, Bags):
             return as_frame(self.X)
@@ -192,7 +245,7 @@ class Examples:
 
     def _points_to(self, at: int, y: np.ndarray) -> bool:
         """Whether a ridge regression of the other labels explains some of its lead over them."""
-        if (features := self._features()) is None:
+        if (features := self.features()) is None:
             return False
         x = features.select_dtypes("number").to_numpy(float, na_value=np.nan)
         if not x.size:

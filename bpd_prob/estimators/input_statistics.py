@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bpd_prob.data import NUMERIC, Bags, Chunk, Schema
-from bpd_prob.data.cells import CATEGORY, infer_kind, to_categories
-from bpd_prob.data.notation import Notation, to_numbers
-from bpd_prob.data.schema import POOLED, Census
+from bpd_prob.data import Bags, Chunk, Schema
+from bpd_prob.data.schema import POOLED
+from bpd_prob.estimators.pilot import plain_schema
 from bpd_prob.estimators.training_range import BagRange, TableRange
 
 Inputs = Any
@@ -117,18 +116,8 @@ class InputStatistics:
 
 
 def _own_columns(table: pd.DataFrame) -> ColumnStatistics | None:
-    """Of a table's numbers and common levels. The rest, such as ids, is passed over."""
-    kinds = {name: infer_kind(column) for name, column in table.items()}
-    used = {
-        name: to_numbers(column) if kinds[name] == NUMERIC else to_categories(column)
-        for name, column in table.items()
-        if kinds[name] == NUMERIC
-        or (kinds[name] == CATEGORY and column.value_counts().max() >= FEWEST)
-    }
-    if not used:
-        return None
-    census = Census.of(pd.DataFrame(used), None, np.arange(len(table)))
-    return ColumnStatistics.fit(Schema.of(census, dict.fromkeys(used, Notation(None))), table)
+    schema = plain_schema(table, FEWEST)
+    return schema and ColumnStatistics.fit(schema, table)
 
 
 def _table(X: Inputs, positions: np.ndarray | None) -> pd.DataFrame:

@@ -84,7 +84,7 @@ def calibration(held: HeldOut) -> Assessment:
         "Intervals are judged under the training prior, which these labels are taken to follow. "
         "The PIT is the predicted probability of a label below the true one: it is uniform, with "
         "mean 0.5, if the model is calibrated, and the p-value tests that. Errors and p-values "
-        "allow for groups and repeated examples, but not for other dependence, such as in time.",
+        "allow for groups, repeated examples and dependent neighbours.",
         Picture.of(
             "Below the band, intervals are too narrow; above it, too wide.",
             coverage_curves,

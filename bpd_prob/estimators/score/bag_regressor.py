@@ -10,14 +10,13 @@ from bpd_inference import Advance, progress
 from bpd_models.labels import LabelSummary
 from bpd_models.likelihoods.joint import Simplex
 from bpd_models.targets import Target, label_bounds
-from bpd_prob.data.folds import count_units, make_folds
 from bpd_prob.embedding.embeddings import Embedder, Embeddings, level_shares, with_many_levels
 from bpd_prob.embedding.pipeline import Covariates
 from bpd_prob.estimators.aggregate import NormalAggregate, Subgroups
 from bpd_prob.estimators.aggregate.families import share_total, sum_to
 from bpd_prob.estimators.base import BagModel, fitted
 from bpd_prob.estimators.examples import Examples
-from bpd_prob.estimators.score.bag_scorer import BagScorer, LevelExpert
+from bpd_prob.estimators.score.bag_scorer import BagScorer, Blocks, LevelExpert
 from bpd_prob.estimators.score.fitted_bags import FittedBagRegressor
 from bpd_prob.estimators.score.heads import Head, Task, fit_heads, training_prior
 from bpd_prob.estimators.score.stack import Estimates
@@ -25,7 +24,7 @@ from bpd_prob.estimators.training_range import BagRange
 
 EMBEDDINGS = ("additive", "joint", "leaves")
 
-_FEWEST_BAGS, _GROUP_FOLDS, _ABLATED_BAGS = 5, 8, 500
+_FEWEST_BAGS, _ABLATED_BAGS = 5, 500
 
 
 class BagRegressor(BagModel):
@@ -97,6 +96,9 @@ class BagRegressor(BagModel):
         model: Any = fitted(self)
         return model.subgroups(self.inputs(X)[0], by, y, self.device)
 
+    def _for_preparing(self, distinct: Examples) -> Examples:
+        return distinct.in_blocks()
+
     def _prepare(self, examples: Examples, labels: LabelSummary, seed: int) -> FittedBagRegressor:
         with progress("First stage") as advance:
             return self._first_stage(examples, labels, seed, advance)
@@ -122,18 +124,19 @@ class BagRegressor(BagModel):
         embedded = replace(embedded, levels=level_shares(bags, embedder.encoder, covariates))
         advance(1)
         order = embedded.canonical_order(y)
-        embedded, z = embedded[order], labels.standardise(y).reshape(len(y), -1)[order]
-        groups, folds = None if examples.groups is None else examples.groups[order], None
-        if groups is not None:
-            count = min(_GROUP_FOLDS, count_units(len(y), groups))
-            folds = make_folds(count, bags, z, groups, seed)
+        embedded = embedded[order]
+        blocks, distance = Blocks.of(examples, order, seed), None
+        if blocks.is_near.any():
+            distance = blocks.distance(embedded, examples.sequence[order])
 
         def first_stage(task: Task) -> tuple[BagScorer, Estimates]:
             rng = np.random.default_rng(seed) if self.nonlinear else None
-            label = task.z[order], task.weights[order], groups, examples.owners[order], folds
+            label = task.z[order], task.weights[order], blocks
             return BagScorer.fit(embedded, *label, names, rng, advance)
 
-        stage = fit_heads(examples, labels, prior, first_stage, order, simplex=simplex)
+        stage = fit_heads(
+            examples, labels, prior, first_stage, order, simplex=simplex, distance=distance
+        )
         scorers = [each for head in stage.heads for each in head.scorers]
         experts = [each for scorer in scorers for each in scorer.experts.values()]
         training_range = BagRange.fit(bags, y if self.use_bag_size else None)

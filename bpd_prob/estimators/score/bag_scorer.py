@@ -1,7 +1,7 @@
 """`BagRegressor`'s first stage: regressions on several embeddings, scored on held-out bags."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -11,8 +11,10 @@ from bpd_models.anonymity import FEWEST_EXAMPLES
 from bpd_models.features.forest import Forest
 from bpd_models.features.layer import Layer, principal_span, variances
 from bpd_models.random_effects import HeldOut, RandomEffects
-from bpd_prob.data.folds import Fold
+from bpd_prob.data.folds import Fold, count_units
 from bpd_prob.embedding.embeddings import Embeddings
+from bpd_prob.estimators.examples import Examples
+from bpd_prob.estimators.score.distance import Distance, near_examples
 from bpd_prob.estimators.score.experts import RidgeExpert
 from bpd_prob.estimators.score.stack import Estimates, SizeNoise, Stack
 
@@ -24,7 +26,43 @@ _COVARIATE = 0.5
 _LEAST_SHARE = 0.04
 # Many bags can spare some for each leaf, which keeps the trees quick and the model file small.
 _BAGS_PER_LEAF_SIZE = 2500
-_LEVEL_FOLDS, _DRAWS = 10, 32
+_GROUP_FOLDS, _LEVEL_FOLDS, _DRAWS = 8, 10, 32
+
+
+class Blocks(NamedTuple):
+    """How bags are held out: with their `groups`, in `folds`, unless they are `is_near`.
+
+    Without groups, and if they are near, they are held out alone. See `Examples` for the `owners`.
+    """
+
+    groups: np.ndarray | None
+    folds: list[Fold] | None
+    is_near: np.ndarray
+    owners: np.ndarray
+
+    @classmethod
+    def of(cls, examples: Examples, order: np.ndarray, seed: int) -> "Blocks":
+        """For the examples in another `order`, which does not depend on their own."""
+        n, owners = len(order), examples.owners[order]
+        if examples.groups is None:
+            return cls(None, None, np.zeros(n, dtype=bool), owners)
+        ordered = replace(examples, y=examples.y[order], groups=examples.groups[order])
+        folds = ordered.folds(min(_GROUP_FOLDS, count_units(n, examples.groups)), seed)
+        groups = examples.groups[order]
+        for number, (_, test) in enumerate(folds if examples.serial else ()):
+            groups[test] = number
+        return cls(groups, folds, near_examples(ordered, seed), owners)
+
+    def distance(self, embedded: Embeddings, sequence: np.ndarray) -> tuple[Distance, np.ndarray]:
+        """The distance for new bags, and that of each training bag as it was held out."""
+        near, rows = np.flatnonzero(self.is_near), np.arange(len(sequence))
+        folds = [
+            (np.delete(rows, near[k::_GROUP_FOLDS]), near[k::_GROUP_FOLDS])
+            for k in range(_GROUP_FOLDS)
+        ]
+        folds += [(train, test[~self.is_near[test]]) for train, test in self.folds or ()]
+        model, held_out = Distance.fit(embedded, None, sequence, folds)
+        return model, held_out[np.argsort(np.concatenate([test for _, test in folds]))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,9 +160,7 @@ class BagScorer:
         embedded: Embeddings,
         y: np.ndarray,
         weights: np.ndarray,
-        groups: np.ndarray | None,
-        owners: np.ndarray,
-        folds: list[Fold] | None,
+        blocks: Blocks,
         embeddings: tuple[str, ...],
         rng: np.random.Generator | None,
         advance: Advance,
@@ -133,6 +169,7 @@ class BagScorer:
 
         `advance` is called for each regression that is done.
         """
+        groups, folds, is_near, owners = blocks
         experts: dict[str, BagExpert] = {}
         held_out: dict[str, np.ndarray] = {}
 
@@ -142,7 +179,9 @@ class BagScorer:
             x, is_linear = _design(embedded, embedding, gain), name == embedding
             layer = None if is_linear else Layer.fit(x, relevance, owners)
             options = {"transform": name == "additive"}
-            ridge, held_out[name] = RidgeExpert.fit(x, y, precision, folds, layer, **options)
+            ridge, held_out[name] = RidgeExpert.fit(
+                x, y, precision, folds, is_near, layer, **options
+            )
             experts[name] = BagExpert(embedding, gain, ridge)
             advance(1)
 
@@ -170,7 +209,9 @@ class BagScorer:
             fewest = (FEWEST_EXAMPLES - 1) * int(np.bincount(owners).max()) + 1
             min_leaf = max(min_leaf, fewest, min(len(y) // _BAGS_PER_LEAF_SIZE, 5))
             table = _design(embedded, "summaries", 1.0)
-            forest, votes, importances = Forest.fit(table, y, weights, groups, min_leaf, rng)
+            forest, votes, importances = Forest.fit(
+                table, y, weights, groups, is_near, min_leaf, rng
+            )
             held_out[FOREST], error = votes[0], _log_disagreement(votes[1])
             advance(1)
             add("layer on summaries", "summaries", importances)

@@ -16,10 +16,12 @@ from sklearn.utils.validation import check_is_fitted
 from bpd_models.labels import LabelSummary
 from bpd_models.targets import Target, label_bounds
 from bpd_prob.data import Schema, as_pandas
-from bpd_prob.data.folds import count_units, make_folds, shuffled
+from bpd_prob.data.folds import Fold, as_frame, count_units, make_folds, shuffled
 from bpd_prob.estimators.base import TableModel, fitted
 from bpd_prob.estimators.examples import Examples
-from bpd_prob.estimators.score.fitted_table import FittedDebiasedRegressor
+from bpd_prob.estimators.pilot import plain_schema
+from bpd_prob.estimators.score.distance import Distance, near_examples
+from bpd_prob.estimators.score.fitted_table import FittedDebiasedRegressor, with_checks
 from bpd_prob.estimators.score.heads import (
     FirstStage,
     Task,
@@ -167,6 +169,9 @@ class DebiasedRegressor(TableModel):
         splits = make_folds(self.cv, examples.X, examples.y, examples.groups, 0)
         return replace(examples, splits=splits)
 
+    def _for_preparing(self, distinct: Examples) -> Examples:
+        return distinct.in_blocks()
+
     def _prepare(
         self, examples: Examples, labels: LabelSummary, seed: int
     ) -> FittedDebiasedRegressor:
@@ -186,19 +191,30 @@ class DebiasedRegressor(TableModel):
         known = TableRange.fit(schema, X) if schema else TableRange.of_numbers(X, takes_blanks)
 
         first_stage: FirstStage[TableScorer]
+        is_near, distance, checked = np.zeros(len(y), dtype=bool), None, np.empty(0, int)
         if self._is_frozen:
             model, given = _frozen_predictions(estimator, X, np.size(labels.scale))
             first_stage, at = partial(_frozen_stage, model, given), np.arange(len(y))
         else:
-            plan = _cross_fitting(self.cv, examples, seed)
+            measured = schema or (None if examples.groups is None else plain_schema(as_frame(X)))
+            is_near = near_examples(examples, seed) if measured else is_near
+            plan = _cross_fitting(self.cv, examples, is_near, seed)
+            if is_near.any():
+                distance = Distance.fit(X, measured, examples.sequence, [*plan.folds, *plan.checks])
+            checked = plan.checked
             first_stage, at = partial(WrappingScorer.fit, estimator, X, plan, seed), plan.scored
             if schema:
                 first_stage = partial(DefaultScorer.fit, schema, X, examples.owners, plan, seed)
-        stage = fit_heads(examples, labels, prior, first_stage, at, learns=not self._is_frozen)
+        options: dict[str, Any] = {"distance": distance, "checked": checked}
+        stage = fit_heads(
+            examples, labels, prior, first_stage, at, learns=not self._is_frozen, **options
+        )
         learners = side_by_side(stage.held_out)
         if self._is_frozen:
             learners = labels.standardise(given)[..., None]
-        rows = stage.rows | {"learners": learners}
+        rows = stage.rows | {"learners": learners, "judged": ~is_near[np.sort(at)]}
+        if stage.checks:
+            rows = with_checks(rows, stage.checks, checked)
         return FittedDebiasedRegressor(
             labels=labels,
             target=target,
@@ -240,26 +256,55 @@ def _frozen_stage(model: Any, given: np.ndarray, task: Task) -> tuple[WrappingSc
     return scorer, Estimates(own.standardise(values[:, None]), np.zeros(n), np.ones(n))
 
 
-def _cross_fitting(cv: Any, examples: Examples, seed: int) -> CrossFitting:
+def _cross_fitting(cv: Any, examples: Examples, is_near: np.ndarray, seed: int) -> CrossFitting:
+    """Shuffled folds for the model, and beside them any blocked or stated ones for its errors."""
     X, y, groups = examples.X, examples.y, examples.groups
-    if examples.splits is None:
-        count = min(_FOLDS if cv is None else int(cv), count_units(len(y), groups))
-        folds = make_folds(count, X, y, groups, seed)
-        sizes = np.array([len(test) for _, test in folds])
-        if cv is None:
-            folds = folds[: np.sum(np.cumsum(sizes) - sizes < _ENOUGH_ROWS)]
-        if cv is None and groups is None and sizes[0] > _ENOUGH_ROWS:
-            train, test = folds[0]
-            folds = [(np.r_[train, test[_ENOUGH_ROWS:]], test[:_ENOUGH_ROWS])]
-        return CrossFitting(folds, shuffled(X, y, seed), True, groups)
+    count = int(cv) if isinstance(cv, Integral) else _FOLDS
+    order, stated = shuffled(X, y, seed), _stated_folds(examples)
+    most, blocked = _ENOUGH_ROWS if cv is None else len(y), _completed(stated, len(y))
+    checks = stated if any(len(train) + len(test) < len(y) for train, test in stated) else []
+    if not blocked and groups is not None:
+        blocked = _enough(examples.folds(min(count, count_units(len(y), groups)), seed), most)
+    if examples.entities is not None and not stated:
+        return CrossFitting(blocked, len(blocked), order, groups, blocked)
+    folds = _enough(make_folds(min(count, len(y)), X, y, None, seed), most)
+    if len(folds[0][1]) > most:
+        train, test = folds[0]
+        folds = [(np.r_[train, test[most:]], test[:most])]
+    if not blocked:
+        return CrossFitting(folds, len(folds), order, None, None)
+    near = [(train, test[is_near[test]]) for train, test in folds]
+    far = [(train, test[~is_near[test]][:most]) for train, test in blocked]
+    return CrossFitting(near + far, len(near), order, groups, blocked, checks)
 
-    # A row keeps its first estimate only: a mean of several would understate one model's error.
-    folds, tested = [], np.zeros(len(y), dtype=bool)
-    for split in examples.splits:
+
+def _enough(folds: list[Fold], most: int) -> list[Fold]:
+    """The first folds, until they have tested the `most` rows."""
+    sizes = np.array([len(test) for _, test in folds])
+    return folds[: np.sum(np.cumsum(sizes) - sizes < most)]
+
+
+def _stated_folds(examples: Examples) -> list[Fold]:
+    """A row keeps its first estimate only: a mean of several would understate one model's error."""
+    folds, tested = [], np.zeros(len(examples.y), dtype=bool)
+    for split in examples.splits or ():
         train, test = (examples.index.isin(rows) for rows in split)
         if (test := test & ~tested).any() and train.any():
             folds.append((np.flatnonzero(train), np.flatnonzero(test)))
             tested |= test
-    if tested.sum() < _FEWEST_ROWS:
+    if examples.splits is not None and tested.sum() < _FEWEST_ROWS:
         raise ValueError(f"cv tests {tested.sum()} rows, but at least {_FEWEST_ROWS} are needed")
-    return CrossFitting(folds, np.arange(len(y)), False, groups)
+    return folds
+
+
+def _completed(stated: list[Fold], n: int) -> list[Fold]:
+    """Each stated test set against all other rows, and likewise stretches of the untested rows.
+
+    Models of a small share of the rows, such as the first months, would misjudge the learners.
+    """
+    if not stated:
+        return []
+    rows, tests = np.arange(n), [test for _, test in stated]
+    if len(rest := np.setdiff1d(rows, np.concatenate(tests))):
+        tests += np.array_split(rest, min(-(-_FOLDS * len(rest) // n), len(rest)))
+    return [(np.setdiff1d(rows, test), test) for test in tests]

@@ -38,10 +38,14 @@ class RidgeExpert:
         y: np.ndarray,
         precision: np.ndarray,
         folds: list[Fold] | None,
+        alone: np.ndarray,
         layer: Layer | None = None,
         transform: bool = False,
     ) -> tuple[Self, np.ndarray]:
-        """The expert, and its held-out estimates: by `folds`, or without them by leave-one-out."""
+        """The expert, and its held-out estimates.
+
+        They are by leave-one-out without `folds`, and for the examples that `alone` marks.
+        """
         features, directions = principal_span(x) if layer is None else layer.features(x)
         link = None
         if transform and folds is None and len(y) >= _FEWEST_TO_TRANSFORM:
@@ -52,6 +56,8 @@ class RidgeExpert:
             held_out = y - ridge.held_out_residuals(features, y, precision)[0]
         else:
             ridge, held_out = cross_validated_ridge(features, y, precision, folds)
+            if alone.any():
+                held_out[alone] = (y - ridge.held_out_residuals(features, y, precision)[0])[alone]
         intercepts, draws = ridge.sample(_DRAWS, np.random.default_rng(0))
         weights = np.column_stack([ridge.weights, (draws - ridge.weights).T])
         intercept = np.r_[ridge.intercept, intercepts - ridge.intercept]

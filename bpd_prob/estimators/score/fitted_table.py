@@ -8,8 +8,10 @@ import pandas as pd
 
 from bpd_models.backend import NUMPY, Array, Data, Parameters
 from bpd_models.programs.score import marginal_likelihoods
+from bpd_models.score_design import Scores
+from bpd_prob.estimators.fitted import Rows
 from bpd_prob.estimators.score.fitted import FittedScoreModel, evidence
-from bpd_prob.estimators.score.heads import Head, by_head
+from bpd_prob.estimators.score.heads import Head, by_head, side_by_side
 from bpd_prob.estimators.score.table_scorer import REWEIGHTED, DefaultScorer, TableScorer
 from bpd_prob.metrics import balancing_weights
 from bpd_prob.summary import Section
@@ -19,6 +21,7 @@ ADVICE = (
     "row counts alike; choose 'balanced' if rare labels matter as much as common ones."
 )
 
+_CHECK = "check of "
 _BINS, _ROWS_PER_BIN, _LEAST_IN_BIN = 20, 25, 5
 
 
@@ -52,7 +55,7 @@ class FittedDebiasedRegressor(FittedScoreModel):
 
     def sample_function(self, frame: pd.DataFrame, target: Any, device: str) -> Array:
         """Draws of the predictive mean, in which the first stage's estimates vary too."""
-        estimates = [head.scorer(frame) for head in self.heads]
+        estimates = [head.estimates(frame) for head in self.heads]
         chances = [head.chance(frame) for head in self.heads]
         deviations = np.stack([head.scorer.deviations(frame) for head in self.heads], axis=1)
         draws = self.posterior.thinned(len(deviations))["coefficients"]
@@ -74,9 +77,12 @@ class FittedDebiasedRegressor(FittedScoreModel):
 
     def _assessed(self, centre: Parameters, data: Data) -> Self:
         """Also measure each learner and each target on the held-out rows."""
-        rows, parts = self.training_data("refit").rows, marginal_likelihoods(NUMPY, centre, data)
+        rows = self.training_data("refit").rows
+        checks = {k.removeprefix(_CHECK): v for k, v in rows.items() if k.startswith(_CHECK)}
+        rows = rows | checks
+        parts = marginal_likelihoods(NUMPY, centre, self.data(rows) if checks else data)
         priors, tables = {name: self.target_priors(name) for name in ("train", "balanced")}, {}
-        used = rows["weight"] > 0
+        used = (rows["weight"] > 0) & rows.get("judged", True)
         for d, (head, part) in enumerate(zip(self.heads, parts, strict=True)):
             points = dict(zip(head.scorer.names, rows["learners"][:, d].T, strict=False))
             for name, prior in priors.items():
@@ -106,6 +112,16 @@ class FittedDebiasedRegressor(FittedScoreModel):
             "Which target": [ADVICE],
             "Priors": self.describe_priors(),
         }
+
+
+def with_checks(rows: Rows, checks: list[tuple[Scores, np.ndarray]], at: np.ndarray) -> Rows:
+    """The training rows, and a second set for `tradeoff` in which those `at` have their checks."""
+    scores, learners = zip(*checks, strict=True)
+    found = {"judged": np.isin(np.arange(len(rows["y"])), at)}
+    for name, values in (by_head(scores) | {"learners": side_by_side(learners)}).items():
+        found[name] = rows[name].copy()
+        found[name][at] = values
+    return rows | {_CHECK + name: values for name, values in found.items()}
 
 
 def _errors_table(errors: np.ndarray, y: np.ndarray, names: list[str]) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from bpd_models.tame import TameScale
 from bpd_prob.data.repeats import design_effect
 from bpd_prob.estimators.examples import Examples
 from bpd_prob.estimators.fitted import Rows
+from bpd_prob.estimators.score.distance import Distance
 from bpd_prob.estimators.score.stack import SCALE_PER_ERROR, Estimates, Stack
 
 # The log odds on the label's own scale beforehand, for scores with an R² of 0 and of 1.
@@ -86,7 +87,7 @@ class Hurdle(Generic[S]):
         values = np.array([task.y[is_usual][0], np.quantile(others, 0.5, method="lower")])
         task = task._replace(y=np.where(is_usual, *values), is_hurdle=True)
         scorer, held_out = first_stage(task)
-        stack, rows = Stack.fit(held_out, task.z[at], task.weights[at], groups)
+        stack, rows = Stack.fit(held_out.of(slice(len(at))), task.z[at], task.weights[at], groups)
         if not stack.strength:
             return None
         hurdle = cls(scorer, stack, task.labels.standardise(values), usual)
@@ -112,13 +113,17 @@ class Head(Generic[S]):
     stack: Stack
     design: ScoreDesign
     hurdle: Hurdle[S] | None
+    distance: Distance | None
 
     @property
     def scorers(self) -> tuple[S, ...]:
         return (self.scorer,) if self.hurdle is None else (self.scorer, self.hurdle.scorer)
 
     def rows(self, inputs: Any) -> Scores:
-        return self.rows_of(self.scorer(inputs), self.chance(inputs))
+        return self.rows_of(self.estimates(inputs), self.chance(inputs))
+
+    def estimates(self, inputs: Any) -> Estimates:
+        return self.scorer(inputs)._replace(distance=self.distance and self.distance(inputs))
 
     def chance(self, inputs: Any) -> np.ndarray | float:
         return self.hurdle.chance(inputs) if self.hurdle else 0.0
@@ -131,6 +136,7 @@ class SecondStage(NamedTuple, Generic[S]):
     """The `heads`, the program's `constants` and `coords`, and its `rows` for the scored examples.
 
     The rows are in the examples' order, and so are each head's `held_out` estimates [n, L].
+    `checks` has each head's rows and estimates for any checked examples.
     """
 
     heads: tuple[Head[S], ...]
@@ -138,6 +144,7 @@ class SecondStage(NamedTuple, Generic[S]):
     coords: dict[str, list[Any]]
     rows: Rows
     held_out: list[np.ndarray]
+    checks: list[tuple[Scores, np.ndarray]]
 
 
 def training_prior(examples: Examples, bounds: np.ndarray | None) -> Binned | Independent:
@@ -155,10 +162,14 @@ def fit_heads(
     *,
     simplex: Simplex | None = None,
     learns: bool = True,
+    distance: tuple[Distance, np.ndarray] | None = None,
+    checked: np.ndarray | None = None,
 ) -> SecondStage[S]:
     """Run the first stage for each modelled label, and prepare the second on the examples `at`.
 
     A first stage that only corrects a fitted model never `learns` anything else, such as a hurdle.
+    Its estimates of the examples `at` may be followed by some of `checked` ones, whose errors the
+    predictions have to allow for. Any `distance` comes with the held-out ones of them all.
     """
     y, weights = examples.y.reshape(len(examples.y), -1), examples.weights[at]
     groups = None if examples.groups is None else examples.groups[at]
@@ -168,10 +179,13 @@ def fit_heads(
         _learner_weights(examples),
     )
     heads, parts, estimates, count = [], [], [], weights.sum()
+    checks: list[tuple[Scores, np.ndarray]] = []
     for d in simplex.modelled if simplex else range(y.shape[1]):
         own, prior = labels.column(d), priors[d].to_binned()
         task = Task(d, y[:, d], trust[:, d], own)
         (scorer, held_out), z = first_stage(task), task.z[at]
+        held_out = held_out._replace(distance=distance and distance[1])
+        held_out, further = held_out.of(slice(len(at))), held_out.of(slice(len(at), None))
         # Rows of one group tell less than as many independent ones.
         effect = design_effect(z - held_out.values.mean(axis=1), groups)
         share = min(len(z) / effect / weights.sum(), 1.0)
@@ -184,7 +198,15 @@ def fit_heads(
         design = ScoreDesign.fit(
             prior, tame, rows, tame(z), weights * share, scorer.names, strength
         )
-        heads.append(Head(d, scorer, stack, design, hurdle))
+        if checked is not None and len(checked):
+            stack = stack.widened_for(
+                further.on(tame), tame(task.z[checked]), task.weights[checked]
+            )
+            chance = np.broadcast_to(rows.chance, len(at))[np.argsort(at)][
+                np.searchsorted(np.sort(at), checked)
+            ]
+            checks.append((stack.rows(further.on(tame))._replace(chance=chance), further.values))
+        heads.append(Head(d, scorer, stack, design, hurdle, distance and distance[0]))
         parts.append(rows if errors is None else rows._replace(label_std=errors[at, d] / own.scale))
         estimates.append(held_out.values)
         count = min(count, weights.sum() * share)
@@ -199,6 +221,7 @@ def fit_heads(
         {"term": list(names)},
         {name: values[given] for name, values in (by_head(parts) | labelled).items()},
         [values[given] for values in estimates],
+        checks,
     )
 
 

@@ -1,6 +1,6 @@
 """From several learners' estimates to one score, and the size of its error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,6 +14,9 @@ SCALE_PER_ERROR = 0.85
 # How many examples' worth of belief there is in one error size for all rows.
 _EQUAL_ERRORS = 10.0
 _FOLDS = 10
+# No error counts as more than this many times its expected size.
+_MOST_INFLUENCE = 8.0
+_ROWS_PER_BIN, _MOST_BINS = 40, 8
 _SHARES = 1 - np.geomspace(1.0, 1e-3, 25)
 # Among this many examples any positive correlation counts for something.
 _FEW_EXAMPLES = 10
@@ -23,15 +26,21 @@ class Estimates(NamedTuple):
     """A first stage's output for one label: each learner's standardised estimate, `values` [n, L].
 
     `error` [n] is its own guess at the log size of their error, in any units, or zeros.
-    `sizes` [n] are the effective sizes of bags, and ones for the rows of a table.
+    `sizes` [n] are the effective sizes of bags, and ones for the rows of a table. `distance` [n] is
+    the log distance from the training examples, if that matters.
     """
 
     values: np.ndarray
     error: np.ndarray
     sizes: np.ndarray
+    distance: np.ndarray | None = None
 
     def on(self, scale: TameScale) -> "Estimates":
         return self._replace(values=scale(self.values))
+
+    def of(self, rows: slice) -> "Estimates":
+        distance = None if self.distance is None else self.distance[rows]
+        return Estimates(self.values[rows], self.error[rows], self.sizes[rows], distance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +80,41 @@ class SizeNoise:
 
 
 @dataclass(frozen=True, eq=False)
+class DistanceNoise:
+    """A further factor on the variance, whose `logs` never fall between the `knots` of distance."""
+
+    knots: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    logs: np.ndarray = field(default_factory=lambda: np.zeros(1))
+
+    @classmethod
+    def fit(cls, residuals: np.ndarray, distance: np.ndarray | None, weights: np.ndarray) -> Self:
+        """By isotonic regression of the residuals' mean size, in bins of equal counts."""
+        if distance is None:
+            return cls()
+        from scipy.optimize import isotonic_regression
+
+        count = int(np.clip(len(distance) // _ROWS_PER_BIN, 1, _MOST_BINS))
+        cuts = np.quantile(distance, np.arange(1, count) / count)
+        bins = np.unique(np.digitize(distance, cuts), return_inverse=True)[1]
+        totals = np.bincount(bins, weights) + 1e-12
+        knots, sizes = (
+            np.bincount(bins, weights * v) / totals for v in (distance, np.abs(residuals))
+        )
+        logs = 2 * np.log(isotonic_regression(sizes, weights=totals).x + 1e-6)
+        return cls(knots, logs - np.average(logs, weights=totals))
+
+    def __call__(self, distance: np.ndarray | None) -> np.ndarray | float:
+        return 1.0 if distance is None else np.exp(np.interp(distance, self.knots, self.logs))
+
+
+@dataclass(frozen=True, eq=False)
 class Stack:
     """score = `intercept` + estimates @ `weights`, and a log-linear model of its error's size.
 
     Each learner's estimate first goes through one common `line` (intercept, slope), which puts a
-    biased or frozen learner on the label's scale. `weights` [2, L] hold at the largest and the
-    smallest bags, and are interpolated between them. `units` [2, 2] are the mean and sd of the
+    biased or frozen learner on the label's scale. `weights` [2, L] hold for the examples with the
+    least and the most noise, by their size and distance, and are interpolated between them.
+    `units` [2, 2] are the mean and sd of the
     error and size covariates, and `size_model` is the `error_model` from size alone. `r_squared`
     is out of sample, and `strength` runs from 0 for a score without signal to 1 for a clear one.
     """
@@ -85,6 +123,7 @@ class Stack:
     intercept: float
     weights: np.ndarray
     size_noise: SizeNoise
+    distance_noise: DistanceNoise
     units: np.ndarray
     knots: np.ndarray
     error_model: np.ndarray
@@ -101,11 +140,14 @@ class Stack:
         Their scores come from weights that were fitted without them, so that the choice of weights
         shows in the errors.
         """
-        values, error, sizes = held_out
+        values, error, sizes, distance = held_out
         line = fit_line(values.mean(axis=1), y, weights)
         estimates = line[0] + line[1] * values
-        size_noise = SizeNoise.fit(y - estimates.mean(axis=1), sizes, weights)
-        precision, mix = weights / size_noise(sizes), _size_mix(size_noise, sizes)
+        residuals = y - estimates.mean(axis=1)
+        size_noise = SizeNoise.fit(residuals, sizes, weights)
+        distance_noise = DistanceNoise.fit(residuals / size_noise(sizes) ** 0.5, distance, weights)
+        noise = size_noise(sizes) * distance_noise(distance)
+        precision, mix = weights / noise, _mix(size_noise, distance_noise, noise)
 
         fold = _fold_numbers(values, y, groups)
         blend, score = _blend(values, mix, y, precision), np.empty(len(y))
@@ -114,7 +156,7 @@ class Stack:
             intercept, own = _blend(values[rest], mix[rest], y[rest], precision[rest])
             score[~rest] = intercept + np.sum(mix[~rest] @ own * values[~rest], axis=1)
 
-        raw = np.column_stack([error, np.log(size_noise(sizes))])
+        raw = np.column_stack([error, np.log(noise)])
         units = np.array([raw.mean(axis=0), raw.std(axis=0) + np.array([1e-9, 0.3])])
         knots = score_knots(score, 3)
         covariates = _standardised(raw, units)
@@ -128,6 +170,7 @@ class Stack:
             line,
             *blend,
             size_noise,
+            distance_noise,
             units,
             knots,
             error_model,
@@ -139,18 +182,34 @@ class Stack:
 
     @property
     def shares(self) -> np.ndarray:
-        """Each learner's share [L] of the score, over the largest and the smallest bags."""
-        used = _size_mix(self.size_noise, self.size_noise.limits).sum(axis=0) @ self.weights
+        """Each learner's share [L] of the score, over the examples with least and most noise."""
+        ends = self.size_noise(self.size_noise.limits[::-1]) * np.exp(
+            self.distance_noise.logs[[0, -1]]
+        )
+        used = _mix(self.size_noise, self.distance_noise, ends).sum(axis=0) @ self.weights
         return used / (used.sum() or 1.0)
 
     def rows(self, estimates: Estimates) -> Scores:
         """The score model's rows for new examples."""
-        weights = _size_mix(self.size_noise, estimates.sizes) @ self.weights
+        weights = _mix(self.size_noise, self.distance_noise, self._noise(estimates)) @ self.weights
         return self._rows(estimates, self.intercept + np.sum(weights * estimates.values, axis=1))
 
+    def widened_for(self, held_out: Estimates, y: np.ndarray, weights: np.ndarray) -> Self:
+        """With errors that are no smaller than those of some further held-out examples."""
+        rows = self.rows(held_out)
+        sizes = np.minimum(SCALE_PER_ERROR * np.abs(y - rows.score) / rows.scale, _MOST_INFLUENCE)
+        step = np.log(max(np.average(sizes, weights=weights), 1.0))
+        error, size = (
+            np.r_[each[0] + step, each[1:]] for each in (self.error_model, self.size_model)
+        )
+        return replace(self, error_model=error, size_model=size)
+
+    def _noise(self, estimates: Estimates) -> np.ndarray:
+        return self.size_noise(estimates.sizes) * self.distance_noise(estimates.distance)
+
     def _rows(self, estimates: Estimates, score: np.ndarray) -> Scores:
-        values, error, sizes = estimates
-        raw = np.column_stack([error, np.log(self.size_noise(sizes))])
+        values, error, sizes, _ = estimates
+        raw = np.column_stack([error, np.log(self._noise(estimates))])
         covariates = _standardised(raw, self.units)
         design = _error_design(covariates, score, self.knots)
         factor = SCALE_PER_ERROR * np.sqrt(self.size_noise.excess(sizes))
@@ -176,10 +235,10 @@ def fit_line(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.array([np.average(y - slope * x, weights=weights), slope])
 
 
-def _size_mix(noise: SizeNoise, sizes: np.ndarray) -> np.ndarray:
-    """Each bag's share [n, 2] of the weights for the largest and for the smallest bags."""
-    ends = np.log(noise(noise.limits[::-1])) + np.array([0, 1e-9])
-    return np.column_stack(hats(np.log(noise(sizes)), ends))
+def _mix(by_size: SizeNoise, by_distance: DistanceNoise, noise: np.ndarray) -> np.ndarray:
+    """Each example's share [n, 2] of the weights for the least and for the most noise."""
+    ends = np.log(by_size(by_size.limits[::-1])) + by_distance.logs[[0, -1]] + np.array([0, 1e-9])
+    return np.column_stack(hats(np.log(noise), ends))
 
 
 def _blend(
@@ -221,7 +280,7 @@ def _error_model(x: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> n
     precision = x.T * weights @ x + np.diag(penalty)
     found = np.r_[np.log(np.average(sizes, weights=weights)), np.zeros(x.shape[1] - 1)]
     for _ in range(10):
-        excess = np.minimum(sizes * np.exp(-x @ found), 8.0) - 1
+        excess = np.minimum(sizes * np.exp(-x @ found), _MOST_INFLUENCE) - 1
         found += np.linalg.solve(precision, (weights * excess) @ x - penalty * found)
     return found
 

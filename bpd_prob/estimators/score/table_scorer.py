@@ -1,8 +1,8 @@
 """`DebiasedRegressor`'s first stage: cross-fitted learners, and a model of their errors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -41,24 +41,36 @@ _BLOCK_ROWS = 2**15
 class CrossFitting:
     """The `folds`, in which no row is tested twice, and the `order` of a fit to all rows.
 
-    `interchangeable` says that the folds are random, so that their models together can stand in
-    for a model of all rows. `groups` are the rows' groups, if they have any.
+    The models of the first `kept` folds together stand in for a model of all rows, and the others
+    only measure errors. `groups` are the rows' groups, and `blocked` the folds that hold those out.
+    The `checks` are further folds that the user stated, whose estimates follow all the others.
     """
 
     folds: list[Fold]
+    kept: int
     order: np.ndarray
-    interchangeable: bool
     groups: np.ndarray | None
+    blocked: list[Fold] | None
+    checks: Sequence[Fold] = ()
 
     @property
     def scored(self) -> np.ndarray:
         """The rows that get an out-of-sample estimate, fold by fold."""
         return np.concatenate([test for _, test in self.folds])
 
-    def subsets(self, whole: bool = False) -> list[np.ndarray]:
-        """Each fold's training rows. All rows follow, if asked for or if the folds will not do."""
-        whole = whole or not self.interchangeable
-        return [train for train, _ in self.folds] + [self.order] * whole
+    @property
+    def subsets(self) -> list[np.ndarray]:
+        """The training rows of each fold and check."""
+        return [train for train, _ in (*self.folds, *self.checks)]
+
+    @property
+    def tests(self) -> list[np.ndarray]:
+        return [test for _, test in (*self.folds, *self.checks)]
+
+    @property
+    def checked(self) -> np.ndarray:
+        """The rows that the checks test."""
+        return np.concatenate(self.tests)[len(self.scored) :]
 
     def first_half(self) -> np.ndarray:
         """Marks about half of the `scored` rows, so that groups and periods stay together."""
@@ -139,11 +151,11 @@ class WrappingScorer(TableScorer):
             return fit_copy(estimator, take(X, at), label[at], own[at])
 
         # The learner is also fitted to all rows, so that the wrapper cannot be the worse.
-        z, count = _rounded(task.z), len(plan.folds)
-        jobs, rare = {PLAIN: (weights, plan.subsets(whole=True))}, _reweighting(z, weights)
+        z, count = _rounded(task.z), len(plan.tests)
+        jobs, rare = {PLAIN: (weights, [*plan.subsets, plan.order])}, _reweighting(z, weights)
         is_even = np.mean(rare / weights) ** 2 >= _EVEN * np.mean((rare / weights) ** 2)
         if not (is_even or task.is_hurdle):
-            jobs[REWEIGHTED] = rare, plan.subsets()
+            jobs[REWEIGHTED] = rare, plan.subsets
         with progress("First stage", sum(len(subsets) for _, subsets in jobs.values())) as advance:
             models = {
                 name: [_counted(advance, grow(y, own, at)) for at in subsets]
@@ -151,14 +163,15 @@ class WrappingScorer(TableScorer):
             }
         held_out = [
             np.hstack([predictions(each[k], take(X, test)) for each in models.values()])
-            for k, (_, test) in enumerate(plan.folds)
+            for k, test in enumerate(plan.tests)
+            if len(test)
         ]
         values = labels.standardise(np.concatenate(held_out))
         errors, estimates = _error_models(
             lambda roots, halves: [grow(roots, weights, at) for at in halves], X, values, z, plan
         )
-        learners = {name: tuple(each[count:] or each) for name, each in models.items()}
-        replicates = tuple(models[PLAIN][:count])
+        learners = {name: tuple(each[count:] or each[: plan.kept]) for name, each in models.items()}
+        replicates = tuple(models[PLAIN][: plan.kept])
         return cls(
             labels=labels, errors=errors, learners=learners, replicates=replicates
         ), estimates
@@ -205,11 +218,10 @@ class DefaultScorer(TableScorer):
         cls, schema: Schema, X: Any, owners: np.ndarray, plan: CrossFitting, seed: int, task: Task
     ) -> tuple[Self, Estimates]:
         """The scorer, and the estimates of the rows `plan.scored`."""
-        z, weights, subsets = _rounded(task.z), task.weights, plan.subsets()
+        z, weights, subsets = _rounded(task.z), task.weights, plan.subsets
         link, (matrix, encoded) = LabelLink.fit(z), table_inputs(schema, X)
-        g, independent = link(z), plan.interchangeable and plan.groups is None
-        folds = None if independent else plan.folds
-        kernel = KernelRidges.fit(encoded, owners, g, weights, plan.order, subsets, folds)
+        g, kept = link(z), slice(plan.kept)
+        kernel = KernelRidges.fit(encoded, owners, g, weights, plan.order, subsets, plan.blocked)
         ridges = kernel(encoded).T
         starts = _KERNEL_SHARE * ridges
         levels = {i: len(schema.levels(i)) + 1 for i in range(matrix.shape[1]) if schema.levels(i)}
@@ -234,7 +246,6 @@ class DefaultScorer(TableScorer):
         jobs += [(second, z, rare, at, 0 * z, k) for k, at in enumerate(subsets)]
         with progress("First stage", len(jobs)) as advance:
             models = in_threads(lambda job: _counted(advance, grow(*job)), jobs)
-        tests = [test for _, test in plan.folds]
         plain, reweighted = models[: len(subsets)], models[len(subsets) :]
 
         def held_out(k: int, at: np.ndarray) -> np.ndarray:
@@ -242,17 +253,19 @@ class DefaultScorer(TableScorer):
             columns = [own, reweighted[k].predict(matrix[at]), link.inverse(ridges[k, at])]
             return np.column_stack(columns[: 2 if repeats else 3])
 
-        values = np.concatenate(in_threads(held_out, range(len(tests)), tests))
+        values = np.concatenate(in_threads(held_out, range(len(subsets)), plan.tests))
         errors, estimates = _error_models(grow_errors, matrix, values, z, plan)
         scorer = cls(
             labels=task.labels,
             errors=errors,
             schema=schema,
             link=link,
-            kernel=kernel,
-            plain=tuple(plain),
-            reweighted=tuple(reweighted),
-            n_folds=len(tests),
+            kernel=replace(
+                kernel, weights=kernel.weights[:, kept], intercepts=kernel.intercepts[kept]
+            ),
+            plain=tuple(plain[kept]),
+            reweighted=tuple(reweighted[kept]),
+            n_folds=plan.kept,
             has_repeats=repeats,
             kernel_share=_KERNEL_SHARE,
         )
@@ -272,7 +285,8 @@ class DefaultScorer(TableScorer):
             return self._estimates(list(map(_centre, each)), matrix[rows])
 
         blocks = in_threads(of_rows, range(0, len(matrix), _BLOCK_ROWS))
-        return Estimates(*map(np.concatenate, zip(*blocks, strict=True)))
+        values, error = (np.concatenate([block[k] for block in blocks]) for k in (0, 1))
+        return Estimates(values, error, np.ones(len(error)))
 
     def variance(self, X: Any) -> np.ndarray:
         """The plain spread of the fold models, and not the jackknife's multiple of it.
@@ -335,14 +349,17 @@ def _error_models(
     `grow(labels, subsets)` fits a model to each subset.
     """
     at, models = plan.scored, []
-    error, roots = np.zeros(len(at)), np.zeros(len(z))
+    error, roots = np.zeros(len(values)), np.zeros(len(z))
     if len(at) >= _ERROR_ROWS[0]:
-        roots[at] = np.sqrt(np.abs(_residuals(values.mean(axis=1), z[at]))).astype(np.float32)
+        residuals = _residuals(values[: len(at)].mean(axis=1), z[at])
+        roots[at] = np.sqrt(np.abs(residuals)).astype(np.float32)
         first, step = plan.first_half(), -(-len(at) // _ERROR_ROWS[1])
         models = grow(roots, [at[half][::step] for half in (~first, first)])
+        tested = np.concatenate(plan.tests)
+        first = np.isin(tested, at[first])
         for model, half in zip(models, (first, ~first), strict=True):
-            error[half] = _log_error((model,), take(inputs, at[half]))
-    return tuple(models), Estimates(values, error, np.ones(len(at)))
+            error[half] = _log_error((model,), take(inputs, tested[half]))
+    return tuple(models), Estimates(values, error, np.ones(len(values)))
 
 
 def _reweighting(z: np.ndarray, weights: np.ndarray) -> np.ndarray:

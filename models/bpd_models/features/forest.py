@@ -32,12 +32,14 @@ class Forest:
         y: np.ndarray,
         weights: np.ndarray,
         groups: np.ndarray | None,
+        alone: np.ndarray,
         min_leaf: int,
         rng: np.random.Generator,
     ) -> tuple[Self, np.ndarray, np.ndarray]:
         """The forest, each row's `predict` [2, n] by the trees that never saw it, and importances.
 
-        A tree sees all the rows of a group, or none.
+        A tree sees all the rows of a group, or none, except that those marked `alone` are also left
+        out singly, and are predicted by the trees that saw the rest of their group.
         """
         from sklearn import config_context
         from sklearn.tree import ExtraTreeRegressor
@@ -53,6 +55,10 @@ class Forest:
             [rng.permutation(count) < max(count * n_seen // len(y), 1) for _ in range(n_trees)]
         )
         seen = seen[:, unit]
+        voting = ~seen
+        if alone.any():
+            voting[:, alone] = seen[:, alone] & (rng.random((n_trees, alone.sum())) > _SHARE)
+            seen &= ~voting | ~alone
 
         def grow(rows: np.ndarray, seed: int) -> tuple[Any, np.ndarray, np.ndarray]:
             tree = ExtraTreeRegressor(
@@ -64,9 +70,9 @@ class Forest:
 
         trees, *grown = zip(*in_threads(grow, seen, rng.integers(2**31, size=n_trees)), strict=True)
         votes, importances = np.array(grown[0]), np.mean(grown[1], axis=0)
-        mean = np.sum(votes, axis=0, where=~seen) / np.maximum(np.sum(~seen, axis=0), 1)
-        square = np.sum((votes - mean) ** 2, axis=0, where=~seen)
-        spread = np.sqrt(square / np.maximum(np.sum(~seen, axis=0) - 1, 1))
+        mean = np.sum(votes, axis=0, where=voting) / np.maximum(np.sum(voting, axis=0), 1)
+        square = np.sum((votes - mean) ** 2, axis=0, where=voting)
+        spread = np.sqrt(square / np.maximum(np.sum(voting, axis=0) - 1, 1))
         return cls._gather(list(trees)), np.array([mean, spread]), importances
 
     @classmethod

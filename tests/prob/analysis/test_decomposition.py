@@ -39,7 +39,8 @@ def test_bdr_agrees_with_monte_carlo_over_weights_embeddings_and_labels(fitted):
 def test_the_parts_are_near_those_of_the_process_that_made_the_data(fitted, name):
     model, X, _ = fitted(name)
     parts = analysis.decompose(model, X[:90]).groupby(X.sizes[:90]).mean()
-    np.testing.assert_allclose(parts["label_noise"], 0.3**2, rtol=0.45)
+    # A variance from 80 bags has a standard error of 16%, and the first stage adds a little.
+    np.testing.assert_allclose(parts["label_noise"], 0.3**2, rtol=0.6)
     np.testing.assert_allclose(parts["bag_sampling"], 1 / (1 + parts.index), rtol=0.45)
 
 

@@ -1,0 +1,54 @@
+"""Features for a quick, smooth regression on any examples, before a model has been fitted."""
+
+import numpy as np
+import pandas as pd
+
+from bpd_models.features.layer import Layer, principal_span
+from bpd_prob.data import NUMERIC, Schema
+from bpd_prob.data.cells import CATEGORY, infer_kind, to_categories
+from bpd_prob.data.notation import Notation, notations_of
+from bpd_prob.data.schema import Census
+from bpd_prob.estimators.score.default_learners import KernelColumns
+
+_MOST_COLUMNS, _ANCHOR_ROWS = 64, 200
+
+
+def plain_schema(table: pd.DataFrame | None, fewest: int = 1) -> Schema | None:
+    """That of a table's numbers and categories, without notices. The rest is passed over.
+
+    A category is used if its commonest level has the `fewest` rows.
+    """
+    if table is None:
+        return None
+    used, notations = {}, dict.fromkeys(table, Notation(None)) | notations_of(table)
+    for name, column in table.items():
+        kind = NUMERIC if column.dtype.kind == "f" else infer_kind(column)
+        if kind == NUMERIC:
+            used[name] = Notation(None).numbers(column)
+        elif kind == CATEGORY and column.value_counts().max() >= fewest:
+            used[name] = to_categories(column)
+    if not used:
+        return None
+    schema = Schema.of(Census.of(pd.DataFrame(used), None, np.arange(len(table))), notations)
+    return schema if len(schema.sources) else None
+
+
+def linear_features(table: pd.DataFrame | None, n: int) -> np.ndarray:
+    """Centred columns [n, p] on one scale, or their leading components if they are many."""
+    if table is None or (schema := plain_schema(table)) is None:
+        return np.zeros((n, 1))
+    encoded = schema.encode(table[list(schema.columns)])
+    x = KernelColumns.fit(encoded)(encoded)
+    x -= x.mean(axis=0)
+    if x.shape[1] <= _MOST_COLUMNS:
+        return x
+    x = principal_span(x)[0]
+    return x @ np.linalg.eigh(x.T @ x)[1][:, -_MOST_COLUMNS:]
+
+
+def smooth_features(x: np.ndarray) -> np.ndarray:
+    """A few centred features of a kernel on x, which together vary as much as x does."""
+    some = x[np.argsort(x @ np.cos(np.arange(x.shape[1])))[:: -(-len(x) // _ANCHOR_ROWS)]]
+    features = Layer.fit(some, None, np.arange(len(some))).features(x)[0]
+    features -= features.mean(axis=0)
+    return features * np.sqrt(np.sum(x**2) / (np.sum(features**2) + 1e-12))
