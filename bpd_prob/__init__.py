@@ -31,6 +31,7 @@ _HOMES = {
     "report": "bpd_prob.reporting",
     "load": "bpd_prob.archive",
     "ModelFileError": "bpd_prob.archive",
+    "Censored": "bpd_models.censoring",
     "Predictive": "bpd_models.predictive",
     "MAP": "bpd_inference",
     "Laplace": "bpd_inference",

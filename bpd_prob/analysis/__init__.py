@@ -2,6 +2,7 @@
 
 from bpd_prob.analysis.comparison import compare
 from bpd_prob.analysis.cross_validation import cross_predict
+from bpd_prob.analysis.exceedance import exceedance
 from bpd_prob.analysis.explanation import decompose, sample_function
 from bpd_prob.analysis.holdout import HeldOut, held_out
 from bpd_prob.analysis.influence import influential_samples
@@ -25,6 +26,7 @@ __all__ = [
     "compare",
     "cross_predict",
     "decompose",
+    "exceedance",
     "held_out",
     "influential_samples",
     "loo",

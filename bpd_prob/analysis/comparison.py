@@ -37,7 +37,7 @@ _CLAIMS = {
 }
 _UNLIKE_SCALES = (
     "Some of these models give a label a probability where others give it a density, so their "
-    "NLLs cannot be compared. The ranking is by CRPS."
+    "NLLs cannot be compared."
 )
 
 
@@ -65,7 +65,7 @@ def compare(
     Columns
     -------
     nll, crps, rmse, balanced_mae, coverage : held out. Each `_se` is the standard error of the
-        paired difference from the first row.
+        paired difference from the first row. Censored labels have only nll and coverage.
     loo_nll, loo_nll_se, pareto_k_high, loo_given : PSIS-LOO of the fit to all the data, its paired
         standard error against the least, the count of unreliable rows, and what it is given.
     fit_seconds : of one fold's fit.
@@ -92,9 +92,8 @@ def compare(
         compared |= fitted
         distances |= _distances_from_nuts(fitted)
     has_mass = np.array([each.held_out.has_mass for each in compared.values()])
-    score = (
-        "crps" if np.mean(has_mass.any(axis=0) != has_mass.all(axis=0)) > _UNLIKE_SHARE else "nll"
-    )
+    are_unlike = np.mean(has_mass.any(axis=0) != has_mass.all(axis=0)) > _UNLIKE_SHARE
+    score = "crps" if are_unlike and examples.censored is None else "nll"
     order = sorted(named, key=lambda name: compared[name].held_out.value(score))
     ranked, best = {name: compared[name] for name in order}, compared[order[0]]
     loos = _leave_one_out(ranked)
@@ -108,7 +107,7 @@ def compare(
         *best.held_out.notes(level, "train"),
         "Each _se is that of the paired difference from the best row.",
         *_loo_notes(table, len(examples.y), bool(has_mass.any())),
-        *[_UNLIKE_SCALES] * (score == "crps"),
+        *[_UNLIKE_SCALES + " The ranking is by CRPS." * (score == "crps")] * bool(are_unlike),
         verdict,
     ]
     return Findings.of(table, notes, split=splits.name, verdict=verdict, ranked_by=score)
@@ -117,7 +116,7 @@ def compare(
 def _scores(ours: CrossValidatedModel, best: CrossValidatedModel, level: float) -> dict[str, Any]:
     row: dict[str, Any] = {}
     held = ours.held_out
-    for name in _METRICS:
+    for name in (name for name in _METRICS if name in held.metric_names):
         paired = None if ours is best else held.estimate(name, level, baseline=best.held_out)
         row |= {name: held.value(name, level), f"{name}_se": paired.std_error if paired else 0.0}
     return row

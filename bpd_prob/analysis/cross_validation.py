@@ -96,7 +96,7 @@ def fit_copy(model: Any, examples: Examples) -> BayesianRegressor:
     """A copy of the model, fitted to the examples."""
     return clone(model).fit(
         examples.X,
-        examples.y,
+        examples.seen,
         sample_weight=examples.weights,
         groups=examples.groups,
         label_std=examples.label_std,

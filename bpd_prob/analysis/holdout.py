@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bpd_models.censoring import Censored
 from bpd_models.joined import JoinedPredictive
 from bpd_models.predictive import Predictive
 from bpd_prob import metrics
@@ -21,6 +22,7 @@ from bpd_prob.summary import Findings
 
 _SCORES = ("nll", "crps", "coverage")
 _ERRORS = ("rmse", "mae", "balanced_mae", "balanced_rmse")
+_CENSORED = ("nll", "coverage")
 # A standard error is good to 7% from 100 resamples, which is all that a large table gets.
 _RESAMPLES, _RESAMPLED_ROWS = (100, 400), 10**6
 # The simulated measurements that a label with a known error is ranked among.
@@ -48,8 +50,17 @@ class HeldOut:
         return f"<HeldOut {type(self.models[0]).__name__}: {self.split}; see metrics()>"
 
     @property
-    def y(self) -> np.ndarray:
-        return self.examples.y[self._at]
+    def y(self) -> Any:
+        return self.examples.seen[self._at]
+
+    @property
+    def is_censored(self) -> bool:
+        return self.examples.censored is not None
+
+    @property
+    def metric_names(self) -> tuple[str, ...]:
+        """Those that can be measured: for censored labels, only the likelihood and coverage."""
+        return _CENSORED if self.is_censored else (*_SCORES, *_ERRORS)
 
     @property
     def index(self) -> pd.Index:
@@ -70,7 +81,8 @@ class HeldOut:
     @cached_property
     def has_mass(self) -> np.ndarray:
         """Whether the model gives each label a probability of its own, and not a density."""
-        return self.dist("train").mass(self.y) > 0
+        has_mass = self.dist("train").mass(self.examples.y[self._at]) > 0
+        return has_mass & self.y.is_exact if self.is_censored else has_mass
 
     def dist(self, target: Any = None) -> Predictive:
         """The held-out predictive distributions, by default under the model's own target."""
@@ -95,7 +107,7 @@ class HeldOut:
 
         `target` is the prior that the held-out labels follow, under which distributions are scored.
         """
-        rows = {name: self.estimate(name, level, target) for name in (*_SCORES, *_ERRORS)}
+        rows = {name: self.estimate(name, level, target) for name in self.metric_names}
         table = pd.DataFrame(map(asdict, rows.values()), pd.Index(rows, name="metric"))
         return Findings.of(table, self.notes(level, target), split=self.split)
 
@@ -107,11 +119,19 @@ class HeldOut:
             f"nll, crps and coverage (of the {level:.0%} interval) are under {prior}; the errors "
             "are those of predict(), under the model's own target.",
         ]
+        if self.is_censored:
+            notes[1] = f"nll and coverage (of the {level:.0%} interval) are under {prior}."
         return notes + self.label_notes()
 
     def label_notes(self) -> list[str]:
-        """What atoms and measurement errors among the labels mean for their scores."""
+        """What limits, atoms and measurement errors among the labels mean for their scores."""
         notes = []
+        if self.is_censored:
+            notes.append(
+                f"The labels are {self.y.describe()}. A censored one is scored by the probability "
+                "between its limits, and its PIT is drawn from there, so it cannot show a fault "
+                "within them. CRPS and errors need exact labels, and are left out."
+            )
         if self.has_mass.any():
             notes.append(
                 "Labels that have a probability of their own are scored by it, and their coverage "
@@ -141,8 +161,24 @@ class HeldOut:
         theirs = None if baseline is None else self._error(name, baseline)
         return self._bootstrap(self._error(name, pred), theirs)
 
+    def gain_over_prior(self) -> Estimate:
+        """How much less the nll is than under the training prior alone, which needs no inputs."""
+        y = self.y if self.is_censored else Censored(self.y, self.y)
+        alone = np.zeros(len(y))
+        for model, test in zip(self.models, self.tests, strict=True):
+            at, prior = np.searchsorted(self._at, test), model.train_prior_
+            assert prior is not None
+            columns = (each[at].reshape(len(at), -1).T for each in (y.low, y.high, y.strict))
+            for own, low, high, strict in zip(prior.marginals, *columns, strict=True):
+                flat = Predictive.from_cells(own, [], np.zeros((len(at), 1)))
+                alone[at] -= flat.log_prob(Censored(low, high, strict=strict))
+        theirs = partial(_mean, np.where(self.weights > 0, alone, 0.0), self.weights, None)
+        return self._bootstrap(theirs, self._statistic("nll", 0.9, "train"))
+
     def debiasing(self) -> Findings:
         """Does the balanced target help? Errors under both targets, and their paired `change`."""
+        if self.is_censored:
+            raise ValueError("its errors need exact labels, and these are censored")
         train, balanced, rows = self.point("train"), self.point("balanced"), {}
         columns = {"train": [train], "balanced": [balanced], "change": [balanced, train]}
         for name in ("mae", "rmse", "balanced_mae", "balanced_rmse"):
@@ -199,22 +235,30 @@ class HeldOut:
                 np.random.default_rng(0).spawn(2),
             )
             true = dist.sample(_MEASUREMENTS, own)
-            ranks = np.sum(rng.normal(true, errors) < self.y, axis=0) + rng.random(errors.shape)
+            measured = rng.normal(true, errors)
+            ends = (self.y.low, self.y.high) if self.is_censored else (self.y, self.y)
+            first, last = (np.sum(measured < end, axis=0) for end in ends)
+            ranks = first + (last + 1 - first) * rng.random(errors.shape)
             values = np.where(errors > 0, ranks / (_MEASUREMENTS + 1), values)
         return PitSample(values, self.weights, self.groups)
 
     def _statistic(self, name: str, level: float, target: Any) -> Statistic:
+        self._require(name)
         if name in _ERRORS:
             return self._error(name, self.point())
-        if name not in _SCORES:
-            raise ValueError(f"the metrics are {', '.join((*_SCORES, *_ERRORS))}, not {name!r}")
         if name == "coverage":
             return partial(_mean, self.pit(target).inside(level), self.weights, None)
         dist, score = self.dist(target), metrics.nll if name == "nll" else metrics.crps
         scores = self._once((name, dist), lambda: score(self.y, dist, average=False))
         return partial(_mean, np.where(self.weights > 0, scores, 0.0), self.weights, None)
 
+    def _require(self, name: str) -> None:
+        if name not in (names := self.metric_names):
+            which = " of censored labels" * self.is_censored
+            raise ValueError(f"the metrics{which} are {', '.join(names)}, not {name!r}")
+
     def _error(self, name: str, pred: np.ndarray) -> Statistic:
+        self._require(name)
         bins = self._label_bins if name.startswith("balanced") else None
         if name.endswith("mae"):
             return partial(_mean, metrics.absolute_errors(self.y, pred), self.weights, bins)

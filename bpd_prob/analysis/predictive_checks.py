@@ -69,6 +69,7 @@ def _count(draws: int) -> int:
 
 
 def _check(fit: FittedModel, parameters: Parameters, seed: int, source: str) -> PredictiveCheck:
+    fit.training_data(_PURPOSE).require_exact(_PURPOSE)
     sets = replicates(fit, parameters, _PURPOSE, seed)
     weights = fit_weights(fit.training_data(_PURPOSE))
     used, shares = sets[:, weights > 0], weights[weights > 0] / weights.sum()

@@ -32,7 +32,7 @@ def pit(y: ArrayLike, dist: Predictive, random_state: Any = 0) -> np.ndarray:
     """The probability integral transform, which is uniform if the model is calibrated.
 
     It is F(y). Where a label has a probability of its own, as a count or a zero may, it is drawn
-    uniformly from the jump of F at that label.
+    uniformly from the jump of F at that label, and for a censored label from between its limits.
     """
     return dist.pit(y, random_state)
 

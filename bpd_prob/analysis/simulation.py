@@ -90,7 +90,9 @@ def _problem(model: Any, data: Data | None) -> tuple[Program, Data, Init]:
         raise ValueError("pass a fitted estimator alone, or a Program together with its data")
     if data is not None:
         return model, data, None
-    problem = fitted(model).problem("simulation_calibration")
+    fit, purpose = fitted(model), "simulation_calibration"
+    fit.training_data(purpose).require_exact(purpose)
+    problem = fit.problem(purpose)
     data = {name: None if name in _SHORTCUTS else v for name, v in problem.data.items()}
     if "weight" in data:
         # Every simulated label is an independent and sound one, whatever the real one was.

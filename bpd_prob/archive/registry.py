@@ -20,7 +20,7 @@ CLASSES = {
     "bayesian-pd/1": "bpd_prob:BayesianPD",
     "bdr/1": "bpd_prob:BDR",
     "blr/1": "bpd_prob:BLR",
-    "debiased-regressor/1": "bpd_prob:DebiasedRegressor",
+    "debiased-regressor/2": "bpd_prob:DebiasedRegressor",
     "model-regressor/1": "bpd_prob:ModelRegressor",
     "rbf-network/1": "bpd_prob:RBFNetwork",
     "shrinkage/1": "bpd_prob:Shrinkage",
@@ -133,6 +133,7 @@ CLASSES = {
 UPGRADES: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
     "bag-range/1": lambda fields: fields | {"values": None, "usual_unseen": 0.1},
     "boosting/1": lambda fields: {"level_values": fields.pop("level_means"), **fields},
+    "debiased-regressor/1": lambda fields: fields | {"shares": False},
     "schema/1": upgrades.schema,
     "score-design/1": upgrades.score_design,
     "score-head/1": lambda fields: fields | {"hurdle": None},

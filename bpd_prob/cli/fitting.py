@@ -22,6 +22,7 @@ from bpd_prob.cli.flags import (
     ModelFlags,
     Names,
     ReadingFlags,
+    given,
     items,
 )
 from bpd_prob.cli.inputs import Input
@@ -119,9 +120,11 @@ def fit(
     with training.opened() as (X, y, beside):
         estimator.fit(X, y, **beside)
     estimator.reading_ |= {"labels_key": columns.labels_key, "groups": training.examples.groups}
+    estimator.reading_ |= {k: v for k, v in given(columns).items() if k in ("upper", "event")}
     estimator.reading_["target_stated"] = training.settings.target is not None
     if missing := training.source.missing():
-        named = {None, *present(estimator.labels_.names, list(missing))}
+        labels = [*estimator.labels_.names, *items(columns.upper), *items(columns.event)]
+        named = {None, *present(labels, list(missing))}
         estimator.reading_["missing"] = {n: values for n, values in missing.items() if n in named}
     estimator.save(output, training_data=training_data)
     print(f"{_summary(estimator)}\n\nSaved the model to {output}")
@@ -191,10 +194,14 @@ def compare(
 
     The default is every model that suits the data or, given several engines, the recommended one.
     """
+    from bpd_models.censoring import Censored, with_blanks
+
     engines = items(inference)
     names = items(model) or model_names(training.has_bags)[: 1 if len(engines) > 1 else None]
     models = training.models(names, engines)
     with training.opened() as (X, y, beside):
+        if not model and isinstance(with_blanks(y), Censored):
+            models = {name: each for name, each in models.items() if each.takes_censored}
         table = bp.compare(models, X, y, level=level, **training.folds(cv), **beside)
     if json:
         print_json({"split": table.attrs["split"], "level": level, **as_json(table)})

@@ -34,6 +34,10 @@ class ColumnFlags:
     """What each column is for."""
 
     label: Annotated[Names, _column(help="What to predict. Several make a vector label.")] = None
+    upper: Annotated[Names, _column(help="Upper limits, where --label has the lower ones.")] = None
+    event: Annotated[
+        Names, _column(help="1 if --label is the time of an event, and 0 if that came later.")
+    ] = None
     bag: Annotated[Names, _column(help="The key that groups rows into bags.")] = None
     features: Annotated[Names, _column(help="Use only these.")] = None
     drop: Annotated[Names, _column(help="Do not use these.")] = None

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from bpd_prob.io.tables import Table
 
 _ONLY_FOR_BAGS = ("weight", "counts", "covariates", "labels", "labels_key", "stream", "scheduler")
+_LIMITS = ("upper", "event")
 _NUMBER = r"(\d+\.?\d*|\.\d+)(e-?\d+)?"
 _CONNECT_SECONDS = 10
 
@@ -49,7 +50,7 @@ class Input:
     ) -> Self:
         """With the columns that a fitted `model` was read with, unless flags name others."""
         kind = model.name
-        others = "groups", "target_stated", "missing"
+        others = "groups", "target_stated", "missing", *(() if labelled else _LIMITS)
         known = {name: value for name, value in model.reading.items() if name not in others}
         if labelled:
             known["label"] = list(model.fitted.labels.names)
@@ -126,6 +127,8 @@ class Input:
         }
         options |= {"encoding": self.reading.encoding, "decimal": self.reading.decimal}
         fitted = self.missing_in_fit if (options | changes).get("label") else None
+        if not (options | changes).get("label"):
+            options |= dict.fromkeys(_LIMITS)
         options["missing"] = (fitted or {}) | self.missing()
         options["schema"] = None if model is None else model.fitted.schema
         if not self.columns.bag:

@@ -4,6 +4,7 @@ from bpd_prob.data.bags import Bags, as_bags
 from bpd_prob.data.cells import NUMERIC, as_pandas, is_numeric
 from bpd_prob.data.examples import (
     align_labels,
+    align_limits,
     as_table,
     by_example,
     coded_labels,
@@ -27,6 +28,7 @@ __all__ = [
     "Standardiser",
     "Subsample",
     "align_labels",
+    "align_limits",
     "as_bags",
     "as_list",
     "as_pandas",

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bpd_models.censoring import Censored
 from bpd_models.pairing import in_order
 from bpd_prob.data import cells
 from bpd_prob.data.bags import Bags
+from bpd_prob.data.limits import LIMIT_OR_MISSING, refuse_words, split_marks
 from bpd_prob.data.names import check_distinct, counted, folded, is_positional, listing
 from bpd_prob.data.notation import to_numbers
 from bpd_prob.data.sampling import hash_rows, scramble
@@ -73,6 +75,14 @@ def align_labels(
     return column_or_1d(values, warn=True)
 
 
+def align_limits(y: Censored, X: Any) -> Censored:
+    """Censored labels [n] or [n, D], in the order of the bags or of a table's rows."""
+    _require_one_each(len(y), len(X), "bag" if isinstance(X, Bags) else "row")
+    y = paired(y, X, "y", spare=False)
+    shape = y.shape[:1] if y.shape[1:] == (1,) else y.shape
+    return Censored(y.low.reshape(shape), y.high.reshape(shape), strict=y.strict.reshape(shape))
+
+
 def label_levels(y: Any) -> tuple[Levels | None, ...]:
     """For each column of labels, the words that count as 0 and 1, or None if it holds numbers.
 
@@ -94,6 +104,8 @@ def coded_labels(y: Any, levels: Sequence[Levels | None] = ()) -> Any:
     [1.0, 1.0]
     """
     is_pandas = isinstance(y, pd.Series | pd.DataFrame)
+    if isinstance(y, Censored):
+        return y
     if not is_pandas and (
         np.asarray(y).ndim not in (1, 2) or np.asarray(y).dtype.kind not in "bOU"
     ):
@@ -182,11 +194,7 @@ def _label_values(y: Any, n: int, noun: str) -> np.ndarray:
         values = values[:, 0] if y.ndim == 1 else values
     else:
         values = _check_array(y, "y", ensure_2d=False, ensure_all_finite=False)
-    if len(values) != n:
-        raise ValueError(
-            f"X and y have inconsistent lengths: {counted(n, noun)} but "
-            f"{counted(len(values), 'label')}"
-        )
+    _require_one_each(len(values), n, noun)
     wrong = ~np.isfinite(values).reshape(n, -1).all(axis=1)
     if wrong.any():
         first = int(np.argmax(wrong))
@@ -198,14 +206,24 @@ def _label_values(y: Any, n: int, noun: str) -> np.ndarray:
     return values.astype(np.float64)
 
 
+def _require_one_each(count: int, n: int, noun: str) -> None:
+    if count != n:
+        raise ValueError(
+            f"X and y have inconsistent lengths: {counted(n, noun)} but {counted(count, 'label')}"
+        )
+
+
 def label_numbers(column: pd.Series) -> np.ndarray:
     """A column of labels as float64. Words that are not a yes/no pair are refused."""
-    if _levels(column) is None and holds_words(column):
+    refuse_words(column, among_numbers=not (is_words := holds_words(column)))
+    if is_words and _levels(column) is None:
         raise ValueError(
             f"the label {column.name!r} holds {listing(column.dropna().unique())}, but a label is "
             "a number or one of two words, such as yes and no; correct it, or give each class a "
-            "column of 0 and 1"
+            f"column of 0 and 1; or, {LIMIT_OR_MISSING}"
         )
+    remedy = "read such limits with bp.read_table or bp.read_bags, or pass bp.Censored(low, high)"
+    cells.refuse_cells(column, split_marks(column)[1] != 0, "is numeric", remedy)
     return to_numbers(column)
 
 

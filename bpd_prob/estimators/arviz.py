@@ -36,9 +36,11 @@ def fit_weights(training: TrainingData) -> np.ndarray:
 def log_likelihood(
     fit: FittedModel, draws: Parameters, purpose: str, at: Any = slice(None)
 ) -> np.ndarray:
-    """log p(y | θ) [draws, rows] of the training labels `at`: a mass at an atom, else a density."""
+    """log p(y | θ) [draws, rows] of the training labels `at`: a mass or else a density."""
+    training = fit.training_data(purpose)
     logs = fit.for_training_rows(lambda each, z, _: each.log_prob(z), draws, purpose, at)
-    return logs - fit.program_units(purpose).log_jacobian(fit.training_data(purpose).rows["y"][at])
+    z, is_censored = training.rows["y"][at], training.is_censored[at]
+    return logs - fit.program_units(purpose).log_jacobian(z, is_censored)
 
 
 def replicates(fit: FittedModel, draws: Parameters, purpose: str, seed: int) -> np.ndarray:
@@ -69,7 +71,7 @@ def to_arviz(fit: FittedModel, draws: int | None) -> Any:
         posterior,
         dims,
         coords=coords | {"row": fit.training.index.to_flat_index()},
-        observed=labels[0],
+        observed=np.where(fit.training.is_censored, np.nan, labels[0]),
         log_likelihood=log_likelihood(fit, every, "to_arviz").reshape(*shape, -1),
         posterior_predictive=labels[1:].reshape(shape + labels.shape[1:]),
         log_prior=_log_prior(model),

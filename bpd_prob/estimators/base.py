@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bpd_inference import Posterior, resolve_engine
 from bpd_models.backend import Program, torch_device
+from bpd_models.censoring import TAKEN_BY, Censored, label_names, with_blanks
 from bpd_models.labels import LabelSummary
 from bpd_models.predictive import Predictive
 from bpd_models.priors import LabelPrior
@@ -23,6 +24,7 @@ from bpd_prob.data import (
     Bags,
     Schema,
     align_labels,
+    align_limits,
     as_bags,
     as_pandas,
     as_table,
@@ -34,7 +36,7 @@ from bpd_prob.data import (
 from bpd_prob.data.folds import group_codes
 from bpd_prob.estimators.arviz import to_arviz
 from bpd_prob.estimators.examples import Examples, group_names, label_errors, sample_weights
-from bpd_prob.estimators.fitted import FittedModel, Problem, TrainingData
+from bpd_prob.estimators.fitted import FittedModel, Problem, Rows, TrainingData
 from bpd_prob.estimators.input_profile import InputProfile
 from bpd_prob.metrics.balanced import target_weights
 from bpd_prob.summary import Summary
@@ -54,6 +56,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
     bounds: Any
     label_scale: str
     fitted_: FittedModel
+    takes_censored: ClassVar[bool] = False
 
     @abstractmethod
     def inputs(self, X: Any) -> tuple[Any, pd.Index]:
@@ -83,19 +86,25 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         X, index = self.inputs(X)
         known = X if isinstance(X, Bags | pd.DataFrame | pd.Series) else pd.DataFrame(index=index)
         vectors = isinstance(X, Bags) or self.__sklearn_tags__().target_tags.multi_output
-        labels, groups = align_labels(y, known, levels, vectors), group_names(groups, known, index)
-        y = as_pandas(y)
-        columns = y.columns if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
+        y, groups = as_pandas(y), group_names(groups, known, index)
+        seen, censored = with_blanks(coded_labels(y, levels)), None
+        if not isinstance(seen, Censored):
+            labels = align_labels(y, known, levels, vectors)
+        elif (censored := align_limits(seen, known)).is_exact.all():
+            labels, censored = align_labels(censored.low, known, (), vectors), None
+        else:
+            labels = censored.stand_ins()
         return Examples(
             X,
             labels,
             index,
-            tuple(str(name) for name in columns if name is not None),
-            levels or label_levels(y),
+            label_names(y),
+            levels or (() if isinstance(y, Censored) else label_levels(y)),
             sample_weights(sample_weight, known, index),
             group_codes(groups),
             label_errors(label_std, known, index, labels),
             groups,
+            censored=censored,
         ).without_codes(label_bounds(self.bounds, labels[0].size))
 
     def fit(
@@ -106,11 +115,17 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         `sample_weight` is each example's importance, and a whole number equals that many copies.
         Examples with equal `groups` are not taken as independent. `label_std` is the known
         standard deviation of each label's measurement error: predictions are of the true label.
+        If the estimator `takes_censored` labels, y may be `Censored`, or vectors with blanks.
         """
         if self.point not in ("mean", "median"):
             raise ValueError(f"point must be 'mean' or 'median', not {self.point!r}")
         self._check_inference(self.inference)
         examples = self._for_fitting(self._examples(X, y, (), groups, sample_weight, label_std))
+        if examples.censored is not None and not self.takes_censored:
+            raise ValueError(
+                f"{type(self).__name__} needs exact labels, and these are censored or blank "
+                f"({examples.censored.describe()}): {TAKEN_BY} take them"
+            )
         distinct, source = self._distinct(examples)
         model = self._prepare_distinct(examples, distinct, source, as_seed(self.random_state))
         model.predictor(self.target)  # A bad target should fail before the engine runs.
@@ -146,6 +161,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
             notes["wild labels"] = examples.name_typos(distinct.index[typos].to_numpy())
             distinct = distinct.without(typos)
         distinct = self._for_preparing(distinct)
+        distinct = distinct.completed(label_bounds(self.bounds, distinct.y[0].size))
         known: dict[str, Any] = {"weights": distinct.weights, "levels": distinct.levels}
         model = self._prepare(distinct, LabelSummary.fit(distinct.y, distinct.names, **known), seed)
         if (copies := np.sum(source != np.arange(len(source)))) > 0:
@@ -153,6 +169,10 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         notes |= distinct.describe_dependence()
         training = self._all_rows(model, examples, distinct, source)
         labels = replace(model.labels, count=len(source))
+        if (censored := examples.censored) is not None:
+            notes["censored labels"] = censored.describe()
+            seen = examples.y[distinct.index]
+            labels = replace(labels, low=seen.min(axis=0), high=seen.max(axis=0))
         return replace(model, training=training, labels=labels, notes=notes)
 
     def _all_rows(
@@ -166,7 +186,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         training = model.training_data("fit")
         positions, rows = training.index.to_numpy(), dict(training.rows)
         if np.array_equal(positions, np.arange(len(source))):
-            return replace(training, index=examples.index)
+            return replace(training, index=examples.index, rows=rows | _limits(model, examples))
         if len(unused := np.setdiff1d(source, distinct.index)):
             more = model.rows(examples.inputs(unused), self.device)
             more["y"] = model.labels.standardise(examples.y[unused])
@@ -180,6 +200,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         totals = np.bincount(positions, rows["weight"])[scored]
         rows = {name: values[first[place]] for name, values in rows.items()}
         rows["weight"] = (totals / np.bincount(place))[place]
+        rows |= {name: values[given] for name, values in _limits(model, examples).items()}
         marks = fingerprints(examples.X, examples.y, model.schema)
         return replace(training, index=examples.index[given], rows=rows, fingerprints=marks)
 
@@ -215,10 +236,14 @@ class BayesianRegressor(RegressorMixin, BaseEstimator, ABC):
         """The R² of `predict`, with the examples weighted so that they follow the model's `target`.
 
         Plain R² would prefer a model that is not debiased. It is the score under "train".
+        Censored labels have no R², and get their mean log likelihood under "train".
         """
         model = fitted(self)
-        y = paired(coded_labels(y, model.labels.levels), X, "y", spare=False)
+        y = paired(with_blanks(coded_labels(y, model.labels.levels)), X, "y", spare=False)
         sample_weight = paired(sample_weight, X, "sample_weight")
+        if isinstance(y, Censored):
+            logs = self.predict_dist(X, "train").log_prob(y)
+            return float(np.average(logs, weights=sample_weight))
         if model.target.is_train(self.target):
             return super().score(X, y, sample_weight)
         pred = self.predict(X)
@@ -324,6 +349,14 @@ class TableModel(BayesianRegressor):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _limits(model: FittedModel, examples: Examples) -> Rows:
+    """The standardised `Observation.limits` [n, D, 2], if any label is censored."""
+    if examples.censored is None or model.target.train is None:
+        return {}
+    limits = examples.censored.half_open([each.atoms for each in model.target.train.marginals])
+    return {"limits": model.labels.standardise(limits.mT).mT}
 
 
 def require_estimator(model: Any) -> BayesianRegressor:

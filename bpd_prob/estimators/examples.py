@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bpd_models.basis import RowSpace
+from bpd_models.censoring import Censored
 from bpd_models.priors.tails import impossible_label
 from bpd_models.ridge import Ridge
 from bpd_prob.data import (
@@ -25,6 +26,7 @@ from bpd_prob.data.folds import Fold, as_frame, make_folds, take
 from bpd_prob.data.notation import code_reach, code_sizes
 from bpd_prob.data.repeats import equal_rows, find_copies, find_entities, repeats_by_chance
 from bpd_prob.estimators.fitted import Rows, TrainingData
+from bpd_prob.estimators.pilot import complete
 from bpd_prob.estimators.serial import serial_correlation
 from bpd_prob.estimators.training_range import bag_moments
 
@@ -33,6 +35,16 @@ _MOST_REPEATS = 10**6
 _MOST_SPLITS = 32
 # Inputs vouch for a far label if they explain this share of its lead, so that a curve may bend up.
 _EXPLAINED = 0.05
+_BY_EXAMPLE = (
+    "y",
+    "index",
+    "weights",
+    "groups",
+    "group_names",
+    "entities",
+    "label_std",
+    "censored",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +56,9 @@ class Examples:
     `splits` are folds that the user stated, by position in the user's data. Examples of equal
     `entities` were found to share a label, and are in one group. If neighbours' errors
     have a `serial` correlation, the `groups` are short stretches of them.
+
+    If some labels are `censored`, `y` has their stand-ins. Once they are `completed` it has draws,
+    and a learner is given their `centres`.
     """
 
     X: Any
@@ -58,6 +73,13 @@ class Examples:
     splits: list[Fold] | None = None
     entities: np.ndarray | None = None
     serial: float = 0.0
+    censored: Censored | None = None
+    centres: np.ndarray | None = None
+
+    @property
+    def seen(self) -> np.ndarray | Censored:
+        """The labels as they were given."""
+        return self.y if self.censored is None else self.censored
 
     @property
     def noun(self) -> str:
@@ -88,17 +110,11 @@ class Examples:
         """The examples at some positions."""
         if np.array_equal(at, np.arange(len(self.y))):
             return self
-        return replace(
-            self,
-            X=self.inputs(at),
-            y=self.y[at],
-            index=self.index[at],
-            weights=self.weights[at],
-            groups=None if self.groups is None else self.groups[at],
-            group_names=None if self.group_names is None else self.group_names[at],
-            entities=None if self.entities is None else self.entities[at],
-            label_std=None if self.label_std is None else self.label_std[at],
-        )
+        by_example = {name: getattr(self, name) for name in _BY_EXAMPLE}
+        some = {name: values[at] for name, values in by_example.items() if values is not None}
+        if self.censored is not None and some["censored"].is_exact.all():
+            some["censored"] = None
+        return replace(self, X=self.inputs(at), **some)
 
     def without(self, at: np.ndarray) -> Self:
         return self.subset(np.delete(np.arange(len(self.y)), at))
@@ -108,7 +124,15 @@ class Examples:
     ) -> TrainingData:
         """The record of a fit whose program has `rows` for the examples `at`."""
         rows = {"weight": self.weights[at]} | rows
-        return TrainingData(self.index[at], rows, fingerprints(self.X, self.y, schema))
+        y = self.y if self.censored is None else self.censored.stand_ins()
+        return TrainingData(self.index[at], rows, fingerprints(self.X, y, schema))
+
+    def completed(self, bounds: np.ndarray | None) -> Self:
+        """With censored labels drawn from a quick regression, for the prior and a first stage."""
+        if self.censored is None:
+            return self
+        drawn, centres = complete(self.censored, self.features(), self.weights, bounds)
+        return replace(self, y=drawn, centres=centres)
 
     def in_blocks(self) -> Self:
         """With stretches of the examples as their groups, if they are serial and have none."""
@@ -176,6 +200,8 @@ class Examples:
         source, entities = own, None
         if features is not None:
             known = [self.y, *(each for each in (self.label_std, self.groups) if each is not None)]
+            if self.censored is not None:
+                known += [self.censored.low, self.censored.high]
             # Copies that the user's own folds keep apart stay apart.
             known += [np.isin(own, test) for _, test in (self.splits or [])[:_MOST_SPLITS]]
             table = pd.concat([features, *map(pd.DataFrame, known)], axis=1, ignore_index=True)
@@ -236,6 +262,11 @@ class Examples:
         """
         y, found = self.y.reshape(len(self.y), -1), []
         ends = np.broadcast_to(np.inf if bounds is None else bounds.reshape(2, -1), (2, y.shape[1]))
+        if self.censored is not None:
+            # Labels that are open on a side may all be as far out.
+            limits = np.array([self.censored.low, self.censored.high]).reshape(2, *y.shape)
+            is_open = np.isinf(limits) & np.isfinite(limits[::-1])
+            ends = np.where(is_open.any(axis=1), 0.0, ends)
         for side, d in np.argwhere(np.isinf(ends)):
             column = (2 * side - 1) * y[:, d]
             at = impossible_label(column, self.weights)

@@ -44,6 +44,21 @@ class TrainingData:
     rows: Rows
     fingerprints: np.ndarray
 
+    @property
+    def is_censored(self) -> np.ndarray:
+        """Marks the labels, in their shape, that lie within "limits". Their "y" only stands in."""
+        y, limits = self.rows["y"], self.rows.get("limits")
+        if limits is None:
+            return np.zeros(y.shape, dtype=bool)
+        return (limits[..., 0] < limits[..., 1]).reshape(y.shape)
+
+    def require_exact(self, purpose: str) -> None:
+        if self.is_censored.any():
+            raise ValueError(
+                f"{purpose} simulates whole labels, and cannot simulate how these were censored: "
+                "check the model with analysis.cross_predict and its calibration"
+            )
+
 
 @dataclass(frozen=True)
 class Problem:

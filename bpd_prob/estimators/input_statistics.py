@@ -117,7 +117,7 @@ class InputStatistics:
 
 def _own_columns(table: pd.DataFrame) -> ColumnStatistics | None:
     schema = plain_schema(table, FEWEST)
-    return schema and ColumnStatistics.fit(schema, table)
+    return None if schema is None else ColumnStatistics.fit(schema, table)
 
 
 def _table(X: Inputs, positions: np.ndarray | None) -> pd.DataFrame:

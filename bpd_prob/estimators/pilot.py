@@ -1,9 +1,11 @@
-"""Features for a quick, smooth regression on any examples, before a model has been fitted."""
+"""A quick, smooth regression on any examples, before a model has been fitted."""
 
 import numpy as np
 import pandas as pd
 
+from bpd_models.censoring import Censored
 from bpd_models.features.layer import Layer, principal_span
+from bpd_models.transformation import Completion, completed
 from bpd_prob.data import NUMERIC, Schema
 from bpd_prob.data.cells import CATEGORY, infer_kind, to_categories
 from bpd_prob.data.notation import Notation, notations_of
@@ -52,3 +54,31 @@ def smooth_features(x: np.ndarray) -> np.ndarray:
     features = Layer.fit(some, None, np.arange(len(some))).features(x)[0]
     features -= features.mean(axis=0)
     return features * np.sqrt(np.sum(x**2) / (np.sum(features**2) + 1e-12))
+
+
+def complete(
+    y: Censored, table: pd.DataFrame | None, weights: np.ndarray, bounds: np.ndarray | None
+) -> Completion:
+    """Labels within their limits and any `bounds` [2, ...], each column on its own."""
+    limits, x = np.array([y.low, y.high]), linear_features(table, len(y))
+    if bounds is not None:
+        # An exact label may have been measured beyond them.
+        limits = np.where(y.is_exact, limits, np.clip(limits, *bounds))
+        if (outside := ~y.is_exact & ((y.low > bounds[1]) | (y.high < bounds[0]))).any():
+            raise ValueError(
+                f"a label lies from {y.low[outside][0]:g} to {y.high[outside][0]:g}, which is "
+                "outside the bounds: widen them, or correct it"
+            )
+    limits, strict = limits.reshape(2, len(y), -1), y.strict.reshape(len(y), -1)
+    stated = np.array([y.low, y.high]).reshape(limits.shape)
+    features, found = [x, smooth_features(x)], []
+    for d in range(limits.shape[2]):
+        is_finite = np.isfinite(stated[..., d])
+        if not is_finite.any(axis=1).all() or np.ptp(stated[..., d][is_finite]) == 0:
+            which = f" in column {d}" * (y.ndim > 1)
+            raise ValueError(
+                f"the censored labels{which} cannot show the labels' distribution ({y.describe()})"
+                ": some need a lower and some an upper limit, and not all the same one"
+            )
+        found.append(completed(limits[..., d], strict[:, d], features, weights))
+    return Completion(*np.stack(found, axis=-1).reshape(2, *y.shape))

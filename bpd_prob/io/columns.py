@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
 from bpd_prob.data import cells
-from bpd_prob.data.examples import holds_words, label_words
+from bpd_prob.data.examples import label_words
+from bpd_prob.data.limits import refuse_words, split_marks
 from bpd_prob.data.names import (
     Names,
     as_list,
@@ -25,8 +27,9 @@ from bpd_prob.data.schema import Schema, case_twins
 
 Counts = Names | Mapping[Hashable, Names]
 
-# The kind of a label that is written in words.
-WORDS = "words"
+# The kinds of a label's columns: words, numbers, their marks such as <, and a pair of limits.
+WORDS, LABEL, MARK, LOWER, UPPER = "words", "label", "mark", "lower limit", "upper limit"
+NUMBERS = (cells.NUMERIC, LABEL, LOWER, UPPER)
 
 NO_FEATURE = "no column is left to serve as a feature; name some in features="
 
@@ -37,6 +40,13 @@ class Column(NamedTuple):
     source: Hashable
     name: Hashable
     kind: str
+
+    def numerals(self, raw: pd.Series) -> pd.Series:
+        """Its cells of NUMBERS without any marks, and with a blank for an open limit."""
+        if self.kind in (LOWER, UPPER):
+            sign = "-" if self.kind == LOWER else r"\+?"
+            return raw.mask(cells.written_values(raw).str.fullmatch(f"{sign}(inf(inity)?|∞)"))
+        return split_marks(raw)[0] if self.kind == LABEL else raw
 
 
 @dataclass(frozen=True)
@@ -52,7 +62,7 @@ class Conversion:
 
     @property
     def sources(self) -> list:
-        return [column.source for column in self.columns]
+        return list(dict.fromkeys(column.source for column in self.columns))
 
     @cached_property
     def by_name(self) -> dict[Hashable, Notation]:
@@ -66,8 +76,8 @@ class Conversion:
         raw, notation = frame[column.source], self.notations[column.source]
         if column.kind == cells.NUMERIC:
             return notation.numbers(raw)
-        if column.kind == WORDS:
-            return label_words(notation.blanked(raw))
+        if column.kind in (*NUMBERS, WORDS, MARK):
+            return _label_cells(column, notation.blanked(raw), replace(notation, missing=None))
         if column.kind != cells.CATEGORY:
             return raw.array
         given, known = cells.to_categories(notation.blanked(raw)), self.spellings.get(column.source)
@@ -76,6 +86,16 @@ class Conversion:
         _report_merges(raw.name, {old: new for old, new in usual.items() if old not in known})
         merged = pd.Categorical([usual.get(level, level) for level in given.categories])
         return merged.take(given.codes, allow_fill=True)
+
+
+def _label_cells(column: Column, raw: pd.Series, notation: Notation) -> Any:
+    if column.kind == MARK:
+        # A blank has no mark, and must agree with that of its bag's other rows.
+        marks = split_marks(raw)[1]
+        return np.where(cells.written_values(raw).isna(), np.nan, marks) if marks.any() else marks
+    numerals = column.numerals(raw)
+    refuse_words(numerals, among_numbers=column.kind != WORDS)
+    return label_words(raw) if column.kind == WORDS else notation.numbers(numerals)
 
 
 def spellings_of(column: pd.Series) -> pd.Index:
@@ -117,14 +137,6 @@ def numeric_columns(names: Names | None, available: list, role: str) -> list[Col
     asked = as_list(names)
     sources = find_columns(asked, available, role)
     return [Column(*pair, cells.NUMERIC) for pair in zip(sources, asked, strict=True)]
-
-
-def label_columns(names: Names | None, frame: pd.DataFrame) -> list[Column]:
-    """Columns of labels, which hold numbers or else two words such as yes and no."""
-    return [
-        column._replace(kind=WORDS) if holds_words(frame[column.source]) else column
-        for column in numeric_columns(names, frame.columns, "label")
-    ]
 
 
 def named_columns(
@@ -197,7 +209,6 @@ class Roles:
     weight: list[Column]
     counts: list[Column]
     group: Hashable | None
-    labels: list
     covariates: list
     categorical: list
     reserved: dict[Hashable, str]
@@ -214,7 +225,7 @@ class Roles:
         frame: pd.DataFrame,
         second: pd.DataFrame | None,
         bag: Names,
-        label: Names | None,
+        targets: list[Column],
         weight: str | None,
         counts: Counts | None,
         covariates: Names | None,
@@ -233,22 +244,19 @@ class Roles:
 
         here = wanted if second is None else [name for name in wanted if present([name], columns)]
         facts = named_columns(frame, here, coded, schema, "covariate")
-        if second is None:
-            targets, joined = label_columns(label, frame), []
-        else:
+        label, joined = [column.name for column in targets], []
+        if second is not None:
             there = [name for name in wanted if name not in here]
-            targets, joined = [], label_columns(label, second)
-            joined += named_columns(second, there, coded, schema, "covariate")
-        if both := present(wanted, as_list(label)):
+            targets, joined = [], targets + named_columns(second, there, coded, schema, "covariate")
+        if both := present(wanted, label):
             raise ValueError(f"{both[0]!r} is the label and cannot also be a covariate")
 
         reserved = {column.source: "covariate" for column in facts}
         reserved |= {column.source: "weight" for column in weights}
         reserved |= {column.source: "counts" for column in counted}
         # A copy of the label beside the samples would give the answer away.
-        reserved |= dict.fromkeys(present(as_list(label), columns), "label")
+        reserved |= dict.fromkeys(present(label, columns), "label")
         reserved |= dict.fromkeys(keys, "bag")
-        labels = [column.name for column in targets]
         return cls(
             keys,
             [*targets, *facts],
@@ -256,7 +264,6 @@ class Roles:
             weights,
             counted,
             group,
-            labels,
             wanted,
             coded,
             reserved,

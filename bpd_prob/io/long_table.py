@@ -16,6 +16,7 @@ from bpd_prob.data.cells import is_numeric, refuse_cells, to_text
 from bpd_prob.data.names import counted, listing, notify
 from bpd_prob.data.storage import Chunk, Piece
 from bpd_prob.io.columns import Conversion, Roles
+from bpd_prob.io.labels import LabelColumns
 
 
 class KeyedRows(NamedTuple):
@@ -76,23 +77,23 @@ class BagTable(NamedTuple):
 
 @dataclass(frozen=True)
 class LongTable:
-    """The columns that describe bags. `facts` are the `labels`, by name, and the covariates.
+    """The columns that describe bags. `facts` are any `labels` and the covariates.
 
     With a `group`, the table is wide: a row is read as one row for each column of `counts`.
     """
 
     keys: dict
     facts: Conversion
-    labels: list
+    labels: LabelColumns
     weight: Conversion
     counts: Conversion
     group: Hashable | None
 
     @classmethod
-    def of(cls, roles: Roles, every: Conversion) -> "LongTable":
+    def of(cls, roles: Roles, every: Conversion, labels: LabelColumns) -> "LongTable":
         numbers = roles.facts, roles.weight, roles.counts
         facts, weight, counts = (replace(every, columns=columns) for columns in numbers)
-        return cls(roles.keys, facts, roles.labels, weight, counts, roles.group)
+        return cls(roles.keys, facts, labels, weight, counts, roles.group)
 
     @property
     def sources(self) -> list:
@@ -105,7 +106,7 @@ class LongTable:
         occupied = (counts != 0).any(axis=1) if self.counts.columns else np.True_
         reasons = {
             "without a bag id": keys.isna().any(axis=1).to_numpy(),
-            "without a label": facts[self.labels].isna().any(axis=1).to_numpy(),
+            "without a label": ~self.labels.is_known(facts),
             "with a weight of zero": np.False_ if weights is None else weights == 0,
         }
         keep, left_out = np.ones(len(frame), dtype=bool), Counter[str]()
@@ -194,7 +195,7 @@ def agreed(facts: pd.DataFrame, bag: np.ndarray, ids: pd.Index) -> pd.DataFrame:
 
 
 def join_labels(
-    samples: BagTable, frame: pd.DataFrame, key: list, convert: Conversion, labels: list
+    samples: BagTable, frame: pd.DataFrame, key: list, convert: Conversion, labels: LabelColumns
 ) -> BagTable:
     """The bags that have a row in `frame`, with its facts. Unmatched keys are reported.
 
@@ -216,7 +217,7 @@ def join_labels(
 
     found = agreed(convert(frame[has_key][matched]), position[matched], ids)
     has_label = np.isin(np.arange(len(ids)), position)
-    has_label &= found[labels].notna().all(axis=1).to_numpy()
+    has_label &= labels.is_known(found)
     if not has_label.any():
         raise ValueError(
             f"no bag has a label: the samples' ids are {listing(ids)} and the labels' ids are "

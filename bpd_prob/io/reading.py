@@ -10,12 +10,12 @@ import pandas as pd
 
 from bpd_prob.data.bags import Bags
 from bpd_prob.data.cells import CATEGORY
-from bpd_prob.data.examples import coded_labels, label_numbers
 from bpd_prob.data.names import Names, as_list, counted, find_columns, listing, notify, present
 from bpd_prob.data.notation import Notation, code_reach, code_sizes, has_extremes, with_notations
 from bpd_prob.data.schema import Schema, code_notice
 from bpd_prob.data.storage import Chunk, InMemory, Partitioned, Source
-from bpd_prob.io.columns import Column, Counts, Roles, count_names, feature_columns, label_columns
+from bpd_prob.io.columns import Column, Counts, Roles, count_names, feature_columns
+from bpd_prob.io.labels import LabelColumns
 from bpd_prob.io.long_table import BagTable, LongTable, join_labels, read_keys, tabulate, to_piece
 from bpd_prob.io.non_data import refuse_totals, refuse_units, without_label_copies
 from bpd_prob.io.partitions import TableParts, first_rows, version_of
@@ -30,6 +30,8 @@ def read_bags(
     bag: Names,
     label: Names | None = None,
     *,
+    upper: Names | None = None,
+    event: Names | None = None,
     features: Names | None = None,
     drop: Names | None = None,
     categorical: Names | None = None,
@@ -48,14 +50,17 @@ def read_bags(
 ) -> tuple[Bags, Any]:
     """Bags from a long table with a row for each sample, and their labels indexed by bag id.
 
-    Bags keep the order of first appearance. `y` is a Series, a DataFrame for several labels, or
-    None without `label`. Whatever is left out is reported by a `DataNotice` warning.
+    Bags keep the order of first appearance. `y` is a Series, a DataFrame for several labels,
+    `Censored` if some are limits, or None without `label`. Whatever is left out is reported by a
+    `DataNotice` warning.
 
     Args:
         source: a pandas, Polars, Arrow or Dask table, a file, or a folder of Parquet files.
         bag: the column, or columns, that say which bag a row belongs to.
         label: the column, or columns, to predict. They are constant within a bag. Two words,
-            such as yes and no, become 1 and 0.
+            such as yes and no, become 1 and 0. Cells such as <0.5, >90, ≤1 and 5+ are limits.
+        upper: the column of upper limits, where `label` has the lower ones. A blank is open.
+        event: a column with 1 where `label` is the time of an event, and 0 where it came later.
         features: the columns to use. By default, all but row counters, free text, dates and
             copies of the label.
         drop: columns not to use.
@@ -82,7 +87,7 @@ def read_bags(
     (array([2, 1]), {'b': 5.0, 'a': 7.0})
     """
     table = open_table(_with_keys_as_columns(source, bag), encoding, sheet)
-    version = version_of(table)
+    version, asked = version_of(table), LabelColumns.of(label, upper, event)
     if stream is None:
         stream = table.memory > STREAM_ABOVE_BYTES
     stream = stream and not isinstance(table, Loaded)
@@ -94,7 +99,7 @@ def read_bags(
     statements = Statements(
         missing,
         decimal,
-        as_list(label),
+        asked.names,
         as_list(categorical),
         keys=[*as_list(bag), *key],
         amounts=[*as_list(weight), *count_names(counts)],
@@ -105,8 +110,9 @@ def read_bags(
     second = _stated(labels, labels.read(), statements) if labels else None
     frame, beside = stated.frame, second.frame if second else None
 
+    targets = asked.columns(frame if beside is None else beside)
     roles = Roles.find(
-        frame, beside, bag, label, weight, counts, covariates, categorical, covariate_schema
+        frame, beside, bag, targets, weight, counts, covariates, categorical, covariate_schema
     )
     choose = partial(
         feature_columns,
@@ -122,7 +128,8 @@ def read_bags(
     else:
         columns = _wide_features(frame, roles, choose, features is not None or schema is not None)
     every = stated.conversion([*columns, *roles.facts, *roles.weight, *roles.counts], roles.counts)
-    long, convert = LongTable.of(roles, every), replace(every, columns=columns)
+    long = LongTable.of(roles, every, LabelColumns([], [], []) if second else asked)
+    convert = replace(every, columns=columns)
     notations = every.by_name
 
     rows = long.rows(frame)
@@ -136,15 +143,16 @@ def read_bags(
     if second is not None:
         joined = second.conversion(roles.joined)
         key = find_columns(key, second.frame.columns, "labels' key")
-        found = join_labels(found, second.frame, key, joined, as_list(label))
+        found = join_labels(found, second.frame, key, joined, asked)
         notations = notations | joined.by_name
-    if (coded := _without_codes(found.facts[as_list(label)], notations).isna().any(axis=1)).any():
-        notify(f"left out {counted(coded.sum(), 'bag')} without a label")
-        found = found.only(~coded.to_numpy())
+    found.facts[asked.names] = _without_codes(found.facts[asked.names], notations)
+    if not (known := asked.is_known(found.facts)).all():
+        notify(f"left out {counted(np.sum(~known), 'bag')} without a label")
+        found = found.only(known)
 
     ids = found.facts.index
     if label is not None and features is None and schema is None:
-        repeated = found.facts[as_list(label)].reset_index(drop=True).reindex(rows.positions(ids))
+        repeated = found.facts[asked.label].reset_index(drop=True).reindex(rows.positions(ids))
         convert = without_label_copies(convert, rows.chunk.frame, repeated)
     group = partial(to_piece, ids, convert)
     samples: Source
@@ -160,13 +168,15 @@ def read_bags(
     X.reading |= {"weight": weight, "counts": roles.counts_argument}
     _refuse_bag_of_totals(X, found.facts, bool(roles.counts))
     words = (second or stated).words_of([*roles.facts, *roles.joined])
-    return X, _as_labels(found.facts[as_list(label)], words)
+    return X, asked.labels(found.facts, words)
 
 
 def read_table(
     source: Any,
     label: Names | None = None,
     *,
+    upper: Names | None = None,
+    event: Names | None = None,
     features: Names | None = None,
     drop: Names | None = None,
     categorical: Names | None = None,
@@ -184,14 +194,12 @@ def read_table(
     >>> X["Area"].tolist(), y.name
     ([50.0, 72.5], 'price')
     """
-    table = open_table(source, encoding, sheet)
-    statements = Statements(
-        missing, decimal, as_list(label), as_list(categorical), schemas=[schema]
-    )
+    table, asked = open_table(source, encoding, sheet), LabelColumns.of(label, upper, event)
+    statements = Statements(missing, decimal, asked.names, as_list(categorical), schemas=[schema])
     statements.check(table.columns)
     stated = _stated(table, table.read(), statements)
     frame = stated.frame
-    targets = label_columns(label, frame)
+    targets = asked.columns(frame)
     columns = feature_columns(
         frame,
         reserved={column.source: "label" for column in targets},
@@ -204,17 +212,17 @@ def read_table(
     every = stated.conversion([*columns, *targets])
     convert, y = replace(every, columns=columns), replace(every, columns=targets)(frame)
     y = _without_codes(y, every.by_name)
-    keep = y.notna().all(axis=1).to_numpy()
+    keep = asked.is_known(y)
     _report({"without a label": int((~keep).sum())}, int(keep.sum()))
     index = (frame.index if isinstance(source, pd.DataFrame) else y.index)[keep]
     if not keep.all():
         frame, y = frame[keep], y[keep]
     if targets and features is None and schema is None:
-        convert = without_label_copies(convert, frame, y)
+        convert = without_label_copies(convert, frame, y[asked.label])
     X = _without_codes(convert(frame), every.by_name)
-    numbers = np.hstack([each.select_dtypes(float).to_numpy() for each in (X, y)])
+    numbers = np.hstack([each.select_dtypes(float).to_numpy() for each in (X, y[asked.label])])
     refuse_totals(numbers, np.abs(numbers) > 0, [f"row {row}" for row in frame.index[[0, -1]]])
-    return X.set_axis(index), _as_labels(y.set_axis(index), stated.words_of(targets))
+    return X.set_axis(index), asked.labels(y.set_axis(index), stated.words_of(targets))
 
 
 def read_frame(
@@ -309,15 +317,3 @@ def _report(left_out: dict[str, int], n_kept: int) -> None:
         raise ValueError(f"no row can be used: there are {' and '.join(reasons) or 'no samples'}")
     if reasons:
         notify(f"left out {' and '.join(reasons)}")
-
-
-def _as_labels(labels: pd.DataFrame, words: dict) -> pd.Series | pd.DataFrame | None:
-    if labels.shape[1] == 0:
-        return None
-    labels.attrs = {"levels": words} if words else {}
-    labels = coded_labels(labels)
-    for name, column in list(labels.items()):
-        # One word alone is left for a fitted model, which knows the other one.
-        if column.dtype.kind != "f" and column.nunique() > 1:
-            labels[name] = label_numbers(column)
-    return labels.iloc[:, 0] if labels.shape[1] == 1 else labels

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bpd_prob.data.cells import CATEGORY, NUMERIC, refuse_cells, written_values
+from bpd_prob.data.cells import CATEGORY, refuse_cells, written_values
 from bpd_prob.data.names import as_list, find_columns, folded, notify, present
 from bpd_prob.data.notation import DATES, Notation, unproven_mark
 from bpd_prob.data.schema import Schema
 from bpd_prob.io import value_labels
-from bpd_prob.io.columns import Column, Conversion, spellings_of
+from bpd_prob.io.columns import NUMBERS, Column, Conversion, spellings_of
 from bpd_prob.io.value_labels import Words
 
 Missing = float | str | Iterable[float | str] | Mapping[Hashable, Any]
@@ -116,11 +116,14 @@ class StatedTable:
     def conversion(self, columns: list[Column], counts: Iterable[Column] = ()) -> Conversion:
         """For these columns. A decimal mark that some of them prove holds for the others too."""
         frame, stated = self.frame, {c.source: self._stated(c.source) for c in columns}
-        found = {c.source: self._own(c.source) for c in columns if c.kind == NUMERIC}
+        numerals = {c.source: c.numerals(frame[c.source]) for c in columns if c.kind in NUMBERS}
+        found = {name: self._own(column) for name, column in numerals.items()}
         marks, whole = {own.decimal for own in found.values()} - {None}, [c.source for c in counts]
         for name, own in found.items():
             if own.decimal is None and frame[name].dtype.kind == "O":
-                found[name] = replace(own, decimal=self._mark(name, own, marks, name in whole))
+                found[name] = replace(
+                    own, decimal=self._mark(numerals[name], own, marks, name in whole)
+                )
         if new := [f"{n!r} in {v.unit}" for n, v in found.items() if v.unit and not stated[n].unit]:
             notify(f"read {', '.join(new)} as numbers; categorical= keeps such a column as text")
         merged = (c.source for c in columns if c.kind == CATEGORY and c.source not in self.exact)
@@ -132,9 +135,9 @@ class StatedTable:
         words = {str(label.name): self.codebook.get(label.source, {}) for label in labels}
         return {name: [own[0], own[1]] for name, own in words.items() if {0, 1} <= own.keys()}
 
-    def _mark(self, name: Hashable, own: Notation, marks: set, is_whole: bool) -> str | None:
+    def _mark(self, column: pd.Series, own: Notation, marks: set, is_whole: bool) -> str | None:
         """For a column that proves none: the one that the other columns prove, or the fit's."""
-        column, fitted = self.frame[name], self._stated(name).decimal
+        fitted = self._stated(column.name).decimal
         mark = next(iter(marks)) if len(marks) == 1 else fitted
         # A point is too common a decimal mark to be read as anything else unasked.
         if mark == "," != fitted and column.astype("str").str.contains(r"\d\.\d").any():
@@ -144,8 +147,8 @@ class StatedTable:
     def _stated(self, name: Hashable) -> Notation:
         return self.notations.get(name, Notation(None))
 
-    def _own(self, name: Hashable) -> Notation:
-        column, stated = self.frame[name], self._stated(name)
+    def _own(self, column: pd.Series) -> Notation:
+        name, stated = column.name, self._stated(column.name)
         if name in self.codebook and name not in self.settled:
             value_labels.check_numbers(column, self.codebook[name])
         own = replace(stated, decimal=None).of(column, self.decimal)

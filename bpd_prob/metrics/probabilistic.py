@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bpd_models.censoring import Censored, with_blanks
 from bpd_models.predictive import Predictive
 from bpd_prob.metrics.point import as_rows, paired, per_row
 
@@ -18,14 +19,13 @@ _TOLERANCE = 0.02
 _MOST_ATOMS = 128
 
 
-def nll(y: ArrayLike, dist: Predictive, *, average: bool = True) -> Any:
-    """−log p(y) in nats, where p is the probability of an atom, and elsewhere a density."""
-    y = _labels(y, dist)
-    return _reduce(-dist.log_prob(y), average)
+def nll(y: ArrayLike | Censored, dist: Predictive, *, average: bool = True) -> Any:
+    """−log p(y) in nats, where p is the probability of an atom or of limits, or else a density."""
+    return _reduce(-dist.log_prob(_seen(y, dist)), average)
 
 
 def coverage(
-    y: ArrayLike,
+    y: ArrayLike | Censored,
     dist: Predictive,
     *,
     level: float = 0.9,
@@ -36,16 +36,16 @@ def coverage(
 
     An interval that ends on an atom holds all of it, and so covers more than `level`. With
     `randomised`, a label at an atom counts by the chance that its PIT is in the central range, and
-    calibrated predictions score `level` whatever the labels are.
+    calibrated predictions score `level` whatever the labels are. Censored labels always count so.
     """
-    y = _labels(y, dist)
-    low, high = dist.interval(level)
-    y, low = paired(y, low)
-    inside = ((low <= y) & (y <= high)).astype(float)
-    if randomised and (mass := dist.mass(y)).any():
-        top = dist.cdf(y)
-        overlap = np.minimum(top, (1 + level) / 2) - np.maximum(top - mass, (1 - level) / 2)
-        inside = np.divide(np.maximum(overlap, 0.0), mass, out=inside, where=mass > 0)
+    seen, (low, high) = _seen(y, dist), dist.interval(level)
+    values = dist.in_order(seen).stand_ins() if isinstance(seen, Censored) else seen
+    values, low = paired(values, low)
+    inside = ((low <= values) & (values <= high)).astype(float)
+    if randomised or isinstance(seen, Censored):
+        below, top = dist.levels(seen)
+        overlap = np.minimum(top, (1 + level) / 2) - np.maximum(below, (1 - level) / 2)
+        inside = np.divide(np.maximum(overlap, 0.0), top - below, out=inside, where=top > below)
     return _reduce(per_row(inside), average)
 
 
@@ -90,6 +90,11 @@ def _possible_labels(dist: Predictive) -> np.ndarray | None:
         else:
             return None
     return np.unique(np.concatenate(found))
+
+
+def _seen(y: Any, dist: Predictive) -> Any:
+    y = with_blanks(y)
+    return y if isinstance(y, Censored) and isinstance(dist, Predictive) else _labels(y, dist)
 
 
 def _labels(y: ArrayLike, dist: Predictive) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bpd_models.censoring import Censored
 from bpd_prob.data import coded_labels
 from bpd_prob.metrics.balanced import balanced_mae, balanced_mse, balanced_rmse, tail_mae
 from bpd_prob.metrics.point import delta1, mae, mse, rmse
@@ -49,7 +50,8 @@ def _score(
     # A fold may hold only one of a yes/no label's two words.
     levels = getattr(getattr(final, "labels_", None), "levels", ())
     # scikit-learn pairs X and y by position.
-    value = metric(np.asarray(coded_labels(y, levels)), pred, **options)
+    labels = y.by_position() if isinstance(y, Censored) else np.asarray(coded_labels(y, levels))
+    value = metric(labels, pred, **options)
     return value if metric is delta1 else -value
 
 

@@ -13,6 +13,7 @@ from bpd_prob.plot.checks import (
 from bpd_prob.plot.explanation import decomposition, map_over_posterior, sample_function, shrinkage
 from bpd_prob.plot.imbalance import debiasing, gain_by_label, marginals
 from bpd_prob.plot.subgroups import subgroups, tomography
+from bpd_prob.plot.survival import survival
 
 __all__ = [
     "calibration",
@@ -28,5 +29,6 @@ __all__ = [
     "sample_function",
     "shrinkage",
     "subgroups",
+    "survival",
     "tomography",
 ]

@@ -36,6 +36,8 @@ def data(model: Any, summary: Summary, examples: Examples) -> list[Block]:
         sizes = examples.X.sizes
         given["samples"] = f"{sizes.sum():,}"
         given["bag sizes"] = f"{sizes.min():,} to {sizes.max():,}, median {np.median(sizes):,g}"
+    if examples.censored is not None:
+        given["labels"] = f"{examples.censored.describe()}; below, a limit stands for its label"
     names, columns = drawn_labels(model), cast(Any, summary["Columns"])
     labels = pd.DataFrame(examples.y.reshape(len(examples.y), -1)[:, : len(names)], columns=names)
     return [

@@ -85,5 +85,7 @@ def _summaries_agree(known: LabelSummary, examples: Examples) -> bool:
     if known.count != len(y) or not at_ends.all():
         return False
     # Continuous labels never repeat both extremes by chance. Whole ones do, so their mean decides.
+    if examples.censored is not None:
+        return True
     shift = LabelSummary.fit(y, weights=examples.weights).shift
     return bool(np.any(y % 1) or np.all(np.abs(shift - known.shift) < 1e-3 * known.scale))

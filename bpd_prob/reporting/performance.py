@@ -41,10 +41,13 @@ def drawn_labels(model: Any) -> list[str]:
 
 
 def accuracy(model: Any, held: HeldOut) -> Assessment:
-    scores, dist, y = held.metrics(), held.dist(), _named_labels(model, held)
+    scores = held.metrics()
     table = pd.DataFrame(
         {"value ± standard error": _with_errors(scores["value"], scores["std_error"])}
     )
+    if held.is_censored:
+        return _likelihood(model, held, table.rename(_METRICS))
+    dist, y = held.dist(), _named_labels(model, held)
     caption = "Predictions against the true {}. Perfect predictions lie on the dashed line."
     blocks: list[Block] = [
         table.rename(_METRICS),
@@ -64,6 +67,25 @@ def accuracy(model: Any, held: HeldOut) -> Assessment:
     return Assessment(verdict, blocks, _skill(held))
 
 
+def _likelihood(model: Any, held: HeldOut, table: pd.DataFrame) -> Assessment:
+    """The accuracy on censored labels, which have no errors."""
+    dist, caption = held.dist("train"), "The share of rows whose {} exceeds each value."
+    figures = (
+        Picture.of(caption.format(name), plot.survival, dist, held.y, dimension=d)
+        for d, name in enumerate(drawn_labels(model))
+    )
+    gain = held.gain_over_prior()
+    clause = "is not clearly better than"
+    if abs(gain.value) > 2 * gain.std_error:
+        clause = "predicts better than" if gain.value > 0 else "is worse than"
+    verdict = (
+        f"The negative log likelihood is {held.value('nll'):.3g}, and the inputs gain "
+        f"{gain.value:.3g} ± {gain.std_error:.2g} of it over the label prior."
+    )
+    blocks: list[Block] = [table, "All is under the training prior.", *held.label_notes(), *figures]
+    return Assessment(verdict, blocks, f"{clause} the label prior alone")
+
+
 def _skill(held: HeldOut) -> str:
     """How the predictive means compare with the mean of the labels, which needs no model."""
     mean = np.average(held.y, axis=0, weights=held.weights)
@@ -78,8 +100,10 @@ def _skill(held: HeldOut) -> str:
 
 
 def calibration(held: HeldOut) -> Assessment:
-    kinds = ["prediction", *["size"] * (held.sizes is not None), "label"]
-    tables, sample = [held.calibration(by, level=_LEVEL) for by in kinds], held.pit()
+    kinds = ["prediction", *["size"] * (held.sizes is not None)]
+    by_label = ["label"] * (not held.is_censored)
+    tables, sample = [held.calibration(by, level=_LEVEL) for by in kinds + by_label], held.pit()
+    last = tables[len(kinds) - 1]
     blocks: list[Block] = [
         "Intervals are judged under the training prior, which these labels are taken to follow. "
         "The PIT is the predicted probability of a label below the true one: it is uniform, with "
@@ -91,14 +115,14 @@ def calibration(held: HeldOut) -> Assessment:
             {"the model": sample},
         ),
         Picture.of(
-            f"Coverage by {tables[-2].index.name}, and where chance alone would put it.",
+            f"Coverage by {last.index.name}, and where chance alone would put it.",
             plot.coverage,
-            tables[-2],
+            last,
         ),
     ]
     for table in tables:
         blocks += [Titled(f"By {table.index.name}", _calibration_table(table)), *table.notes[:-1]]
-    faults = _main_faults(tables[:-1])
+    faults = _main_faults(tables[: len(kinds)])
     if faults:
         fault, where = next(iter(faults.items()))
         clause = f"its {fault}" + f" for some {held.examples.noun}s" * bool(where)
@@ -120,8 +144,8 @@ def _main_faults(tables: list[Findings]) -> dict[str, str]:
 
 
 def debiasing(model: Any, held: HeldOut) -> Assessment | None:
-    """None for a model that predicts under the training prior."""
-    if fitted(model).target.is_train(model.target):
+    """None for a model that predicts under the training prior, and for censored labels."""
+    if fitted(model).target.is_train(model.target) or held.is_censored:
         return None
     found = held.debiasing()
     titles = {"train": "target: train", "balanced": "target: balanced", "change": "change"}

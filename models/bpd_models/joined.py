@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bpd_models.backend import Array
+from bpd_models.censoring import Censored
 from bpd_models.labels import LabelUnits
 from bpd_models.predictive import Distribution, Predictive, Question, Summary
 from bpd_models.priors import Atoms
@@ -66,7 +67,11 @@ class JoinedPredictive(Predictive):
         first = self.parts[0].units
         return LabelUnits(0.0, 1.0, (None,) * len(first.atoms), first.shape)
 
-    def log_prob(self, y: ArrayLike) -> Array:
+    def _log_censored(self, y: Censored) -> Array:
+        y = y.by_position()
+        return _join((part.log_prob(y[at]) for part, at in self._each), self.positions)
+
+    def _log_exact(self, y: ArrayLike) -> Array:
         # The whole has shift 0 and scale 1, so this only checks the labels and orders them.
         labels = self.standardise(y)
         return _join((part.log_prob(labels[at]) for part, at in self._each), self.positions)

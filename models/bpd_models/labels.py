@@ -95,10 +95,12 @@ class LabelUnits:
         # Atoms that were standardised in other units than these restore to those.
         return np.where(np.abs(exact - y) <= 1e-9 * self.scale + 1e-14 * np.abs(y), exact, y)
 
-    def log_jacobian(self, z: Array) -> Array:
-        """[n]. A change of units stretches a density, and leaves an atom's mass alone."""
+    def log_jacobian(self, z: Array, is_censored: Array = False) -> Array:
+        """[n]. A change of units stretches a density, and leaves a mass alone."""
         is_atom = self._by_column(Atoms.contains, z, np.zeros(z.shape, dtype=bool))
-        return np.where(is_atom, 0.0, np.log(self.scale)).reshape(len(z), -1).sum(axis=1)
+        return (
+            np.where(is_atom | is_censored, 0.0, np.log(self.scale)).reshape(len(z), -1).sum(axis=1)
+        )
 
     def _by_column(self, method: Callable[[Atoms, Array], Array], z: Array, other: Array) -> Array:
         """A method of each dimension's atoms on its part of `z`, or `other` if it has none."""

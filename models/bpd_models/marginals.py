@@ -43,6 +43,11 @@ class Marginal(ABC):
         jump = self.cdf(y) - self.cdf(self.atoms.just_below(y))
         return np.maximum(jump, 0.0) * self.atoms.contains(y)
 
+    def levels(self, y: np.ndarray) -> np.ndarray:
+        """P(label < y) and P(label ≤ y), along a new first axis."""
+        up_to = self.cdf(y)
+        return np.array([up_to - self.mass(y), up_to])
+
     def quantiles(self, levels: np.ndarray, tolerance: float) -> np.ndarray:
         """[levels, n]. Without a closed form they are searched for, to within `tolerance`."""
         found = invert(self.cdf, levels, *self.moments(), tolerance)

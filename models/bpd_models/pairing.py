@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bpd_models.censoring import Censored
+
 
 def in_order(
     values: Any, ids: pd.Index | None, name: str, *, required: bool = False, spare: bool = True
@@ -18,6 +20,9 @@ def in_order(
     >>> in_order(pd.Series({7: 1.0, 8: 2.0}), pd.Index(["08", "07"]), "y").tolist()
     [2.0, 1.0]
     """
+    if isinstance(values, Censored) and values.index is not None:
+        positions = pd.Series(np.arange(len(values)), values.index)
+        return values[in_order(positions, ids, name, required=required, spare=spare).to_numpy()]
     if ids is None or not isinstance(values, pd.Series | pd.DataFrame) or values.index.equals(ids):
         return values
     index, by_position = values.index, f"pass {name}.to_numpy() to pair by position"

@@ -11,9 +11,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bpd_models.backend import NUMPY, Array, Likelihood
+from bpd_models.censoring import Censored, with_blanks
 from bpd_models.features.sums import in_threads
 from bpd_models.labels import LabelUnits
 from bpd_models.likelihoods.cells import CellEvidence, Cells
+from bpd_models.likelihoods.copula import log_copula
+from bpd_models.likelihoods.joint import Shares
 from bpd_models.marginals import TOLERANCE, Marginal
 from bpd_models.pairing import in_order
 from bpd_models.priors import Atoms, LabelPrior, Uniform
@@ -23,6 +26,8 @@ from bpd_models.priors.interface import Seed
 _BLOCK = 2**20
 # A prediction is at a bound when this much of its mass lies in this outer share of the range.
 _PILE, _RIM = 0.25, 0.02
+# The least difference between two levels, and the step over which a cdf's slope is a density.
+_ROUNDING, _STEP = 1e-16, 1e-6
 _MOST_SAMPLES, _MOST_SAMPLED_VALUES = 10**6, 5 * 10**8
 
 
@@ -143,11 +148,29 @@ class Predictive:
         low, high = self.quantile(_ends(level))
         return low, high
 
-    def log_prob(self, y: ArrayLike) -> Array:
-        """The log probability [n] of an atom, or the log density, averaged over the draws."""
-        z = self.standardise(y)
-        logs = self._map(lambda rows, block: _log_mean(block.log_prob(z[rows])))
-        return np.concatenate(logs) - self.units.log_jacobian(z)
+    def log_prob(self, y: ArrayLike | Censored) -> Array:
+        """The log probability [n] of an atom or of `Censored` limits, or else the log density.
+
+        Blank coordinates of a vector are integrated out.
+        """
+        y = with_blanks(y)
+        return (
+            self._log_censored(self.in_order(y)) if isinstance(y, Censored) else self._log_exact(y)
+        )
+
+    def levels(self, y: ArrayLike | Censored) -> Array:
+        """The probability below what was seen of each label, and that up to its end: [2, n, ...].
+
+        They differ at an atom, and for a censored label.
+        """
+        if not isinstance(y := with_blanks(y), Censored):
+            return self._at_labels(_levels, [y])
+        y = self.in_order(y)
+        finite = [np.where(np.isinf(each), self.shift, each) for each in (y.low, y.high)]
+        below, up_to, before, through = self._at_labels(_levels, finite)
+        lower = np.where(np.isinf(y.low), 0.0, np.where(y.strict, up_to, below))
+        upper = np.where(np.isinf(y.high), 1.0, np.where(y.strict, before, through))
+        return np.array([lower, np.maximum(lower, upper)])
 
     def cdf(self, y: ArrayLike) -> Array:
         """P(label ≤ y)."""
@@ -161,15 +184,15 @@ class Predictive:
         """P(label = y), which is zero except at an atom."""
         return self._at_labels(lambda marginal, z: marginal.mass(z), [y])[0]
 
-    def pit(self, y: ArrayLike, random_state: Seed = None) -> Array:
+    def pit(self, y: ArrayLike | Censored, random_state: Seed = None) -> Array:
         """The probability integral transform, which is uniform if the predictions are calibrated.
 
-        It is `cdf(y)`, and at an atom a uniform draw from the jump there.
+        It is `cdf(y)`, or a uniform draw between the `levels` of an atom or a censored label.
         """
         # A stream of its own, or data that were simulated from the same seed would show in it.
         rng = np.random.default_rng(np.random.default_rng(random_state).integers(2**63))
-        up_to = self.cdf(y)
-        return up_to - rng.random(up_to.shape) * self.mass(y)
+        below, up_to = self.levels(y)
+        return up_to - rng.random(up_to.shape) * (up_to - below)
 
     def sample(self, n: int = 1, random_state: Seed = None) -> Array:
         """Labels [n, rows]. The rows of one sample share a posterior draw, so sums are valid."""
@@ -217,6 +240,27 @@ class Predictive:
         means, variances = np.concatenate(self._map(lambda _, b: np.array(b.moments())), axis=2)
         return self.shift + self.scale * means, self.scale**2 * variances
 
+    def _log_exact(self, y: ArrayLike) -> Array:
+        z = self.standardise(y)
+        logs = self._map(lambda rows, block: _log_mean(block.log_prob(z[rows])))
+        return np.concatenate(logs) - self.units.log_jacobian(z)
+
+    def _log_censored(self, y: Censored) -> Array:
+        """Each coordinate's own term, and the copula's if the labels have one."""
+        if isinstance(self._probe, Shares):
+            raise ValueError("shares of a whole cannot be censored or blank: fit with shares=False")
+        values, levels = y.stand_ins(), self.levels(y)
+        own = levels[1] - levels[0]
+        if y.ndim == 2:
+            step = _STEP * self.scale
+            slope = np.diff(self.cdf_table([values - step, values + step]), axis=0)[0] / (2 * step)
+            own = np.where(y.is_exact & (own == 0), slope, own)
+        found = np.log(np.where(own > 0, own, _ROUNDING)).reshape(len(y), -1).sum(axis=1)
+        if (correlation := getattr(self._probe, "correlation", None)) is not None:
+            found += log_copula(correlation, levels)
+        is_exact = y.is_exact.reshape(len(y), -1).all(axis=1)
+        return np.where(is_exact, self._log_exact(values), found)
+
     def _summary(self, levels: Array, tolerance: float, with_bounds: bool = False) -> Summary:
         """All of it in one pass over the rows."""
 
@@ -252,8 +296,8 @@ class Predictive:
         return piled.reshape(len(self), -1).any(axis=1)
 
     def _at_labels(self, question: Question, labels: list[Array]) -> Array:
-        """The answers [k, n, ...] to a question about each of k sets of labels."""
-        return self._by_label(lambda each, z: np.stack([question(each, y) for y in z]), labels)
+        """The answers [m, n, ...] to a question about each set of labels, one after another."""
+        return self._by_label(lambda each, z: np.vstack([question(each, y) for y in z]), labels)
 
     def _by_label(self, question: Question, labels: list[Array]) -> Array:
         """Answers [m, n, ...] from each marginal, which is given its part [k, n] of the labels.
@@ -301,6 +345,12 @@ class Predictive:
         is_numbered = isinstance(self.index, pd.RangeIndex) and self.index.start == 0
         return None if is_numbered and self.index.name is None else self.index
 
+    def in_order(self, y: Censored) -> Censored:
+        """Censored labels in the order of the rows, matched by id if they have ids."""
+        if y.shape != (shape := (len(self), *self.units.shape)):
+            raise ValueError(f"y has shape {y.shape}, but the predictions have shape {shape}")
+        return in_order(y, self.ids, "y", spare=False)
+
     def standardise(self, y: ArrayLike) -> Array:
         """Labels in the units of the blocks, [n] or [n, D], matched by id if they have ids."""
         shape = (len(self), *self.units.shape)
@@ -308,6 +358,10 @@ class Predictive:
         if values.shape not in (shape, shape[1:], ()):
             raise ValueError(f"y has shape {values.shape}, but the predictions have shape {shape}")
         return np.broadcast_to((values - self.shift) / self.scale, shape)
+
+
+def _levels(marginal: Marginal, z: Array) -> Array:
+    return marginal.levels(z)
 
 
 def _on_cells(cells: Cells, log_evidence: Array, rows: slice) -> CellEvidence:

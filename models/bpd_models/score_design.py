@@ -24,6 +24,7 @@ from scipy import special
 from bpd_models.features.sums import serial_product
 from bpd_models.likelihoods.cells import CellEvidence, Cells
 from bpd_models.likelihoods.extrapolated import Extrapolated
+from bpd_models.likelihoods.observation import Observation
 from bpd_models.likelihoods.score import ScoreCells
 from bpd_models.priors import Binned
 from bpd_models.tame import TameScale
@@ -179,13 +180,14 @@ class ScoreDesign:
             found += [(f"{statistic} × {c}", m, mean * (c == "1"), sd) for c in columns]
         return [(name.removesuffix(" × 1"), *rest) for name, *rest in found]  # type: ignore[misc]
 
-    def cells(self, rows: Scores) -> ScoreCells:
-        """The cells of a likelihood."""
+    def cells(self, rows: Scores, limits: np.ndarray | None = None) -> ScoreCells:
+        """The cells of a likelihood, for labels that may be censored to `limits` [n, 2]."""
         cuts, points = self._partition(rows)
         log_mass = np.maximum(Cells(self.prior, cuts).log_mass, -700.0)
         offset, statistics, covariates = self._features(rows, self.tame(points), np.float64)
         fixed = points, log_mass, offset, statistics, covariates, self._membership
-        return ScoreCells(self.prior, cuts, *fixed, rows.label_std)
+        seen = Observation(rows.label_std, limits)
+        return ScoreCells(self.prior, cuts, *fixed, seen, seen.log_shares(self.prior, cuts))
 
     def evidence(
         self, rows: Scores, coefficients: np.ndarray, prior: Binned, open_prior: Binned | None

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from bpd_models.basis import Basis
 from bpd_models.initial_fit import InitialFit, WeightedLabels
 from bpd_models.labels import LabelSummary
-from bpd_models.priors import Independent, is_tensor, to_numpy
+from bpd_models.priors import Binned, Independent, is_tensor, to_numpy
 from bpd_models.priors.checks import positive
 from bpd_models.programs.linear import LinearPriors
 from bpd_models.ridge import Ridge
@@ -98,6 +98,7 @@ class BayesianPD(TableModel):
     ----------
     method : how the training prior is integrated: "gai" (a Gaussian mixture of `n_components`,
         by default chosen from the data), "bmc" (the labels themselves) or "bni" (bins).
+        Censored labels always take bins.
     target : "balanced", "train" or a label prior. "balanced" is flat between the `bounds`. Without
         them it ends only where the labels pile up, and `bounds=(-inf, inf)` is the paper's flat
         prior. With `label_scale="log"` it is flat in log y.
@@ -124,6 +125,7 @@ class BayesianPD(TableModel):
     """
 
     fitted_: FittedBayesianPD
+    takes_censored = True
 
     def __init__(
         self,
@@ -180,28 +182,34 @@ class BayesianPD(TableModel):
         discounted, schema = given.discounted(features), feature_map.encoder.schema
         # Taken as independent, each group's labels could pass for a mode of the prior.
         y, options = prior_labels(replace(examples, weights=discounted.weights), self.bounds)
-        train_prior = training_prior(self.method, y, self.n_components, **options)
+        method, train_prior = (
+            self.method,
+            training_prior(self.method, y, self.n_components, **options),
+        )
+        if examples.censored is not None:
+            method, train_prior = "bni", (Binned if y.ndim == 1 else Independent).fit(y, **options)
         priors, noise_units = self._parameter_priors(labels, features, discounted.weights.sum())
         start = RidgeStart.fit(features, discounted, priors.noise)
         if n_listed(train_prior) == 2:
             # The odds of two labels depend on w / σ² alone, so the data cannot tell σ as well.
             priors = replace(priors, noise=start.noise)
 
+        is_joint = y.ndim == 2 and examples.censored is None
         target = Target.of(
             train_prior.with_density(),
             labels,
             bounds=self.bounds,
             label_scale=self.label_scale,
             extrapolates=start.has_signal,
-            marginals=Independent.fit(y, **options) if y.ndim == 2 else None,
+            marginals=Independent.fit(y, **options) if is_joint else None,
         )
         # As a target, a mixture ends where the labels do. The fit has to assume the same.
-        prior = train_prior if self.method == "bmc" else target.resolve("train") or train_prior
+        prior = train_prior if method == "bmc" else target.resolve("train") or train_prior
         prior = prior.standardised(labels.shift, labels.scale)
         constants = {"basis": start.basis, "priors": priors, "outputs": outputs_of(y)}
         constants |= {"noise_units": noise_units}
-        constants |= normaliser_data(self.method, prior, discounted, start.noise)
-        smoothed = self.method == "bmc" and constants["label_prior"] is not prior
+        constants |= normaliser_data(method, prior, discounted, start.noise)
+        smoothed = method == "bmc" and constants["label_prior"] is not prior
         rows = {"features": features - start.basis.centre, **discounted.rows()}
         return FittedBayesianPD(
             labels=labels,
@@ -214,7 +222,7 @@ class BayesianPD(TableModel):
             | ({"output": list(labels.names)} if y.ndim == 2 and labels.names else {}),
             training=examples.training_data(rows, schema),
             features=feature_map,
-            method="smoothed bmc" if smoothed else self.method,
+            method="smoothed bmc" if smoothed else method,
             has_signal=start.has_signal,
             facts=describe_groups(given, discounted),
             draws_needed=_draws_needed(discounted.weights.sum(), features.shape[1]),

@@ -9,7 +9,7 @@ from scipy import special
 from bpd_models.initial_fit import WeightedLabels
 from bpd_models.likelihoods.boxes import Grid, cells_per_axis
 from bpd_models.likelihoods.shifted import knots_for
-from bpd_models.priors import Binned, Empirical, GaussianMixture, LabelPrior
+from bpd_models.priors import Binned, Empirical, GaussianMixture, Independent, LabelPrior
 from bpd_models.priors.tally import Tally
 
 METHODS = {
@@ -56,7 +56,7 @@ def normaliser_data(
     """The program's entries for a standardised prior and labels, and a first guess of the noise."""
     data: dict[str, Any] = {"label_prior": prior, "own_share": None, "knots": None}
     y = labels.y
-    if labels.errors is not None:
+    if labels.errors is not None or isinstance(prior, Independent):
         # Each row then has a normaliser of its own, which needs a density and can share no table.
         return data | {"label_prior": prior.with_density()}
     if method == "bni" and y.ndim == 2:

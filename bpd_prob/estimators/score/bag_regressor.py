@@ -8,17 +8,16 @@ import numpy as np
 
 from bpd_inference import Advance, progress
 from bpd_models.labels import LabelSummary
-from bpd_models.likelihoods.joint import Simplex
-from bpd_models.targets import Target, label_bounds
+from bpd_models.targets import Target
 from bpd_prob.embedding.embeddings import Embedder, Embeddings, level_shares, with_many_levels
 from bpd_prob.embedding.pipeline import Covariates
 from bpd_prob.estimators.aggregate import NormalAggregate, Subgroups
-from bpd_prob.estimators.aggregate.families import share_total, sum_to
 from bpd_prob.estimators.base import BagModel, fitted
 from bpd_prob.estimators.examples import Examples
 from bpd_prob.estimators.score.bag_scorer import BagScorer, Blocks, LevelExpert
 from bpd_prob.estimators.score.fitted_bags import FittedBagRegressor
 from bpd_prob.estimators.score.heads import Head, Task, fit_heads, training_prior
+from bpd_prob.estimators.score.shares import find_simplex, fitting_bounds
 from bpd_prob.estimators.score.stack import Estimates
 from bpd_prob.estimators.training_range import BagRange
 
@@ -57,6 +56,7 @@ class BagRegressor(BagModel):
     """
 
     fitted_: FittedBagRegressor
+    takes_censored = True
 
     def __init__(
         self,
@@ -108,11 +108,8 @@ class BagRegressor(BagModel):
     ) -> FittedBagRegressor:
         bags, y, names = examples.X, examples.y, _embeddings(self.embedding)
         examples.require(_FEWEST_BAGS)
-        simplex = _find_simplex(y, labels, self.shares)
-        if simplex and self.point == "median":
-            raise ValueError("the shares' medians do not sum to the whole: use point='mean'")
-        stated = (0.0, simplex.total) if simplex and self.bounds is None else self.bounds
-        bounds = label_bounds(stated, y[0].size, y if examples.label_std is None else None)
+        simplex = find_simplex(examples, labels, self.shares, self.point)
+        bounds = fitting_bounds(examples, self.bounds, simplex)
         options = {"bounds": self.bounds, "label_scale": self.label_scale}
         prior = training_prior(examples, bounds)
         target = Target.of(prior, labels, **options)
@@ -168,22 +165,6 @@ def _embeddings(embedding: str | Sequence[str]) -> tuple[str, ...]:
     if not names or not set(names) <= set(EMBEDDINGS):
         raise ValueError(f"embedding must be 'auto' or some of {EMBEDDINGS}, not {embedding!r}")
     return tuple(name for name in EMBEDDINGS if name in names)
-
-
-def _find_simplex(y: np.ndarray, labels: LabelSummary, shares: bool | None) -> Simplex | None:
-    """The simplex of labels that are fractions or percentages of a whole, if they are."""
-    if shares is False:
-        return None
-    total = share_total(y)
-    if y.ndim == 2 and y.shape[1] > 1 and y.min() >= 0 and sum_to(y, total).all():
-        # The largest share is the least likely to be overdrawn by the others.
-        return Simplex(labels.shift, labels.scale, total, int(np.argmax(labels.shift)))
-    if shares:
-        raise ValueError(
-            "shares=True needs two or more label columns, none negative, that sum to 1 or to 100 "
-            "in every bag: add a column for the remainder, or divide by each bag's total"
-        )
-    return None
 
 
 def _spanning_effects(

@@ -14,7 +14,7 @@ from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from bpd_models.labels import LabelSummary
-from bpd_models.targets import Target, label_bounds
+from bpd_models.targets import Target
 from bpd_prob.data import Schema, as_pandas
 from bpd_prob.data.folds import Fold, as_frame, count_units, make_folds, shuffled
 from bpd_prob.estimators.base import TableModel, fitted
@@ -30,6 +30,7 @@ from bpd_prob.estimators.score.heads import (
     training_prior,
 )
 from bpd_prob.estimators.score.learners import predictions
+from bpd_prob.estimators.score.shares import find_simplex, fitting_bounds
 from bpd_prob.estimators.score.stack import Estimates, fit_line
 from bpd_prob.estimators.score.table_scorer import (
     PLAIN,
@@ -61,6 +62,7 @@ class DebiasedRegressor(TableModel):
     target : "balanced", "train" or a label prior.
     cv : a number of folds (5), a splitter or a list of splits. "prefit" corrects a fitted
         `estimator` or torch module or, without one, the predictions that are passed as X.
+    shares : whether vector labels are parts of a whole. None looks at whether they sum to 1 or 100.
     bounds : (low, high) outside which a label is impossible. None at either end leaves it open.
     label_scale : "log" makes the balanced target flat in log y.
     point : "mean" or "median", for `predict`.
@@ -69,9 +71,11 @@ class DebiasedRegressor(TableModel):
     Attributes
     ----------
     tradeoff_ : held-out MAE, balanced MAE and mean bias of the learners and under each target.
+        It is empty if labels are censored, since their errors are not known.
     reweighting_ : the reweighted learner's share of the score, from 0 to 1.
     correction_ : the power of the evidence: 1 for a clear signal, and 0 for none.
-    estimator_ : the wrapped regressor, fitted to all rows. For vector labels, a list of them.
+    estimator_ : the wrapped regressor, fitted to all rows. For vector labels, a list of them,
+        without one for the largest of some shares.
     train_prior_ : the distribution of the training labels.
 
     Examples
@@ -85,6 +89,7 @@ class DebiasedRegressor(TableModel):
     """
 
     fitted_: FittedDebiasedRegressor
+    takes_censored = True
 
     def __init__(
         self,
@@ -92,6 +97,7 @@ class DebiasedRegressor(TableModel):
         *,
         target: Any = "balanced",
         cv: Any = None,
+        shares: bool | None = None,
         bounds: Any = None,
         label_scale: str = "linear",
         point: str = "mean",
@@ -102,6 +108,7 @@ class DebiasedRegressor(TableModel):
         self.estimator = estimator
         self.target = target
         self.cv = cv
+        self.shares = shares
         self.bounds = bounds
         self.label_scale = label_scale
         self.point = point
@@ -136,6 +143,8 @@ class DebiasedRegressor(TableModel):
         model = cast(FittedDebiasedRegressor, fitted(self))
         if not self._is_frozen:
             raise ValueError("only the correction of a fitted model is a module: use cv='prefit'")
+        if model.constants["simplex"]:
+            raise ValueError("a module corrects each label on its own: fit with shares=False")
         return correction_module(model, self.target if target is None else target, level)
 
     def __sklearn_tags__(self) -> Tags:
@@ -179,10 +188,10 @@ class DebiasedRegressor(TableModel):
         X, y, estimator = examples.X, examples.y, self.estimator
         if hasattr(estimator, "__sklearn_tags__") and is_classifier(estimator):
             raise ValueError(f"{estimator!r} is a classifier: see bp.adjust_logits for classes")
-        prior = training_prior(
-            examples,
-            label_bounds(self.bounds, y[0].size, y if examples.label_std is None else None),
-        )
+        # Medians never sum to the whole.
+        shares = False if self.shares is None and self.point == "median" else self.shares
+        simplex = find_simplex(examples, labels, shares, self.point)
+        prior = training_prior(examples, fitting_bounds(examples, self.bounds, simplex))
         target = Target.of(prior, labels, bounds=self.bounds, label_scale=self.label_scale)
         target.resolve(self.target)  # A bad target should fail before the learners run.
         is_default = estimator is None and not self._is_frozen
@@ -205,13 +214,13 @@ class DebiasedRegressor(TableModel):
             first_stage, at = partial(WrappingScorer.fit, estimator, X, plan, seed), plan.scored
             if schema:
                 first_stage = partial(DefaultScorer.fit, schema, X, examples.owners, plan, seed)
-        options: dict[str, Any] = {"distance": distance, "checked": checked}
+        options: dict[str, Any] = {"distance": distance, "checked": checked, "simplex": simplex}
         stage = fit_heads(
             examples, labels, prior, first_stage, at, learns=not self._is_frozen, **options
         )
         learners = side_by_side(stage.held_out)
         if self._is_frozen:
-            learners = labels.standardise(given)[..., None]
+            learners = labels.standardise(given)[:, [head.column for head in stage.heads], None]
         rows = stage.rows | {"learners": learners, "judged": ~is_near[np.sort(at)]}
         if stage.checks:
             rows = with_checks(rows, stage.checks, checked)

@@ -66,10 +66,14 @@ class Distance:
         steps = np.diff(x[rows], axis=0)
         unit = np.sqrt(np.sum(steps**2, axis=0) / max(2 * len(steps), 1) + _LEAST_STEP**2)[:, None]
         columns, x = replace(columns, values=columns.values / unit), x / unit.T
+
+        def anchors(at: np.ndarray) -> np.ndarray:
+            return _run_means(x[at], sequence[at], length)
+
         for train, test in folds:
             seen = rows[np.isin(rows, train)]
-            held_out.append(_nearest(x[test], _run_means(x[seen if len(seen) else rows], length)))
-        return cls(schema, kept, columns, _run_means(x[rows], length)), np.concatenate(held_out)
+            held_out.append(_nearest(x[test], anchors(seen if len(seen) else rows)))
+        return cls(schema, kept, columns, anchors(rows)), np.concatenate(held_out)
 
     def __call__(self, inputs: Any) -> np.ndarray:
         return _nearest(self.columns(_features(inputs, self.schema)[:, self.kept]), self.anchors)
@@ -82,9 +86,16 @@ def _features(inputs: Any, schema: Schema | None) -> np.ndarray:
     return schema.encode(as_table(as_frame(inputs)))
 
 
-def _run_means(x: np.ndarray, length: int) -> np.ndarray:
-    """The mean of each `length` consecutive rows. The last run takes those that are left over."""
-    starts = length * np.arange(max(len(x) // length, 1))
+def _run_means(x: np.ndarray, groups: np.ndarray, length: int) -> np.ndarray:
+    """The means of runs of at least `length` rows, which keep to one of the sorted `groups` if it
+    is that large.
+    """
+    ends, starts = np.searchsorted(groups, groups, side="right"), [0]
+    while (stop := starts[-1] + length) <= len(x):
+        stop = ends[stop - 1] if ends[stop - 1] - stop < length else stop
+        if stop + length > len(x):
+            break
+        starts.append(stop)
     return (np.add.reduceat(x, starts) / np.diff(starts, append=len(x))[:, None]).astype(np.float32)
 
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from bpd_inference import resolve_engine
 from bpd_models.backend import NUMPY, Data, Parameters, Program
 from bpd_models.likelihoods.cells import CellEvidence
+from bpd_models.likelihoods.copula import fit_correlation
 from bpd_models.likelihoods.extrapolated import SLIGHT, Extrapolated
 from bpd_models.likelihoods.joint import Joint
 from bpd_models.predictive import Distribution
@@ -66,7 +66,11 @@ class FittedScoreModel(FittedModel):
 
     def data(self, rows: Rows) -> Data:
         labelled = {name: rows[name] for name in ("y", "weight") if name in rows}
-        cells = tuple(head.design.cells(of_head(rows, d)) for d, head in enumerate(self.heads))
+        limits = rows.get("limits")
+        cells = tuple(
+            head.design.cells(of_head(rows, d), None if limits is None else limits[:, head.column])
+            for d, head in enumerate(self.heads)
+        )
         return self.constants | labelled | {"cells": cells}
 
     def infer(self, inference: Any, device: str) -> Self:
@@ -80,16 +84,9 @@ class FittedScoreModel(FittedModel):
         if len(self.heads) < 2:
             return self
         joint = Joint(NUMPY, tuple(marginal_likelihoods(NUMPY, centre, data)))
-        level, jump = joint.levels(data["y"][:, [head.column for head in self.heads]])
-        pit = level.T - np.random.default_rng(0).random(jump.T.shape) * jump.T
-        scores = special.ndtri(np.clip(pit, 1e-4, 1 - 1e-4))
-        # One more example, without any correlation, keeps the matrix invertible.
-        count = data["weight"].sum()
-        covariance = count * np.cov(scores, aweights=data["weight"]) + np.eye(len(scores))
-        sd = np.sqrt(np.diag(covariance))
-        return replace(
-            self, constants=self.constants | {"correlation": covariance / np.outer(sd, sd)}
-        )
+        levels = joint.levels(data["y"][:, [head.column for head in self.heads]])
+        correlation = fit_correlation(levels, data["weight"])
+        return replace(self, constants=self.constants | {"correlation": correlation})
 
     def predictor(self, target: Any) -> Predictor:
         return partial(_under, self.designs, self.target_priors(target))
@@ -176,6 +173,12 @@ class FittedScoreModel(FittedModel):
             lines["no signal"] = (
                 "the inputs say little about the label: predictions are the target prior"
             )
+        return lines
+
+    def describe_labels(self, target: Any) -> dict[str, str]:
+        lines = dict(self.target.describe(target))
+        if simplex := self.constants["simplex"]:
+            lines["shares"] = f"sum to {simplex.total:g}; the largest is what the rest leave"
         return lines
 
     def describe_priors(self) -> dict[str, str]:

@@ -71,9 +71,7 @@ class FittedBagRegressor(FittedScoreModel):
         return self.parts_table(parts, index)
 
     def describe(self, target: Any) -> dict[str, Section]:
-        shared, names = self.target.describe(target), self.covariates.names
-        if simplex := self.constants["simplex"]:
-            shared["shares"] = f"sum to {simplex.total:g}; the largest is what the rest leave"
+        shared, names = self.describe_labels(target), self.covariates.names
         encoder = self.embedder.encoder
         sections: dict[str, Section] = {"Columns": encoder.schema.describe()}
         sections["Cells"] = list(encoder.schema.findings)

@@ -21,6 +21,7 @@ ADVICE = (
     "row counts alike; choose 'balanced' if rare labels matter as much as common ones."
 )
 
+_NO_ERRORS = "The errors of censored labels are not known: score such a model by its likelihood."
 _CHECK = "check of "
 _BINS, _ROWS_PER_BIN, _LEAST_IN_BIN = 20, 25, 5
 
@@ -71,6 +72,8 @@ class FittedDebiasedRegressor(FittedScoreModel):
             theta = {"coefficients": draws[[i % len(draws)]]}
             parts = evidence(self.designs, priors, theta, by_head(moved))
             means[i] = np.transpose([part.moments()[0][0] for part in parts])
+        if simplex := self.constants["simplex"]:
+            means = simplex.complete(means)
         return self.labels.shift + self.labels.scale * means.reshape(
             *means.shape[:2], *np.shape(self.labels.scale)
         )
@@ -78,20 +81,25 @@ class FittedDebiasedRegressor(FittedScoreModel):
     def _assessed(self, centre: Parameters, data: Data) -> Self:
         """Also measure each learner and each target on the held-out rows."""
         rows = self.training_data("refit").rows
+        if "limits" in rows:
+            return super()._assessed(centre, data)
         checks = {k.removeprefix(_CHECK): v for k, v in rows.items() if k.startswith(_CHECK)}
         rows = rows | checks
         parts = marginal_likelihoods(NUMPY, centre, self.data(rows) if checks else data)
         priors, tables = {name: self.target_priors(name) for name in ("train", "balanced")}, {}
         used = (rows["weight"] > 0) & rows.get("judged", True)
         for d, (head, part) in enumerate(zip(self.heads, parts, strict=True)):
+            column = head.column
             points = dict(zip(head.scorer.names, rows["learners"][:, d].T, strict=False))
             for name, prior in priors.items():
                 dist, half = part.under(prior[d].prior), np.full(len(used), 0.5)
                 point = dist.moments()[0] if self.point == "mean" else dist.quantile(half)
                 points[f"target={name!r}"] = point
-            y, labels = rows["y"].reshape(len(used), -1)[used, d], self.labels.column(d)
+            y, labels = rows["y"].reshape(len(used), -1)[used, column], self.labels.column(column)
             errors = labels.scale * (np.array(list(points.values()))[:, used] - y)
-            tables[labels.names[0] if labels.names else d] = _errors_table(errors, y, list(points))
+            tables[labels.names[0] if labels.names else column] = _errors_table(
+                errors, y, list(points)
+            )
         tradeoff = pd.concat(tables) if np.ndim(self.labels.scale) else tables.popitem()[1]
         return replace(super()._assessed(centre, data), tradeoff=tradeoff)
 
@@ -104,11 +112,11 @@ class FittedDebiasedRegressor(FittedScoreModel):
         else:
             own = scorer.learner
             learner = "the given predictions" if own is None else " ".join(repr(own).split())
-        shared = {"learner": learner, **self.target.describe(target)}
+        shared = {"learner": learner, **self.describe_labels(target)}
         return {
             "Columns": columns,
             **{self.heading("Model", head): shared | self.findings(head) for head in self.heads},
-            "Cross-validated errors": self.tradeoff,
+            "Cross-validated errors": [_NO_ERRORS] if self.tradeoff.empty else self.tradeoff,
             "Which target": [ADVICE],
             "Priors": self.describe_priors(),
         }

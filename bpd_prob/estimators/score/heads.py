@@ -21,6 +21,8 @@ from bpd_prob.estimators.score.stack import SCALE_PER_ERROR, Estimates, Stack
 
 # The log odds on the label's own scale beforehand, for scores with an R² of 0 and of 1.
 _OWN_SCALE_ODDS = -20.0, 10.0
+# Not zero, since some learners refuse that.
+_BLANK_WEIGHT = 1e-3
 
 
 class Scorer(Protocol):
@@ -123,7 +125,8 @@ class Head(Generic[S]):
         return self.rows_of(self.estimates(inputs), self.chance(inputs))
 
     def estimates(self, inputs: Any) -> Estimates:
-        return self.scorer(inputs)._replace(distance=self.distance and self.distance(inputs))
+        distance = None if self.distance is None else self.distance(inputs)
+        return self.scorer(inputs)._replace(distance=distance)
 
     def chance(self, inputs: Any) -> np.ndarray | float:
         return self.hurdle.chance(inputs) if self.hurdle else 0.0
@@ -172,6 +175,7 @@ def fit_heads(
     predictions have to allow for. Any `distance` comes with the held-out ones of them all.
     """
     y, weights = examples.y.reshape(len(examples.y), -1), examples.weights[at]
+    centres = y if examples.centres is None else examples.centres.reshape(y.shape)
     groups = None if examples.groups is None else examples.groups[at]
     errors = None if examples.label_std is None else examples.label_std.reshape(y.shape)
     priors, trust = (
@@ -183,7 +187,7 @@ def fit_heads(
     for d in simplex.modelled if simplex else range(y.shape[1]):
         own, prior = labels.column(d), priors[d].to_binned()
         task = Task(d, y[:, d], trust[:, d], own)
-        (scorer, held_out), z = first_stage(task), task.z[at]
+        (scorer, held_out), z = first_stage(task._replace(y=centres[:, d])), task.z[at]
         held_out = held_out._replace(distance=distance and distance[1])
         held_out, further = held_out.of(slice(len(at))), held_out.of(slice(len(at), None))
         # Rows of one group tell less than as many independent ones.
@@ -263,6 +267,8 @@ def _coefficients(
 def _learner_weights(examples: Examples) -> np.ndarray:
     """The examples' weights in a first stage [n, D], which trusts a noisy label less."""
     weights = examples.weights[:, None] * np.ones(examples.y[0].size)
+    if examples.censored is not None:
+        weights *= np.where(examples.censored.is_blank, _BLANK_WEIGHT, 1.0).reshape(weights.shape)
     if examples.label_std is None:
         return weights
     variance = examples.y.var(axis=0) + 1e-300

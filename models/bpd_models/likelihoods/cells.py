@@ -209,6 +209,9 @@ class Product(ABC):
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         return self.summary.moments()
 
+    def levels(self, y: np.ndarray) -> np.ndarray:
+        return self.summary.levels(y)
+
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         return self.summary.sample(rng)
 

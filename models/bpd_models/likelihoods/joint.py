@@ -9,6 +9,7 @@ from scipy import special
 
 from bpd_models.backend import Array, Ops, label_shape
 from bpd_models.likelihoods.cells import CellEvidence, Product
+from bpd_models.likelihoods.copula import log_copula, quasi_random
 from bpd_models.marginals import Average, Marginal, Simulated
 
 if TYPE_CHECKING:
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 
 # Points, over all posterior draws, from which the shares' marginals are read.
 _POINTS = 1024
-_JUMP_POINTS = 64
 
 
 @dataclass(frozen=True)
@@ -45,22 +45,11 @@ class Joint:
         marginal = sum(part.log_prob(1 * y[..., d]) for d, part in enumerate(self.parts))
         if self.correlation is None:
             return marginal
-        # At an atom the copula's density is averaged over the jump of the cdf.
-        upper, jump = self.levels(y)
-        if jump.any():
-            steps = _quasi_random(_JUMP_POINTS, len(self.parts))
-            upper = upper - jump * (1 - np.expand_dims(steps, tuple(range(1, jump.ndim))))
-        z = special.ndtri(np.clip(upper.reshape(-1, *jump.shape), 1e-12, 1 - 1e-12))
-        excess = np.linalg.inv(self.correlation) - np.eye(len(self.parts))
-        copula = self.ops.logsumexp(-0.5 * np.sum(z @ excess * z, -1), 0) - np.log(len(z))
-        return marginal + copula - 0.5 * np.linalg.slogdet(self.correlation)[1]
+        return marginal + log_copula(self.correlation, self.levels(y))
 
-    def levels(self, y: Array) -> tuple[Array, Array]:
-        """Each coordinate's cdf at the labels, and the jump that it makes there, [..., n, D]."""
-        pairs = list(zip(self._on_cells, np.moveaxis(y, -1, 0), strict=True))
-        upper = np.stack([part.cdf(column) for part, column in pairs], axis=-1)
-        jumps = (np.broadcast_to(part.mass(column), upper.shape[:-1]) for part, column in pairs)
-        return upper, np.stack(list(jumps), axis=-1)
+    def levels(self, y: Array) -> Array:
+        """Each coordinate's cdf before and after what was seen of it, [2, ..., n, D]."""
+        return np.stack([part.levels(y[..., d]) for d, part in enumerate(self.parts)], axis=-1)
 
     @property
     def marginals(self) -> tuple[Marginal, ...]:
@@ -157,7 +146,7 @@ class Shares:
     def _points(self) -> Array:
         n_draws, _, dim = self.joint.batch_shape
         each = max(_POINTS // n_draws, 1)
-        u = _quasi_random(n_draws * each, dim).reshape(n_draws, each, 1, dim)
+        u = quasi_random(n_draws * each, dim).reshape(n_draws, each, 1, dim)
         return self.simplex.complete(self.joint.from_normal(special.ndtri(u.swapaxes(0, 1))))
 
 
@@ -173,6 +162,10 @@ class Pooled:
         return self.parts[0].width
 
     @property
+    def correlation(self) -> Array | None:
+        return getattr(self.parts[0], "correlation", None)
+
+    @property
     def marginals(self) -> tuple[Marginal, ...]:
         return tuple(map(Average, zip(*(part.marginals for part in self.parts), strict=True)))
 
@@ -185,9 +178,3 @@ class Pooled:
 
     def sample(self, rng: np.random.Generator) -> Array:
         return np.concatenate([part.sample(rng) for part in self.parts])
-
-
-def _quasi_random(count: int, dim: int) -> Array:
-    from scipy.stats import qmc
-
-    return qmc.Halton(dim, rng=0).random(count)

@@ -13,7 +13,7 @@ import numpy as np
 
 from bpd_models.backend import Array, Ops
 from bpd_models.likelihoods.cells import CellEvidence, Cells, Product
-from bpd_models.likelihoods.families import GAUSSIAN
+from bpd_models.likelihoods.observation import Observation
 from bpd_models.priors import Atoms, Binned
 
 
@@ -25,7 +25,8 @@ class ScoreCells:
     parameter, and `log_mass` [n, K] is the training `prior`'s. The natural parameters are
     η = (θ · `covariates`) @ `membership`, with covariates [n, F] and membership [F, M].
 
-    `points` [n, K] stand for the cells, and `label_std` [n] holds any known measurement errors.
+    `points` [n, K] stand for the cells. The labels were `seen` exactly, with errors or within
+    limits, and any limits hold the `log_shares` [n, K] of the cells' mass.
     """
 
     prior: Binned
@@ -36,12 +37,14 @@ class ScoreCells:
     statistics: Array
     covariates: Array
     membership: Array
-    label_std: Array | None
+    seen: Observation
+    log_shares: Array | None
 
     def every(self, step: int) -> "ScoreCells":
         """Those of some evenly spaced rows."""
-        whole = ("prior", "membership", "label_std" * (self.label_std is None))
-        return replace(self, **{k: v[::step] for k, v in vars(self).items() if k not in whole})
+        whole = ("prior", "membership", "seen", "log_shares" * (self.log_shares is None))
+        some = {name: rows[::step] for name, rows in vars(self).items() if name not in whole}
+        return replace(self, seen=self.seen.take(slice(None, None, step)), **some)
 
     def natural(self, coefficients: Array) -> Array:
         """η [..., n, M] for θ [..., F]."""
@@ -55,7 +58,7 @@ class ScoreCells:
         return self.offset + ops.xp.einsum("...nm,nmk->...nk", natural, self.statistics)
 
     def log_observation(self, ops: Ops, y: Array) -> Array:
-        """log p(y | cell) [n, K] for labels that are measured with a normal error.
+        """log p(what was seen | cell) [n, K].
 
         An exact label's is the prior's own within its cell, and minus infinity elsewhere.
         """
@@ -64,12 +67,10 @@ class ScoreCells:
         upper = xp.concat([self.cuts, self.cuts[:, :1] + np.inf], axis=1)
         inside = (y[:, None] > lower) & (y[:, None] <= upper)
         exact = xp.where(inside, self.prior.log_prob(y, ops)[:, None] - self.log_mass, -1e30)
-        if self.label_std is None:
-            return exact
+        if self.log_shares is not None:
+            exact = xp.where(self.seen.is_censored[:, None], self.log_shares, exact)
         width = xp.where(xp.isfinite(upper - lower), upper - lower, 0.0)
-        scale = xp.sqrt(self.label_std[:, None] ** 2 + width**2 / 12 + 1e-30)
-        blurred = GAUSSIAN.log_pdf(ops, (y[:, None] - self.points) / scale) - xp.log(scale)
-        return xp.where(self.label_std[:, None] > 0, blurred, exact)
+        return self.seen.measured(ops, y, self.points, width, exact)
 
 
 @dataclass(frozen=True)
@@ -105,13 +106,19 @@ class ScoreLikelihood(Product):
     def log_prob(self, y: Array) -> Array:
         ops, xp, cells = self.ops, self.ops.xp, self.cells
         joint = self.log_evidence + cells.log_mass
-        if cells.label_std is not None:
+        if not cells.seen.is_exact:
             observed = ops.logsumexp(joint + cells.log_observation(ops, y), -1)
             return observed - ops.logsumexp(joint, -1)
         rows, cell = xp.arange(y.shape[0]), xp.sum(y[:, None] > cells.cuts, axis=1)
         own = self.log_evidence[..., rows, cell]
         return own + cells.prior.log_prob(y, ops) - ops.logsumexp(joint, -1)
 
+    def levels(self, y: np.ndarray) -> np.ndarray:
+        levels, seen = super().levels(y), self.cells.seen
+        if seen.limits is None:
+            return levels
+        return np.where(seen.is_censored, [self.summary.cdf(end) for end in seen.limits.T], levels)
+
     def sample(self, rng: np.random.Generator) -> Array:
-        drawn, std = super().sample(rng), self.cells.label_std
+        drawn, std = super().sample(rng), self.cells.seen.label_std
         return drawn if std is None else drawn + std * rng.standard_normal(drawn.shape)

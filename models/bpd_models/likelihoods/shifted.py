@@ -70,11 +70,17 @@ class Shifted(Product):
             return self.log_evidence(y)
         if isinstance(self.prior, Independent):
             return self._columns.log_prob(y)
-        prior, evidence = self.prior.with_density(), (self.ops, self.loc, self.scale)
+        prior = self.prior.with_density()
         if self.family == GAUSSIAN:
-            return self._log_shifted(prior, y, prior.log_normaliser(*evidence))
-        cells = prior.to_binned()
+            return self._log_shifted(prior, y, self.log_normaliser)
+        cells, evidence = prior.to_binned(), (self.ops, self.loc, self.scale)
         return self._log_shifted(cells, y, cells.log_normaliser(*evidence, self.family))
+
+    @cached_property
+    def log_normaliser(self) -> Array:
+        """That of normal evidence."""
+        assert self.prior is not None
+        return self.prior.with_density().log_normaliser(self.ops, self.loc, self.scale)
 
     def _log_shifted(self, prior: LabelPrior, y: Array, log_normaliser: Array) -> Array:
         if isinstance(prior, MixedPrior) and prior.dim == 1:
@@ -148,18 +154,18 @@ class ShiftedForFitting(Shifted):
     knots: Array | None = None
 
     def log_prob(self, y: Array) -> Array:
-        ops, xp, prior = self.ops, self.ops.xp, self.prior
+        xp, prior, log_normaliser = self.ops.xp, self.prior, self.log_normaliser
         assert prior is not None
-        if self.knots is None:
-            log_normaliser = prior.log_normaliser(ops, self.loc, self.scale)
-        else:
-            log_normaliser = self._interpolated(prior, self.knots)
         if self.own_share is not None:
             others = xp.log1p(-self.own_share) + log_normaliser
             log_normaliser = xp.logaddexp(others, xp.log(self.own_share) + self.log_evidence(y))
         return self._log_shifted(prior, y, log_normaliser)
 
-    def _interpolated(self, prior: LabelPrior, knots: Array) -> Array:
-        xp = self.ops.xp
+    @cached_property
+    def log_normaliser(self) -> Array:
+        xp, prior, knots = self.ops.xp, self.prior, self.knots
+        assert prior is not None
+        if knots is None:
+            return prior.log_normaliser(self.ops, self.loc, self.scale)
         table = prior.log_normaliser(self.ops, xp.sinh(knots), self.scale)
         return read_spline(self.ops, table, (xp.asinh(self.loc) - knots[2]) / (knots[1] - knots[0]))

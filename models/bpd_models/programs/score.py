@@ -97,8 +97,8 @@ def _newton(
         surprise = (cells.statistics @ (after - before)[..., None])[:, member, 0]
         gradient = np.sum(weighted * surprise * cells.covariates, axis=0) - (theta - mean) / sd**2
         curvature = information(before)
-        if cells.label_std is not None:
-            # Measurement error withholds information, and far from the mode can remove concavity.
+        if not cells.seen.is_exact:
+            # Errors and limits withhold information, and far from the mode can remove concavity.
             values, vectors = np.linalg.eigh(curvature - information(after))
             curvature = vectors * np.abs(values) @ vectors.T
         precision = curvature + np.diag(sd**-2.0)

@@ -9,19 +9,22 @@ follow the curved ridge along which w and σ grow together.
 Its data are those of the linear program, and:
 - "label_prior": a continuous prior, or a `Grid` for binned vector labels;
 - "noise_units": None, or [D] if σ is one number that every dimension multiplies by its unit;
-- "own_share" and "knots": see `ShiftedForFitting`. Either may be None.
+- "own_share" and "knots": see `ShiftedForFitting`. Either may be None;
+- "limits" [n, D, 2], if any labels are censored: see `Observation`. The prior is then binned.
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from bpd_models.backend import NUMPY, Array, Backend, Data, Likelihood, Ops, Parameters, Program
 from bpd_models.likelihoods.boxes import Boxes, Grid
 from bpd_models.likelihoods.normal import Normal
+from bpd_models.likelihoods.observation import Observation
 from bpd_models.likelihoods.shifted import Shifted, ShiftedForFitting
-from bpd_models.priors import LabelPrior
+from bpd_models.marginals import Marginal
+from bpd_models.priors import Binned, LabelPrior
 from bpd_models.programs.linear import DIMS, WEIGHT_SCALE_SPREAD, each_row, linear_mean
 
 # Labels that the features give exactly would otherwise drive σ down into rounding error.
@@ -99,6 +102,57 @@ class Measured:
         return rng.normal(Shifted(NUMPY, self.loc, self.scale, self.prior).sample(rng), self.error)
 
 
+@dataclass(frozen=True)
+class PartlyCensored:
+    """Scalar labels of the likelihood `exact`, of which some were `seen` only between limits."""
+
+    exact: Shifted | Measured
+    true: Shifted
+    seen: Observation
+
+    row_fields: ClassVar[tuple[str, ...]] = ("seen",)
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        return tuple(self.true.loc.shape)
+
+    @property
+    def marginals(self) -> tuple[Marginal, ...]:
+        return getattr(self.exact, "marginals", ())
+
+    def log_prob(self, y: Array) -> Array:
+        ops, true = self.true.ops, self.true
+        within = self.seen.log_overlap(ops, true.loc, true.scale, cast(Binned, true.prior))
+        chance = within - true.log_normaliser
+        return ops.xp.where(self.seen.is_censored, chance, self.exact.log_prob(y))
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        return self.exact.sample(rng)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Vector labels whose coordinates have independent likelihoods."""
+
+    parts: tuple[PartlyCensored, ...]
+
+    row_fields: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        return (*self.parts[0].label_shape, len(self.parts))
+
+    @property
+    def marginals(self) -> tuple[Marginal, ...]:
+        return tuple(each for part in self.parts for each in part.marginals)
+
+    def log_prob(self, y: Array) -> Array:
+        return sum(part.log_prob(1 * y[:, d]) for d, part in enumerate(self.parts))
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        return np.stack([part.sample(rng) for part in self.parts], axis=-1)
+
+
 def shifted_likelihood(ops: Ops, parameters: Parameters, data: Data) -> Likelihood:
     """Evidence × the training prior.
 
@@ -106,13 +160,31 @@ def shifted_likelihood(ops: Ops, parameters: Parameters, data: Data) -> Likeliho
     no gradients, so it takes none of the shortcuts.
     """
     (loc, scale), prior = evidence(parameters, data), data["label_prior"]
+    errors, limits = data.get("label_std"), data.get("limits")
     if isinstance(prior, Grid):
         return Boxes(ops, loc, scale, prior)
-    if "label_std" in data:
-        return Measured(ops, loc, scale, prior, data["label_std"])
-    if ops is NUMPY:
-        return Shifted(ops, loc, scale, prior)
-    return ShiftedForFitting(ops, loc, scale, prior, data["own_share"], data["knots"])
+
+    def of(loc: Array, scale: Array, prior: LabelPrior, errors: Array, limits: Array) -> Any:
+        true = Shifted(ops, loc, scale, prior)
+        if ops is not NUMPY:
+            true = ShiftedForFitting(ops, loc, scale, prior, data["own_share"], data["knots"])
+        exact = true if errors is None else Measured(ops, loc, scale, prior, errors)
+        return exact if limits is None else PartlyCensored(exact, true, Observation(errors, limits))
+
+    if limits is None or limits.shape[1] == 1:
+        return of(loc, scale, prior, errors, None if limits is None else limits[:, 0])
+    return Columns(
+        tuple(
+            of(
+                loc[..., d],
+                scale[..., d],
+                own,
+                None if errors is None else errors[:, d],
+                limits[:, d],
+            )
+            for d, own in enumerate(prior.marginals)
+        )
+    )
 
 
 SHIFTED = Program(
