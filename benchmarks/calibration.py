@@ -5,7 +5,8 @@
 Labels are drawn first and features from them, so that any label prior can be tested. Under "train"
 the test labels come from the generator, and under "balanced" from the fitted model's own balanced
 prior. Coverage is randomised at atoms. A cell is repeated until its standard error is under 1.5
-points.
+points. "censored" training labels are hidden above a random limit, and are judged as they really
+are. "dependent" examples come site by site, unannounced, and are tested on new sites.
 """
 
 import argparse
@@ -28,16 +29,28 @@ KINDS = {
     "zero-heavy": (lambda z: np.maximum(z - 0.2, 0) ** 1.5, lambda y: 2 * np.sqrt(np.abs(y))),
     "capped": (lambda z: np.minimum(z, 1.0), lambda y: y),
     "ratings": (lambda z: np.clip(np.round(z + 3.3), 1, 5), lambda y: y),
+    "censored": (lambda z: z, lambda y: y),
+    "dependent": (lambda z: z, lambda y: y),
 }
+SITE_ROWS = 5
 SIZES = {"tables": (10, 30, 100, 1000, 10_000), "bags": (10, 30, 100, 1000, 10_000)}
 BAG_SIZES = (2, 8, 30)
 TEST, GREATEST_ERROR = 600, 0.015
 
 
-def inputs(part, kind, y, rng):
+def by_site(rng, shape, site_rows):
+    """Standard normals, of whose variance each run of `site_rows` shares nine tenths."""
+    own = rng.normal(size=shape)
+    if site_rows == 1:
+        return own
+    return 0.1**0.5 * own + 0.9**0.5 * rng.normal(size=shape)[np.arange(len(own)) // site_rows]
+
+
+def inputs(part, kind, y, rng, site_rows=1):
     """Three features, one of them useless. A bag's samples scatter round them."""
     trace = KINDS[kind][1](y)
-    x = np.outer(trace, [1.0, 0.5, 0.0]) + [0.5, 0.7, 1.0] * rng.normal(size=(len(y), 3))
+    noise = by_site(rng, (len(y), 3), site_rows)
+    x = np.outer(trace, [1.0, 0.5, 0.0]) + [0.5, 0.7, 1.0] * noise
     if part == "tables":
         return x
     sizes = rng.choice(BAG_SIZES, len(y))
@@ -47,9 +60,13 @@ def inputs(part, kind, y, rng):
 def one_run(part, kind, n, seed):
     """The coverage under each target, and for bags at each size."""
     rng = np.random.default_rng([seed, n, list(KINDS).index(kind)])
-    y = KINDS[kind][0](rng.normal(size=n))
+    site_rows = SITE_ROWS if kind == "dependent" else 1
+    y = seen = KINDS[kind][0](by_site(rng, n, site_rows))
+    if kind == "censored":
+        limits = rng.normal(0.5, 1.0, n)
+        seen = bp.Censored(np.minimum(y, limits), np.where(y > limits, np.inf, y))
     estimator = bp.DebiasedRegressor if part == "tables" else bp.BagRegressor
-    model, found = estimator(random_state=seed).fit(inputs(part, kind, y, rng), y), {}
+    model, found = estimator(random_state=seed).fit(inputs(part, kind, y, rng, site_rows), seen), {}
     count = TEST if n > 100 else TEST // 3
     tests = {
         "train": KINDS[kind][0](rng.normal(size=count)),
@@ -123,7 +140,7 @@ def draw(table, path):
     import matplotlib.pyplot as plt
 
     panels = table["coverage"].groupby(["part", "target"], sort=False)
-    figure, axes = plt.subplots(2, 4, figsize=(13, 6.5), sharey=True, layout="constrained")
+    figure, axes = plt.subplots(2, 4, figsize=(13, 7.5), sharey=True, layout="constrained")
     for ax, ((part, target), values) in zip(axes.flat, panels, strict=False):
         cells = 100 * values.droplevel(["part", "target"]).unstack("n").loc[list(KINDS)]
         image = ax.imshow(cells, cmap="RdBu", vmin=80, vmax=100, alpha=0.7, aspect="auto")

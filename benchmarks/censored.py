@@ -12,6 +12,7 @@ and its number of trees on a fifth of the training rows.
 import argparse
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -94,10 +95,12 @@ def aft(X, y, new, truth, step):
     stopping = {"evals": [(parts[1], "held")], "early_stopping_rounds": 30, "verbose_eval": False}
     for scale in (0.35, 0.5, 0.7, 1.0, 1.4, 2.0, 2.8):
         own = options | {"aft_loss_distribution_scale": scale}
-        fits.append((xgboost.train(own, parts[0], 1000, **stopping), scale))
-    model, scale = min(fits, key=lambda fit: fit[0].best_score)
-    loc = model[: model.best_iteration + 1].predict(xgboost.DMatrix(new), output_margin=True)
-    return _nll(_limits(truth, step, True), loc, scale)
+        model = xgboost.train(own, parts[0], 1000, **stopping)
+        predict = partial(model[: model.best_iteration + 1].predict, output_margin=True)
+        # XGBoost's own metric hardly depends on the scale.
+        fits.append((_nll(limits[:, at], predict(parts[1]), scale).mean(), scale, predict))
+    _, scale, predict = min(fits)
+    return _nll(_limits(truth, step, True), predict(xgboost.DMatrix(new)), scale)
 
 
 def ours(kind):

@@ -93,6 +93,11 @@ def read(folder, data):
             if "bags" in data
             else bp.read_table(table, **options)
         )
+    if "serial" in data:
+        # The samples of one bag are neighbours with one level, which is seen only up to a limit.
+        table = pd.read_csv(folder / "bags.csv")
+        y = (table["y"] + table["z"] / 10).round(3)
+        return table[["x", "area"]], bp.Censored(y.clip(upper=6), y.mask(y > 6))
     if "bags" in data:
         columns = {"features": ["x", "z"] if "array" in data else ["x", "z", "kind"]}
         if "survey" in data:
@@ -131,7 +136,7 @@ def answers(model, X, y, question):
         "mean": dist.mean(),
         "std": dist.std(),
         "quantiles": dist.quantile(LEVELS),
-        "log_prob": dist.log_prob(np.asarray(y)[:ROWS]),
+        "log_prob": dist.log_prob((y if isinstance(y, bp.Censored) else np.asarray(y))[:ROWS]),
     }
 
 
@@ -172,6 +177,7 @@ def fitted_models(folder, names):
         "debiased-claims": (bp.DebiasedRegressor(Ridge(), cv=2, **quick), "claims long table"),
         "blr-stated": (bp.BLR(**few), "stated bags"),
         "debiased-stated": (bp.DebiasedRegressor(cv=2, **quick), "stated table"),
+        "debiased-serial": (bp.DebiasedRegressor(Ridge(), cv=2, **quick), "serial table"),
         "own-bags": (bp.ModelRegressor(own_function, bp.BagEmbedding(**few), **quick), "bags"),
     }
     for name, (model, data) in cases.items():

@@ -206,7 +206,7 @@ class HeldOut:
         """For each model, its predictions as a function of the target. Inputs are read once."""
         tested = (self.examples.subset(at) for at in self.tests)
         return [
-            fitted(model).predict_under(some.X, some.index, model.device)
+            fitted(model).predict_under(model.inputs(some.X)[0], some.index, model.device)
             for model, some in zip(self.models, tested, strict=True)
         ]
 

@@ -9,6 +9,8 @@ import pandas as pd
 
 from bpd_models.basis import RowSpace
 from bpd_models.censoring import Censored
+from bpd_models.label_errors import true_labels
+from bpd_models.priors import Binned, Independent
 from bpd_models.priors.tails import impossible_label
 from bpd_models.ridge import Ridge
 from bpd_prob.data import (
@@ -82,6 +84,13 @@ class Examples:
         return self.y if self.censored is None else self.censored
 
     @property
+    def open_ends(self) -> np.ndarray:
+        """[2, ...]: whether any label is known only to be below a limit, and whether above one."""
+        y = self.censored
+        limits = np.array([self.y[:1]] * 2 if y is None else [y.low, y.high])
+        return np.any(np.isinf(limits) & np.isfinite(limits[::-1]), axis=1)
+
+    @property
     def noun(self) -> str:
         return "bag" if isinstance(self.X, Bags) else "row"
 
@@ -133,6 +142,12 @@ class Examples:
             return self
         drawn, centres = complete(self.censored, self.features(), self.weights, bounds)
         return replace(self, y=drawn, centres=centres)
+
+    def label_prior(self, bounds: np.ndarray | None) -> Binned | Independent:
+        """The distribution of the true labels, without any known measurement error."""
+        y, weights = true_labels(self.y, self.label_std, self.weights, bounds)
+        kind = Binned if y.ndim == 1 else Independent
+        return kind.fit(y, weights=weights, bounds=bounds, open_ends=self.open_ends)
 
     def in_blocks(self) -> Self:
         """With stretches of the examples as their groups, if they are serial and have none."""
@@ -262,11 +277,8 @@ class Examples:
         """
         y, found = self.y.reshape(len(self.y), -1), []
         ends = np.broadcast_to(np.inf if bounds is None else bounds.reshape(2, -1), (2, y.shape[1]))
-        if self.censored is not None:
-            # Labels that are open on a side may all be as far out.
-            limits = np.array([self.censored.low, self.censored.high]).reshape(2, *y.shape)
-            is_open = np.isinf(limits) & np.isfinite(limits[::-1])
-            ends = np.where(is_open.any(axis=1), 0.0, ends)
+        # Labels that are censored on a side may all be as far out.
+        ends = np.where(self.open_ends.reshape(2, -1), 0.0, ends)
         for side, d in np.argwhere(np.isinf(ends)):
             column = (2 * side - 1) * y[:, d]
             at = impossible_label(column, self.weights)

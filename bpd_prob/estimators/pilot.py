@@ -6,13 +6,15 @@ import pandas as pd
 from bpd_models.censoring import Censored
 from bpd_models.features.layer import Layer, principal_span
 from bpd_models.transformation import Completion, completed
-from bpd_prob.data import NUMERIC, Schema
+from bpd_prob.data import NUMERIC, Schema, Standardiser
 from bpd_prob.data.cells import CATEGORY, infer_kind, to_categories
 from bpd_prob.data.notation import Notation, notations_of
 from bpd_prob.data.schema import Census
 from bpd_prob.estimators.score.default_learners import KernelColumns
 
 _MOST_COLUMNS, _ANCHOR_ROWS = 64, 200
+# In standard deviations, so that one wild cell cannot set a slope.
+_FURTHEST = 6.0
 
 
 def plain_schema(table: pd.DataFrame | None, fewest: int = 1) -> Schema | None:
@@ -35,13 +37,18 @@ def plain_schema(table: pd.DataFrame | None, fewest: int = 1) -> Schema | None:
     return schema if len(schema.sources) else None
 
 
-def linear_features(table: pd.DataFrame | None, n: int) -> np.ndarray:
-    """Centred columns [n, p] on one scale, or their leading components if they are many."""
+def linear_features(table: pd.DataFrame | None, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """Centred columns [n, p] on one scale: as they are, and halfway to their normal scores."""
     if table is None or (schema := plain_schema(table)) is None:
-        return np.zeros((n, 1))
+        return np.zeros((n, 1)), np.zeros((n, 1))
     encoded = schema.encode(table[list(schema.columns)])
-    x = KernelColumns.fit(encoded)(encoded)
-    x -= x.mean(axis=0)
+    straight = np.clip(Standardiser.fit(encoded).transform(encoded), -_FURTHEST, _FURTHEST)
+    return _leading(straight), _leading(KernelColumns.fit(encoded)(encoded))
+
+
+def _leading(x: np.ndarray) -> np.ndarray:
+    """The centred columns, or their leading components if they are many."""
+    x = x - x.mean(axis=0)
     if x.shape[1] <= _MOST_COLUMNS:
         return x
     x = principal_span(x)[0]
@@ -71,7 +78,7 @@ def complete(
             )
     limits, strict = limits.reshape(2, len(y), -1), y.strict.reshape(len(y), -1)
     stated = np.array([y.low, y.high]).reshape(limits.shape)
-    features, found = [x, smooth_features(x)], []
+    features, found = [*x, smooth_features(x[1])], []
     for d in range(limits.shape[2]):
         is_finite = np.isfinite(stated[..., d])
         if not is_finite.any(axis=1).all() or np.ptp(stated[..., d][is_finite]) == 0:

@@ -34,7 +34,7 @@ def serial_correlation(y: np.ndarray, features: Callable[[], pd.DataFrame | None
     is_sorted = np.abs(steps.sum(axis=0)) > (2 * _SORTED - 1) * np.abs(steps).sum(axis=0)
     if not _clear(ranks, _LEAST / 2) or is_sorted.any() or (table := features()) is None:
         return 0.0
-    x = linear_features(table.iloc[at], len(at))
+    x = linear_features(table.iloc[at], len(at))[1]
     given = np.column_stack(
         [hat for each in ranks.T for hat in hats(each, np.linspace(0, 1, _KNOTS))]
     )

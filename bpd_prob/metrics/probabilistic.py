@@ -21,7 +21,8 @@ _MOST_ATOMS = 128
 
 def nll(y: ArrayLike | Censored, dist: Predictive, *, average: bool = True) -> Any:
     """−log p(y) in nats, where p is the probability of an atom or of limits, or else a density."""
-    return _reduce(-dist.log_prob(_seen(y, dist)), average)
+    seen = _seen(y, dist)
+    return _reduce(-dist.log_prob(seen), average)
 
 
 def coverage(
@@ -38,7 +39,8 @@ def coverage(
     `randomised`, a label at an atom counts by the chance that its PIT is in the central range, and
     calibrated predictions score `level` whatever the labels are. Censored labels always count so.
     """
-    seen, (low, high) = _seen(y, dist), dist.interval(level)
+    seen = _seen(y, dist)
+    low, high = dist.interval(level)
     values = dist.in_order(seen).stand_ins() if isinstance(seen, Censored) else seen
     values, low = paired(values, low)
     inside = ((low <= values) & (values <= high)).astype(float)

@@ -138,9 +138,11 @@ def label_names(y: Any) -> tuple[str, ...]:
 
 def with_blanks(y: Any) -> Any:
     """Vector labels with blank coordinates as `Censored`, and all other labels as they are."""
-    if isinstance(y, Censored) or np.ndim(y) != 2 or np.shape(y)[1] < 2 or not np.any(pd.isna(y)):
+    if isinstance(y, Censored):
         return y
-    return Censored(y, y)
+    values = np.asarray(y)
+    is_vector = values.ndim == 2 and values.shape[1] > 1
+    return Censored(y, y) if is_vector and pd.isna(values).any() else y
 
 
 def _numbers(limits: Any) -> np.ndarray:

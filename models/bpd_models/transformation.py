@@ -2,12 +2,13 @@
 
     h(y) = x·w + ε,        ε ~ Normal(0, 1),        w ~ Normal(0, 1/α) in each group of features
 
-h rises, and is piecewise linear in y or in log y, whichever fits better. With one piece this is the
-Tobit or the log-normal model, and with many it is as free as Kaplan–Meier's curve. Past the last
-limit the last piece carries on. The log likelihood is concave in the slopes of h and in w.
+h rises, and is linear in y or in log y, in one piece or in several: the evidence chooses. With one
+piece this is the Tobit or the log-normal model. Past the last limit the last piece carries on. The
+log likelihood is concave in the slopes of h and in w.
 """
 
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from bpd_models.priors.support import Support
 from bpd_models.priors.tally import Tally
 from bpd_models.programs.closed_form import even_levels
 
-_MOST_ROWS, _MOST_PIECES, _MOST_STEPS = 4000, 8, 30
+_MOST_ROWS, _MOST_PIECES, _MOST_STEPS = 4000, 8, 60
 # A slope's gamma prior, around the mean slope, is worth this many labels.
 _SLOPE_SHAPE = 10.0
 # No label is e¹⁵ times the last limit, and squares must stay finite.
@@ -90,7 +91,7 @@ class TransformationModel:
         design = np.array([np.hstack([ramps * h.slopes, -x]) for ramps, _ in parts])
         ends = np.array([each for _, each in parts])
         theta = np.r_[np.ones(k), 1.5 * (group == 0)]
-        alpha = np.r_[0.01, np.bincount(group, x.var(axis=0))[1:] + 1e-6]
+        alpha = np.r_[1e-4, np.bincount(group, x.var(axis=0))[1:] + 1e-6]
 
         def log_posterior(theta: np.ndarray, mean_slope: float) -> float:
             if (slopes := theta[:k] / mean_slope).min() <= 0:
@@ -99,6 +100,7 @@ class TransformationModel:
             prior -= alpha[group] @ theta[k:] ** 2 / 2
             return w @ GAUSSIAN.log_mass(NUMPY, *(design @ theta + ends)) + prior
 
+        evidence = -np.inf
         for _ in range(_MOST_STEPS):
             mean = theta[:k].mean()
             gradient, precision = _derivatives(design, design @ theta + ends, w)
@@ -110,8 +112,11 @@ class TransformationModel:
                 step = step / 2
             theta = theta + step
             occam = np.sum(np.log(alpha[group])) - np.linalg.slogdet(precision)[1]
-            evidence = value + occam / 2 - k * np.log(mean)
-            if gradient @ step < 0.05:
+            last, evidence = (
+                evidence,
+                value + (occam + (k - 1) * np.log(_SLOPE_SHAPE)) / 2 - k * np.log(mean),
+            )
+            if max(gradient @ step, abs(evidence - last)) < 0.03:
                 break
             determined = np.bincount(group, 1 - alpha[group] * np.diag(covariance)[k:])
             squares = np.bincount(group, theta[k:] ** 2)
@@ -157,9 +162,8 @@ def completed(
     at = known[:: -(-len(known) // _MOST_ROWS)]
     pieces = int(np.clip(np.sqrt(len(at)) / 4, 1, _MOST_PIECES))
     is_positive = bool(values[0] >= 0 and seen[1].min() > 0 and np.sum(values > 0) > 1)
-    starts = (
-        Transformation.straight(values, logs, pieces) for logs in sorted({False, is_positive})
-    )
+    forms = product(sorted({False, is_positive}), sorted({1, pieces}))
+    starts = (Transformation.straight(values, *form) for form in forms)
     fits = (TransformationModel.fit(h, x[at], group, seen[:, at], weights[at]) for h in starts)
     found = max(fits, key=lambda fit: fit.evidence).within(x[~is_exact], seen[:, ~is_exact])
 

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from bpd_models.basis import Basis
 from bpd_models.initial_fit import InitialFit, WeightedLabels
 from bpd_models.labels import LabelSummary
-from bpd_models.priors import Binned, Independent, is_tensor, to_numpy
+from bpd_models.priors import Independent, is_tensor, to_numpy
 from bpd_models.priors.checks import positive
 from bpd_models.programs.linear import LinearPriors
 from bpd_models.ridge import Ridge
@@ -181,13 +181,14 @@ class BayesianPD(TableModel):
         feature_map, features = feature_map.reduced(feature_map.transform(table))
         discounted, schema = given.discounted(features), feature_map.encoder.schema
         # Taken as independent, each group's labels could pass for a mode of the prior.
-        y, options = prior_labels(replace(examples, weights=discounted.weights), self.bounds)
+        apart = replace(examples, weights=discounted.weights)
+        y, options = prior_labels(apart, self.bounds)
         method, train_prior = (
             self.method,
             training_prior(self.method, y, self.n_components, **options),
         )
         if examples.censored is not None:
-            method, train_prior = "bni", (Binned if y.ndim == 1 else Independent).fit(y, **options)
+            method, train_prior = "bni", apart.label_prior(options["bounds"])
         priors, noise_units = self._parameter_priors(labels, features, discounted.weights.sum())
         start = RidgeStart.fit(features, discounted, priors.noise)
         if n_listed(train_prior) == 2:

@@ -16,7 +16,7 @@ from bpd_prob.estimators.base import BagModel, fitted
 from bpd_prob.estimators.examples import Examples
 from bpd_prob.estimators.score.bag_scorer import BagScorer, Blocks, LevelExpert
 from bpd_prob.estimators.score.fitted_bags import FittedBagRegressor
-from bpd_prob.estimators.score.heads import Head, Task, fit_heads, training_prior
+from bpd_prob.estimators.score.heads import Head, Task, fit_heads
 from bpd_prob.estimators.score.shares import find_simplex, fitting_bounds
 from bpd_prob.estimators.score.stack import Estimates
 from bpd_prob.estimators.training_range import BagRange
@@ -111,7 +111,7 @@ class BagRegressor(BagModel):
         simplex = find_simplex(examples, labels, self.shares, self.point)
         bounds = fitting_bounds(examples, self.bounds, simplex)
         options = {"bounds": self.bounds, "label_scale": self.label_scale}
-        prior = training_prior(examples, bounds)
+        prior = examples.label_prior(bounds)
         target = Target.of(prior, labels, **options)
         target.resolve(self.target)  # A bad target should fail before the first stage runs.
 

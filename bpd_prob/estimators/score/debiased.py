@@ -27,7 +27,6 @@ from bpd_prob.estimators.score.heads import (
     Task,
     fit_heads,
     side_by_side,
-    training_prior,
 )
 from bpd_prob.estimators.score.learners import predictions
 from bpd_prob.estimators.score.shares import find_simplex, fitting_bounds
@@ -191,7 +190,7 @@ class DebiasedRegressor(TableModel):
         # Medians never sum to the whole.
         shares = False if self.shares is None and self.point == "median" else self.shares
         simplex = find_simplex(examples, labels, shares, self.point)
-        prior = training_prior(examples, fitting_bounds(examples, self.bounds, simplex))
+        prior = examples.label_prior(fitting_bounds(examples, self.bounds, simplex))
         target = Target.of(prior, labels, bounds=self.bounds, label_scale=self.label_scale)
         target.resolve(self.target)  # A bad target should fail before the learners run.
         is_default = estimator is None and not self._is_frozen

@@ -7,10 +7,9 @@ from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 from scipy import special
 
-from bpd_models.label_errors import true_labels
 from bpd_models.labels import LabelSummary
 from bpd_models.likelihoods.joint import Simplex
-from bpd_models.priors import Binned, Independent, LabelPrior
+from bpd_models.priors import LabelPrior
 from bpd_models.score_design import ScoreDesign, Scores, shared_value
 from bpd_models.tame import TameScale
 from bpd_prob.data.repeats import design_effect
@@ -148,12 +147,6 @@ class SecondStage(NamedTuple, Generic[S]):
     rows: Rows
     held_out: list[np.ndarray]
     checks: list[tuple[Scores, np.ndarray]]
-
-
-def training_prior(examples: Examples, bounds: np.ndarray | None) -> Binned | Independent:
-    """The distribution of the true labels, without any known measurement error."""
-    y, weights = true_labels(examples.y, examples.label_std, examples.weights, bounds)
-    return (Binned if y.ndim == 1 else Independent).fit(y, weights=weights, bounds=bounds)
 
 
 def fit_heads(

@@ -77,11 +77,13 @@ class Binned(MixedPrior):
         bandwidth: float | None = None,
         bounds: Any = None,
         mask: Any = None,
+        open_ends: Any = False,
     ) -> "Binned":
         """Estimate the distribution of labels, given as an array or as a stream of batches.
 
         Whole numbers, ratings and values that many labels share become atoms. A whole-number
-        weight counts as that many repeats. Each open side gets a Pareto tail.
+        weight counts as that many repeats. Each side gets a Pareto tail unless the labels end
+        abruptly there, and always if `open_ends` (below, above) says that they go on.
 
         `smoothing="adaptive"` averages over histograms of every coarseness, and stays sharp at
         edges. `"histogram"`, `"kde"` and `"lds"` (label distribution smoothing) are the textbook
@@ -93,7 +95,7 @@ class Binned(MixedPrior):
         require_scalar(tally.dim, "Binned")
         if bandwidth is not None and smoothing not in ("kde", "lds"):
             raise ValueError(f"bandwidth= is for smoothing='kde' or 'lds', not {smoothing!r}")
-        support = Support.of(tally)
+        support = Support.of(tally, open_ends)
         support = support.unshared() if support.n_points <= FINE_LATTICE else support
         stated = None
         if bins is None and smoothing == "adaptive":

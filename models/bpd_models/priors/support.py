@@ -38,8 +38,8 @@ class Support:
     tails: tuple[ParetoTail | None, ParetoTail | None]
 
     @classmethod
-    def of(cls, tally: Tally) -> Self:
-        """Find the support.
+    def of(cls, tally: Tally, open_ends: Any = False) -> Self:
+        """Find the support. At any `open_ends` [2] only a natural limit can end it.
 
         >>> rain = Support.of(Tally.of([0, 0, 0, 0, 0.3, 1.2, 4.7, 0.8]))
         >>> rain.labels.values[rain.shared].tolist(), rain.limits.tolist()
@@ -51,7 +51,9 @@ class Support:
         if lattice is None and tally.rows is None and not shared.all():
             # Continuous labels repeat only as copies, which tell nothing new.
             tally = Tally(tally.values, tally.counts / tally.counts.min())
-        return cls(tally, lattice, shared, *_ends(tally, lattice, shared))
+        return cls(
+            tally, lattice, shared, *_ends(tally, lattice, shared, np.broadcast_to(open_ends, 2))
+        )
 
     @property
     def step(self) -> float:
@@ -125,15 +127,16 @@ def _shared(tally: Tally, lattice: np.ndarray | None) -> np.ndarray:
 
 
 def _ends(
-    tally: Tally, lattice: np.ndarray | None, shared: np.ndarray
+    tally: Tally, lattice: np.ndarray | None, shared: np.ndarray, is_open: np.ndarray
 ) -> tuple[np.ndarray, tuple[ParetoTail | None, ParetoTail | None]]:
     values = tally.values
-    if shared.all() or (lattice is not None and len(values) == 2 and _is_yes_no(tally)):
+    is_yes_no = lattice is not None and len(values) == 2 and not is_open.any() and _is_yes_no(tally)
+    if shared.all() or is_yes_no:
         margin = np.array([-1e-9, 1e-9]) * (len(values) == 1) * tally.resolution
         return values[[0, -1]] + margin, (None, None)
     step = 0.0 if lattice is None else lattice[1]
-    low, below = _upper_end(tally.mirrored(), step, shared[0], NATURAL_LIMITS[:1])
-    high, above = _upper_end(tally, step, shared[-1], NATURAL_LIMITS)
+    low, below = _upper_end(tally.mirrored(), step, shared[0], NATURAL_LIMITS[:1], is_open[0])
+    high, above = _upper_end(tally, step, shared[-1], NATURAL_LIMITS, is_open[1])
     # Steps that are never negative are counts, ratings, ages or prices.
     is_count = lattice is not None and values[0] >= 0
     return np.array([max(-low, 0.0) if is_count else -low, high]) + 0.0, (below, above)
@@ -144,7 +147,7 @@ def _is_yes_no(tally: Tally) -> bool:
 
 
 def _upper_end(
-    tally: Tally, step: float, last_is_shared: bool, natural: np.ndarray
+    tally: Tally, step: float, last_is_shared: bool, natural: np.ndarray, is_open: bool
 ) -> tuple[float, ParetoTail | None]:
     """Where the labels stop, if they pile up against an edge there, or infinity; and their tail."""
     last, count = tally.values[-1], tally.counts[-1]
@@ -152,7 +155,7 @@ def _upper_end(
         return math.inf, ParetoTail.fit(tally, step)
     # The decay from the last value but one would have put several labels on the next point.
     expected_next = count * min(count / tally.counts[-2], 1.0) if step else 0.0
-    if expected_next >= 4 or (last_is_shared and not step):
+    if not is_open and (expected_next >= 4 or (last_is_shared and not step)):
         return last, None
     (mean, sd), tail = tally.units, ParetoTail.fit(tally, step)
 
@@ -163,6 +166,6 @@ def _upper_end(
     end = float(tail.beyond(np.array([0.01]))[0])
     # Most labels that have one sign cannot have the other, so zero needs little evidence.
     edges = [e for e in natural if e >= last and chance(e) < (0.05 if e else 0.5)]
-    if chance(end) < 1e-3 and not (edges and edges[0] < end + sd):
+    if not is_open and chance(end) < 1e-3 and not (edges and edges[0] < end + sd):
         return (last + step * math.floor((end - last) / step) if step else end), tail
     return (edges[0] if edges else math.inf), tail

@@ -85,14 +85,21 @@ class Independent(LabelPrior):
 
     @classmethod
     def fit(
-        cls, y: Any, *, weights: Any = None, bounds: Any = None, mask: Any = None
+        cls,
+        y: Any,
+        *,
+        weights: Any = None,
+        bounds: Any = None,
+        mask: Any = None,
+        open_ends: Any = False,
     ) -> "Independent":
         """A `Binned` prior for each coordinate of vector labels."""
         columns = Tally.of(y, mask, weights=weights).columns()
         ends: Any = as_bounds((None, None) if bounds is None else bounds)
         each = np.broadcast_to(np.reshape(ends, (2, -1)), (2, len(columns))).T
         stated = (None if np.isinf(pair).all() else pair for pair in each)
-        return cls(tuple(Binned.fit(c, bounds=b) for c, b in zip(columns, stated, strict=True)))
+        parts = zip(columns, stated, np.broadcast_to(open_ends, each.T.shape).T, strict=True)
+        return cls(tuple(Binned.fit(c, bounds=b, open_ends=o) for c, b, o in parts))
 
     @property
     def dim(self) -> int:

@@ -67,12 +67,19 @@ def small():
     return frame, X, y, bp.BagRegressor(nonlinear=False, random_state=0).fit(X, y)
 
 
-def test_districts_that_are_held_out_whole_tell_nothing(small):
-    _, X, y, model = small
-    grouped = bp.BagRegressor(nonlinear=False, random_state=0)
-    grouped.fit(X, y, groups=X.covariates["district"])
-    explained = [each.fitted_.heads[0].stack.r_squared for each in (grouped, model)]
-    assert explained[0] < 0.2 < 0.7 < explained[1]
+def test_with_districts_as_groups_new_and_known_ones_are_both_covered(small):
+    _, X, y, _ = small
+    model = bp.BagRegressor(nonlinear=False, random_state=0)
+    new = X.covariates["district"].cat.codes.to_numpy() % 3 == 0
+    known = ~new & (np.arange(len(y)) % 4 == 0)
+    train = np.flatnonzero(~new & ~known)
+    model.fit(X[train], y.iloc[train], groups=X.covariates["district"].iloc[train])
+    with pytest.warns(bp.DataNotice):
+        dist = model.predict_dist(X)
+    inside = bp.metrics.coverage(y, dist, average=False)
+    # Thirty-three new districts give a standard error of about 0.04.
+    assert min(inside[new].mean(), inside[known].mean()) > 0.82
+    assert bp.metrics.rmse(y[known], dist.mean()[known]) < 0.8 * y.std()
 
 
 def test_a_label_does_not_reach_its_own_held_out_estimate(small):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, Ridge
 
 import bpd_prob as bp
 
@@ -168,3 +168,21 @@ def test_labels_that_are_codes_count_for_nothing_in_a_fit_or_a_test(setting, cod
     with pytest.warns(bp.DataNotice, match="8 labels"):
         assert model.examples(X, y).weights.sum() == 120
     assert model.set_params(bounds=(2 * code, None)).examples(X, y).weights.sum() == 128
+
+
+@pytest.mark.parametrize("how", ["default", "wrapped", "prefit"])
+def test_shares_in_a_table_sum_to_the_whole_and_are_covered(how, tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(700, 2))
+    drawn = rng.gamma(8 * np.exp(0.5 * np.c_[X[:, 0], 1 + 0 * X[:, 0], -X[:, 1]]))
+    Y = 100 * drawn / drawn.sum(axis=1, keepdims=True)
+    options = {"estimator": Ridge().fit(X[:50], Y[:50])} if how != "default" else {}
+    options["cv"] = "prefit" if how == "prefit" else None
+    model = bp.DebiasedRegressor(**options, random_state=0).fit(X[50:400], Y[50:400])
+    model.save(tmp_path / "model.bpd")
+    dist = bp.load(tmp_path / "model.bpd").predict_dist(X[400:], "train")
+    for shares in (model.predict(X[400:]), dist.mean(), dist.sample(3, 0)):
+        np.testing.assert_allclose(shares.sum(axis=-1), 100)
+    assert bp.metrics.coverage(Y[400:], dist) == pytest.approx(0.9, abs=0.05)
+    assert list(model.tradeoff_.index.unique(0)) == [0, 2]
+    assert len(bp.analysis.sample_function(model, X[:20], points=3)) == 2 * 3 * 3

@@ -87,10 +87,10 @@ def test_groups_stop_a_learner_from_recognising_them():
     assert "no signal" in model.fit(X, y, groups=groups).summary()
 
 
-def test_temporal_splits_leave_early_rows_unscored_but_train_on_them(data):
+def test_temporal_splits_cost_neither_stage_any_rows(data):
     X, y = data[0][:200], data[1][:200]
     model = bp.DebiasedRegressor(Ridge(), cv=TimeSeriesSplit(3)).fit(X, y)
-    assert list(model.to_arviz(4)["log_likelihood"]["row"].values) == list(range(50, 200))
+    assert list(model.to_arviz(4)["log_likelihood"]["row"].values) == list(range(200))
     np.testing.assert_allclose(model.estimator_.coef_, Ridge().fit(X, y).coef_)
 
 
