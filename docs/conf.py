@@ -43,6 +43,7 @@ SIDEBAR = {
     "Bags": "docs/bag-regressor docs/bags docs/aggregates",
     "Imbalanced labels": "docs/debiased docs/imbalance docs/priors docs/shift docs/losses "
     "docs/faces",
+    "Harder data": "docs/censored docs/dependent",
     "Checking a model": "docs/metrics docs/inference docs/own-model docs/analysis docs/reports",
     "Evidence": "docs/accuracy docs/calibration docs/performance",
     "Reference": "docs/api docs/reference docs/model-files docs/mathematics docs/architecture "
