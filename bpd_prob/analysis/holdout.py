@@ -161,13 +161,14 @@ class HeldOut:
         theirs = None if baseline is None else self._error(name, baseline)
         return self._bootstrap(self._error(name, pred), theirs)
 
-    def gain_over_prior(self) -> Estimate:
-        """How much less the nll is than under the training prior alone, which needs no inputs."""
+    def gain_over_prior(self) -> Estimate | None:
+        """How much less the nll is than under the training prior alone, if the model has one."""
         y = self.y if self.is_censored else Censored(self.y, self.y)
         alone = np.zeros(len(y))
         for model, test in zip(self.models, self.tests, strict=True):
             at, prior = np.searchsorted(self._at, test), model.train_prior_
-            assert prior is not None
+            if prior is None:
+                return None
             columns = (each[at].reshape(len(at), -1).T for each in (y.low, y.high, y.strict))
             for own, low, high, strict in zip(prior.marginals, *columns, strict=True):
                 flat = Predictive.from_cells(own, [], np.zeros((len(at), 1)))

@@ -10,12 +10,13 @@ from bpd_models.score_design import hats
 from bpd_prob.estimators.pilot import linear_features, smooth_features
 
 # A correlation between neighbours counts if it is this large, and this many standard errors.
-_LEAST, _ERRORS = 0.1, 4.0
+# Labels, features and residuals must all show one, so shuffled rows hardly ever pass.
+_LEAST, _ERRORS = 0.1, 2.5
 # A long table is judged by this many stretches of this many rows.
 _STRETCHES, _LENGTH = 40, 100
 # Labels that move one way in this share of their steps were sorted.
 _SORTED = 0.9
-_KNOTS = 16
+_KNOTS, _ROWS_PER_KNOT, _HELD_TOGETHER = 16, 20, 10
 
 
 def serial_correlation(y: np.ndarray, features: Callable[[], pd.DataFrame | None]) -> float:
@@ -30,25 +31,39 @@ def serial_correlation(y: np.ndarray, features: Callable[[], pd.DataFrame | None
     if n > _STRETCHES * _LENGTH:
         at = (np.linspace(0, n - _LENGTH, _STRETCHES).astype(int)[:, None] + at[:_LENGTH]).ravel()
     ranks = pd.DataFrame(y[at]).rank(pct=True).to_numpy()
-    steps = np.sign(np.diff(ranks, axis=0))
-    is_sorted = np.abs(steps.sum(axis=0)) > (2 * _SORTED - 1) * np.abs(steps).sum(axis=0)
-    if not _clear(ranks, _LEAST / 2) or is_sorted.any() or (table := features()) is None:
+    if not _clear(ranks, _LEAST / 2) or _is_sorted(np.diff(ranks, axis=0)):
         return 0.0
-    x = linear_features(table.iloc[at], len(at))[1]
-    given = np.column_stack(
-        [hat for each in ranks.T for hat in hats(each, np.linspace(0, 1, _KNOTS))]
-    )
+    if (table := features()) is None:
+        return 0.0
+    x, steps = linear_features(table.iloc[at], len(at))[1], np.diff(ranks, axis=0)
+    # A table of counts repeats its rows, and may sort the labels of equal features.
+    is_tied = ~np.diff(x, axis=0).any(axis=1)
+    if _is_sorted(steps[is_tied]):
+        return 0.0
+    differs = np.r_[True, ~is_tied | steps.any(axis=1)]
+    x, ranks = x[differs], ranks[differs]
+    count = int(np.clip(len(x) // _ROWS_PER_KNOT, 2, _KNOTS))
+    given = np.column_stack([hat for each in ranks.T for hat in _hats(each, count)])
     if not _clear(x - given @ np.linalg.lstsq(given, x)[0], _LEAST):
         return 0.0
     # A feature that the rows are sorted by is fitted closely, or its misfit would look serial.
-    ordered = x[
-        :, np.all(np.diff(x, axis=0) >= 0, axis=0) | np.all(np.diff(x, axis=0) <= 0, axis=0)
-    ]
-    knots = np.quantile(ordered, np.linspace(0, 1, _KNOTS), axis=0).T
-    fine = [hat for pair in zip(ordered.T, knots, strict=True) for hat in hats(*pair)]
-    x = np.column_stack([x, smooth_features(x), *fine])
-    residuals = [Ridge.fit(x, each).held_out_residuals(x, each)[0] for each in ranks.T]
+    moves = np.diff(x, axis=0)
+    ordered = x[:, np.all(moves >= 0, axis=0) != np.all(moves <= 0, axis=0)]
+    x = np.column_stack([x, smooth_features(x), *(h for c in ordered.T for h in _hats(c, _KNOTS))])
+    # Otherwise neighbours are held out together, or among few rows they would fit each other.
+    groups = None if ordered.size else np.arange(len(x)) // _HELD_TOGETHER
+    residuals = [Ridge.fit(x, y).held_out_residuals(x, y, groups=groups)[0] for y in ranks.T]
     return _clear(np.transpose(residuals), _LEAST)
+
+
+def _hats(column: np.ndarray, count: int) -> list[np.ndarray]:
+    return hats(column, np.quantile(column, np.linspace(0, 1, count)))
+
+
+def _is_sorted(steps: np.ndarray) -> bool:
+    """Whether the steps [n, k] in some column nearly all go one way, and not by chance."""
+    net, count = np.abs(np.sign(steps).sum(axis=0)), np.count_nonzero(steps, axis=0)
+    return bool(np.any(net > np.maximum((2 * _SORTED - 1) * count, _ERRORS * np.sqrt(count))))
 
 
 def _clear(columns: np.ndarray, least: float) -> float:

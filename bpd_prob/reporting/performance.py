@@ -74,15 +74,14 @@ def _likelihood(model: Any, held: HeldOut, table: pd.DataFrame) -> Assessment:
         Picture.of(caption.format(name), plot.survival, dist, held.y, dimension=d)
         for d, name in enumerate(drawn_labels(model))
     )
-    gain = held.gain_over_prior()
+    blocks: list[Block] = [table, "All is under the training prior.", *held.label_notes(), *figures]
+    verdict = f"The negative log likelihood is {held.value('nll'):.3g}."
+    if (gain := held.gain_over_prior()) is None:
+        return Assessment(verdict, blocks, "is judged by its likelihood alone")
     clause = "is not clearly better than"
     if abs(gain.value) > 2 * gain.std_error:
         clause = "predicts better than" if gain.value > 0 else "is worse than"
-    verdict = (
-        f"The negative log likelihood is {held.value('nll'):.3g}, and the inputs gain "
-        f"{gain.value:.3g} ± {gain.std_error:.2g} of it over the label prior."
-    )
-    blocks: list[Block] = [table, "All is under the training prior.", *held.label_notes(), *figures]
+    verdict += f" The inputs gain {gain.value:.3g} ± {gain.std_error:.2g} over the label prior."
     return Assessment(verdict, blocks, f"{clause} the label prior alone")
 
 

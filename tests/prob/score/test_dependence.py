@@ -75,6 +75,18 @@ def test_sorting_independent_rows_is_no_dependence(order):
     np.testing.assert_allclose(fit.predict(X[:20]), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("form", ["weights", "repeats", "sorted"])
+def test_a_table_of_counts_is_no_dependence(form):
+    rng = np.random.default_rng(0)
+    X, counts = rng.normal(size=(200, 3)).round(), rng.integers(1, 5, 200)
+    y, at = np.round(X[:, 0] + rng.normal(size=200)), np.repeat(np.arange(200), counts)
+    at = {"weights": np.arange(200), "repeats": at, "sorted": at[np.lexsort([y[at], *X[at].T])]}[
+        form
+    ]
+    fit = model(estimator=Ridge()).fit(X[at], y[at], counts if form == "weights" else None)
+    assert "dependence" not in fit.summary()["Data"]
+
+
 def test_the_errors_that_are_reported_are_those_of_new_sites():
     X, y, site = sites(0, count=300)
     old, fit = site < 150, model(estimator=KNeighborsRegressor(3))
