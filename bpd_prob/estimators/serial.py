@@ -12,11 +12,14 @@ from bpd_prob.estimators.pilot import linear_features, smooth_features
 # A correlation between neighbours counts if it is this large, and this many standard errors.
 # Labels, features and residuals must all show one, so shuffled rows hardly ever pass.
 _LEAST, _ERRORS = 0.1, 2.5
+_NEAREST = 3
+# A column that hardly changes between neighbours, such as the month, must not be all that counts.
+_LEAST_STEP = 0.2
 # A long table is judged by this many stretches of this many rows.
 _STRETCHES, _LENGTH = 40, 100
 # Labels that move one way in this share of their steps were sorted.
 _SORTED = 0.9
-_KNOTS, _ROWS_PER_KNOT, _HELD_TOGETHER = 16, 20, 10
+_KNOTS, _ROWS_PER_KNOT, _FOLDS, _FEWEST_HELD = 16, 20, 8, 10
 
 
 def serial_correlation(y: np.ndarray, features: Callable[[], pd.DataFrame | None]) -> float:
@@ -49,11 +52,28 @@ def serial_correlation(y: np.ndarray, features: Callable[[], pd.DataFrame | None
     # A feature that the rows are sorted by is fitted closely, or its misfit would look serial.
     moves = np.diff(x, axis=0)
     ordered = x[:, np.all(moves >= 0, axis=0) != np.all(moves <= 0, axis=0)]
+    nearest = _nearest_rows(x * column_weights(x))
     x = np.column_stack([x, smooth_features(x), *(h for c in ordered.T for h in _hats(c, _KNOTS))])
-    # Otherwise neighbours are held out together, or among few rows they would fit each other.
-    groups = None if ordered.size else np.arange(len(x)) // _HELD_TOGETHER
+    # Otherwise neighbours are held out together, or they would fit each other's errors.
+    groups = None if ordered.size else np.arange(len(x)) // max(len(x) // _FOLDS, _FEWEST_HELD)
     residuals = [Ridge.fit(x, y).held_out_residuals(x, y, groups=groups)[0] for y in ranks.T]
-    return _clear(np.transpose(residuals), _LEAST)
+    # Unless the rows with the nearest features share an error, no learner can recall it.
+    shared = max(each @ each[nearest].mean(axis=1) / (each @ each + 1e-12) for each in residuals)
+    return _clear(np.transpose(residuals), _LEAST) if shared > _LEAST else 0.0
+
+
+def column_weights(x: np.ndarray) -> np.ndarray:
+    """For distances: a column [p] counts by what neighbours share of it, over how they differ."""
+    steps = np.diff(x, axis=0)
+    within = np.sum(steps**2, axis=0) / max(2 * len(steps), 1)
+    shared = np.maximum(1 - within / (x.var(axis=0) + 1e-12), 1e-3)
+    return np.sqrt(shared / (within + _LEAST_STEP**2))
+
+
+def _nearest_rows(x: np.ndarray) -> np.ndarray:
+    from sklearn.neighbors import NearestNeighbors
+
+    return NearestNeighbors(n_neighbors=_NEAREST).fit(x).kneighbors(return_distance=False)
 
 
 def _hats(column: np.ndarray, count: int) -> list[np.ndarray]:

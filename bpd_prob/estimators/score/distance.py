@@ -16,11 +16,10 @@ from bpd_prob.data.folds import Fold, as_frame, shuffled
 from bpd_prob.embedding.embeddings import Embeddings
 from bpd_prob.estimators.examples import Examples
 from bpd_prob.estimators.score.default_learners import KernelColumns
+from bpd_prob.estimators.serial import column_weights
 
 # Where distance cannot tell the two kinds of example apart, intervals should suit the far ones.
 _NEAR_SHARE = 0.4
-# A column that hardly changes between neighbours, such as the month, must not be all that counts.
-_LEAST_STEP = 0.2
 _MOST_ANCHORS, _MOST_COLUMNS, _BLOCK_ROWS = 2048, 256, 512
 
 
@@ -62,10 +61,8 @@ class Distance:
         rows = distinct_rows(x)[0]
         rows = rows[np.argsort(sequence[rows], kind="stable")]
         length, held_out = max(FEWEST_EXAMPLES, -(-len(rows) // _MOST_ANCHORS)), []
-        # A column counts by how little it differs between neighbours.
-        steps = np.diff(x[rows], axis=0)
-        unit = np.sqrt(np.sum(steps**2, axis=0) / max(2 * len(steps), 1) + _LEAST_STEP**2)[:, None]
-        columns, x = replace(columns, values=columns.values / unit), x / unit.T
+        weights = column_weights(x[rows])
+        columns, x = replace(columns, values=columns.values * weights[:, None]), x * weights
 
         def anchors(at: np.ndarray) -> np.ndarray:
             return _run_means(x[at], sequence[at], length)

@@ -87,6 +87,22 @@ def test_a_table_of_counts_is_no_dependence(form):
     assert "dependence" not in fit.summary()["Data"]
 
 
+def test_a_few_large_sites_are_found_among_idle_columns():
+    X, y, _ = sites(0, count=12, size=100)
+    X = np.c_[X, np.random.default_rng(1).normal(size=(len(y), 20))]
+    assert "dependence" in model(estimator=Ridge()).fit(X, y).summary()["Data"]
+
+
+def test_errors_that_no_learner_can_recall_cost_no_skill():
+    """Regions differ in their labels, and only a little in their features."""
+    rng, region = np.random.default_rng(0), np.arange(400) // 50
+    X = rng.normal(size=(400, 2)) + 0.6 * rng.normal(size=(8, 2))[region]
+    y = 0.5 * X[:, 0] + 0.6 * rng.normal(size=8)[region] + rng.normal(size=400)
+    fit = model(estimator=Ridge()).fit(X, y)
+    assert "dependence" not in fit.summary()["Data"]
+    assert fit.correction_ == 1
+
+
 def test_the_errors_that_are_reported_are_those_of_new_sites():
     X, y, site = sites(0, count=300)
     old, fit = site < 150, model(estimator=KNeighborsRegressor(3))
