@@ -121,8 +121,6 @@ class Examples:
             return self
         by_example = {name: getattr(self, name) for name in _BY_EXAMPLE}
         some = {name: values[at] for name, values in by_example.items() if values is not None}
-        if self.censored is not None and some["censored"].is_exact.all():
-            some["censored"] = None
         return replace(self, X=self.inputs(at), **some)
 
     def without(self, at: np.ndarray) -> Self:

@@ -34,14 +34,13 @@ def serial_correlation(y: np.ndarray, features: Callable[[], pd.DataFrame | None
     if n > _STRETCHES * _LENGTH:
         at = (np.linspace(0, n - _LENGTH, _STRETCHES).astype(int)[:, None] + at[:_LENGTH]).ravel()
     ranks = pd.DataFrame(y[at]).rank(pct=True).to_numpy()
-    if not _clear(ranks, _LEAST / 2) or _is_sorted(np.diff(ranks, axis=0)):
+    steps = np.diff(ranks, axis=0)
+    if not _clear(ranks, _LEAST / 2) or _is_sorted(steps, 0) or (table := features()) is None:
         return 0.0
-    if (table := features()) is None:
-        return 0.0
-    x, steps = linear_features(table.iloc[at], len(at))[1], np.diff(ranks, axis=0)
+    x = linear_features(table.iloc[at], len(at))[1]
     # A table of counts repeats its rows, and may sort the labels of equal features.
     is_tied = ~np.diff(x, axis=0).any(axis=1)
-    if _is_sorted(steps[is_tied]):
+    if _is_sorted(steps[is_tied], _ERRORS):
         return 0.0
     differs = np.r_[True, ~is_tied | steps.any(axis=1)]
     x, ranks = x[differs], ranks[differs]
@@ -80,10 +79,10 @@ def _hats(column: np.ndarray, count: int) -> list[np.ndarray]:
     return hats(column, np.quantile(column, np.linspace(0, 1, count)))
 
 
-def _is_sorted(steps: np.ndarray) -> bool:
-    """Whether the steps [n, k] in some column nearly all go one way, and not by chance."""
+def _is_sorted(steps: np.ndarray, errors: float) -> bool:
+    """Whether the steps [n, k] in a column nearly all go one way, by so many standard `errors`."""
     net, count = np.abs(np.sign(steps).sum(axis=0)), np.count_nonzero(steps, axis=0)
-    return bool(np.any(net > np.maximum((2 * _SORTED - 1) * count, _ERRORS * np.sqrt(count))))
+    return bool(np.any(net > np.maximum((2 * _SORTED - 1) * count, errors * np.sqrt(count))))
 
 
 def _clear(columns: np.ndarray, least: float) -> float:

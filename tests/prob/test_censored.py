@@ -153,6 +153,13 @@ def test_limits_are_paired_by_id_and_equal_ones_are_plain_labels():
     assert names == ("wage",)
 
 
+@pytest.mark.parametrize("name", TAKERS)
+def test_censored_labels_may_all_have_no_weight(name):
+    X, y = problem(name, 100)
+    model = TAKERS[name]().fit(X, censor(y), sample_weight=1.0 * (y < 3.7))
+    assert model.predict(X).mean() == pytest.approx(y[y < 3.7].mean(), abs=0.3)
+
+
 def test_a_fitted_model_is_corrected_with_censored_labels():
     X, y = problem("table", 1200)
     biased = LinearRegression().fit(X[:200], np.minimum(y[:200], 3.7))

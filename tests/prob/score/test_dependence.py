@@ -87,6 +87,12 @@ def test_a_table_of_counts_is_no_dependence(form):
     assert "dependence" not in fit.summary()["Data"]
 
 
+def test_sites_that_are_sorted_by_a_yes_no_label_count_as_sorted():
+    X, y, _ = sites(0, count=40)
+    at = np.argsort(y > 0, kind="stable")
+    assert "dependence" not in model(estimator=Ridge()).fit(X[at], y[at] > 0).summary()["Data"]
+
+
 def test_a_few_large_sites_are_found_among_idle_columns():
     X, y, _ = sites(0, count=12, size=100)
     X = np.c_[X, np.random.default_rng(1).normal(size=(len(y), 20))]
