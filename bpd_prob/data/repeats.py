@@ -86,6 +86,11 @@ def design_effect(residuals: np.ndarray, groups: np.ndarray | None) -> float:
     return max(float(np.sum(np.bincount(groups, centred) ** 2) / np.sum(centred**2)), 1.0)
 
 
+def independent_share(values: np.ndarray, groups: np.ndarray | None, weights: np.ndarray) -> float:
+    """The share of their `weights` that examples are worth, if a group's `values` are alike."""
+    return min(len(values) / design_effect(values, groups) / float(weights.sum()), 1.0)
+
+
 def _possible_values(column: pd.Series, distinct: pd.Index) -> float:
     """How many values a column could take: its levels, or the steps across its whole numbers."""
     if column.dtype.kind not in "fiu" or len(distinct) == 1:

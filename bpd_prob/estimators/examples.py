@@ -1,6 +1,5 @@
 """The data of a fit: checked, aligned, and reduced to weighted independent examples."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -26,10 +25,16 @@ from bpd_prob.data import (
 )
 from bpd_prob.data.folds import Fold, as_frame, make_folds, take
 from bpd_prob.data.notation import code_reach, code_sizes
-from bpd_prob.data.repeats import equal_rows, find_copies, find_entities, repeats_by_chance
+from bpd_prob.data.repeats import (
+    equal_rows,
+    find_copies,
+    find_entities,
+    independent_share,
+    repeats_by_chance,
+)
 from bpd_prob.estimators.fitted import Rows, TrainingData
 from bpd_prob.estimators.pilot import complete
-from bpd_prob.estimators.serial import serial_correlation
+from bpd_prob.estimators.serial import serial_correlation, stretches
 from bpd_prob.estimators.training_range import bag_moments
 
 # A frequency table is spelled out as rows up to this many.
@@ -142,8 +147,10 @@ class Examples:
         return replace(self, y=drawn, centres=centres)
 
     def label_prior(self, bounds: np.ndarray | None) -> Binned | Independent:
-        """The distribution of the true labels, without any known measurement error."""
-        y, weights = true_labels(self.y, self.label_std, self.weights, bounds)
+        """The distribution of the true labels, which a group's like examples say less about."""
+        ranks = pd.DataFrame(self.y).rank().to_numpy().T
+        share = min(independent_share(each, self.groups, self.weights) for each in ranks)
+        y, weights = true_labels(self.y, self.label_std, self.weights * share, bounds)
         kind = Binned if y.ndim == 1 else Independent
         return kind.fit(y, weights=weights, bounds=bounds, open_ends=self.open_ends)
 
@@ -155,8 +162,9 @@ class Examples:
         apart = self.subset(np.sort(first))
         if not (serial := serial_correlation(apart.y, apart.features)):
             return self
-        n = len(self.y)
-        return replace(self, groups=first[self.owners] * math.isqrt(n) // n, serial=serial)
+        groups = np.empty(len(first), int)
+        groups[np.argsort(first)] = stretches(apart.y)
+        return replace(self, groups=groups[self.owners], serial=serial)
 
     def dependent(self) -> Self:
         """With the stated groups, or else those of any copies, entities or stretches."""

@@ -1,6 +1,8 @@
 """Finding examples that depend on their neighbours, as those in order of time or by site do."""
 
+import math
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -33,7 +35,7 @@ def serial_correlation(y: np.ndarray, features: Callable[[], pd.DataFrame | None
     at = np.arange(n)
     if n > _STRETCHES * _LENGTH:
         at = (np.linspace(0, n - _LENGTH, _STRETCHES).astype(int)[:, None] + at[:_LENGTH]).ravel()
-    ranks = pd.DataFrame(y[at]).rank(pct=True).to_numpy()
+    ranks = _ranks(y[at])
     steps = np.diff(ranks, axis=0)
     if not _clear(ranks, _LEAST / 2) or _is_sorted(steps, 0) or (table := features()) is None:
         return 0.0
@@ -61,12 +63,28 @@ def serial_correlation(y: np.ndarray, features: Callable[[], pd.DataFrame | None
     return _clear(np.transpose(residuals), _LEAST) if shared > _LEAST else 0.0
 
 
+def stretches(y: np.ndarray) -> np.ndarray:
+    """A number [n] for each of about √n stretches of the labels [n] or [n, D].
+
+    Each ends at the greatest step in a window, so that few sites are cut in two.
+    """
+    steps = np.abs(np.diff(_ranks(y), axis=0)).sum(axis=1)
+    count = math.isqrt(len(y))
+    windows = pairwise((2 * np.arange(count) + 1) * len(y) // (2 * count))
+    ends = [low + np.argmax(steps[low:high]) for low, high in windows]
+    return np.searchsorted(ends, np.arange(len(y)))
+
+
 def column_weights(x: np.ndarray) -> np.ndarray:
     """For distances: a column [p] counts by what neighbours share of it, over how they differ."""
     steps = np.diff(x, axis=0)
     within = np.sum(steps**2, axis=0) / max(2 * len(steps), 1)
     shared = np.maximum(1 - within / (x.var(axis=0) + 1e-12), 1e-3)
     return np.sqrt(shared / (within + _LEAST_STEP**2))
+
+
+def _ranks(y: np.ndarray) -> np.ndarray:
+    return pd.DataFrame(y).rank(pct=True).to_numpy()
 
 
 def _nearest_rows(x: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from bpd_models.likelihoods.joint import Simplex
 from bpd_models.priors import LabelPrior
 from bpd_models.score_design import ScoreDesign, Scores, shared_value
 from bpd_models.tame import TameScale
-from bpd_prob.data.repeats import design_effect
+from bpd_prob.data.repeats import independent_share
 from bpd_prob.estimators.examples import Examples
 from bpd_prob.estimators.fitted import Rows
 from bpd_prob.estimators.score.distance import Distance
@@ -183,9 +183,7 @@ def fit_heads(
         (scorer, held_out), z = first_stage(task._replace(y=centres[:, d])), task.z[at]
         held_out = held_out._replace(distance=distance and distance[1])
         held_out, further = held_out.of(slice(len(at))), held_out.of(slice(len(at), None))
-        # Rows of one group tell less than as many independent ones.
-        effect = design_effect(z - held_out.values.mean(axis=1), groups)
-        share = min(len(z) / effect / weights.sum(), 1.0)
+        share = independent_share(z - held_out.values.mean(axis=1), groups, weights)
         tame = TameScale.fit(task.z, examples.weights, prior)
         tame, stack, rows = _best_stack(tame, held_out, z, task.weights[at] * share, groups)
         hurdle, strength = None, stack.strength

@@ -85,9 +85,9 @@ class Support:
 
 
 def _without_light_ends(tally: Tally) -> Tally:
-    """Weighted labels at either end that add up to under a tenth of a label are in the tail."""
-    cumulative = np.cumsum(tally.counts)
-    kept = (cumulative >= 0.1) & (tally.total - cumulative + tally.counts >= 0.1)
+    """Weighted labels at either end that add up to under a tenth of the mean are in the tail."""
+    cumulative, least = np.cumsum(tally.counts), 0.1 * tally.total / tally.repeats.sum()
+    kept = (cumulative >= least) & (tally.total - cumulative + tally.counts >= least)
     rows = None if tally.rows is None else tally.rows[kept]
     return Tally(tally.values[kept], tally.counts[kept], rows)
 
@@ -143,7 +143,7 @@ def _ends(
 
 
 def _is_yes_no(tally: Tally) -> bool:
-    return tally.values.tolist() == [0, 1] or (tally.repeats.min() > 1 and tally.total >= 8)
+    return tally.values.tolist() == [0, 1] or (tally.repeats.min() > 1 and tally.repeats.sum() >= 8)
 
 
 def _upper_end(

@@ -10,6 +10,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import bpd_prob as bp
 from bpd_prob.estimators.score.distance import _run_means
+from bpd_prob.estimators.serial import stretches
 
 pytestmark = pytest.mark.filterwarnings("ignore::bpd_prob.DataNotice")
 
@@ -61,6 +62,36 @@ def test_new_rows_and_rows_from_among_the_training_rows_each_get_their_own_width
     assert on_new > 0.8
     assert 0.86 < on_same < 0.99
     assert ratio > 1.05
+
+
+@pytest.mark.parametrize("stated", [True, False])
+def test_a_few_sites_are_worth_a_few_labels_to_the_prior(stated):
+    covered, counts = [], []
+    for seed in range(24):
+        X, y, site = sites(seed, count=10, size=12)
+        fit = model(estimator=Ridge()).fit(X, y, groups=site if stated else None)
+        X, y, _ = sites(100 + seed, count=200, size=1)
+        covered.append(bp.metrics.coverage(y, fit.predict_dist(X)))
+        counts.append(fit.fitted_.target.resolve("train").count)
+    assert np.median(counts) < 30
+    assert np.mean(covered) > 0.9 - 3 * np.std(covered) / np.sqrt(len(covered))
+
+
+def test_a_rating_that_occurs_once_in_large_groups_stays_possible():
+    X, y, site = sites(0, count=12, size=100)
+    y = np.clip(np.round(y + 3), 1, 4)
+    y[np.argmax(X[:, 0])] = 5
+    prior = model(estimator=Ridge()).fit(X, y, groups=site).fitted_.target.resolve("train")
+    assert 1 - prior.cdf(4.5) > 0.5 / len(y)
+
+
+def test_stretches_end_between_sites():
+    site = np.repeat(np.arange(20), np.random.default_rng(0).integers(3, 8, 20))
+    y = np.random.default_rng(1).permutation(20)[site] + 1e-3 * np.arange(len(site))
+    found = stretches(y)
+    assert found.max() + 1 == int(np.sqrt(len(y)))
+    # A fifth of evenly spaced ends would.
+    assert np.mean(np.diff(site)[np.diff(found) > 0]) > 0.8
 
 
 @pytest.mark.parametrize("order", ["as drawn", "by label", "by feature"])
