@@ -131,9 +131,8 @@ class BagRegressor(BagModel):
             label = task.z[order], task.weights[order], blocks
             return BagScorer.fit(embedded, *label, names, rng, advance)
 
-        stage = fit_heads(
-            examples, labels, prior, first_stage, order, simplex=simplex, distance=distance
-        )
+        held: dict[str, Any] = {"distance": distance, "is_near": blocks.is_near}
+        stage = fit_heads(examples, labels, prior, first_stage, order, simplex=simplex, **held)
         scorers = [each for head in stage.heads for each in head.scorers]
         experts = [each for scorer in scorers for each in scorer.experts.values()]
         training_range = BagRange.fit(bags, y if self.use_bag_size else None)

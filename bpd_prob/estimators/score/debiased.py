@@ -214,9 +214,8 @@ class DebiasedRegressor(TableModel):
             if schema:
                 first_stage = partial(DefaultScorer.fit, schema, X, examples.owners, plan, seed)
         options: dict[str, Any] = {"distance": distance, "checked": checked, "simplex": simplex}
-        stage = fit_heads(
-            examples, labels, prior, first_stage, at, learns=not self._is_frozen, **options
-        )
+        options |= {"is_near": is_near[at], "learns": not self._is_frozen}
+        stage = fit_heads(examples, labels, prior, first_stage, at, **options)
         learners = side_by_side(stage.held_out)
         if self._is_frozen:
             learners = labels.standardise(given)[:, [head.column for head in stage.heads], None]

@@ -159,13 +159,15 @@ def fit_heads(
     simplex: Simplex | None = None,
     learns: bool = True,
     distance: tuple[Distance, np.ndarray] | None = None,
+    is_near: np.ndarray,
     checked: np.ndarray | None = None,
 ) -> SecondStage[S]:
     """Run the first stage for each modelled label, and prepare the second on the examples `at`.
 
     A first stage that only corrects a fitted model never `learns` anything else, such as a hurdle.
     Its estimates of the examples `at` may be followed by some of `checked` ones, whose errors the
-    predictions have to allow for. Any `distance` comes with the held-out ones of them all.
+    predictions have to allow for. Any `distance` comes with the held-out ones of them all. Of the
+    examples `at`, those that are `is_near` were scored by random folds.
     """
     y, weights = examples.y.reshape(len(examples.y), -1), examples.weights[at]
     centres = y if examples.centres is None else examples.centres.reshape(y.shape)
@@ -183,7 +185,7 @@ def fit_heads(
         (scorer, held_out), z = first_stage(task._replace(y=centres[:, d])), task.z[at]
         held_out = held_out._replace(distance=distance and distance[1])
         held_out, further = held_out.of(slice(len(at))), held_out.of(slice(len(at), None))
-        share = independent_share(z - held_out.values.mean(axis=1), groups, weights)
+        share = _independent_share(z - held_out.values.mean(axis=1), groups, weights, is_near)
         tame = TameScale.fit(task.z, examples.weights, prior)
         tame, stack, rows = _best_stack(tame, held_out, z, task.weights[at] * share, groups)
         hurdle, strength = None, stack.strength
@@ -218,6 +220,17 @@ def fit_heads(
         [values[given] for values in estimates],
         checks,
     )
+
+
+def _independent_share(
+    residuals: np.ndarray, groups: np.ndarray | None, weights: np.ndarray, is_near: np.ndarray
+) -> float:
+    """A group shares its error only where it was held out whole, so each kind is counted apart."""
+    if groups is None:
+        return independent_share(residuals, None, weights)
+    kinds = [kind for kind in (is_near, ~is_near) if kind.any()]
+    shares = [independent_share(residuals[kind], groups[kind], weights[kind]) for kind in kinds]
+    return float(np.average(shares, weights=[weights[kind].sum() for kind in kinds]))
 
 
 def _best_stack(
