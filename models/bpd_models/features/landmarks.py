@@ -183,8 +183,6 @@ def place_landmarks(
             f"{n_landmarks:,} landmarks are past the limit of {MOST_LANDMARKS:,}, since time grows "
             "with the cube of their number: a few hundred are usually enough"
         )
-    from sklearn.cluster import KMeans
-
     used = slice(max(_POINTS_PER_LANDMARK * n_landmarks, 2000))
     first, inverse = distinct_rows(x[used])
     if len(first) <= n_landmarks:
@@ -194,6 +192,8 @@ def place_landmarks(
     seeds = points = x[first]
     mass = np.bincount(inverse, None if weights is None else weights[used] / weights[used].mean())
     if len(points) > n_landmarks:
+        from sklearn.cluster import KMeans
+
         means = KMeans(n_landmarks, n_init=1, max_iter=_KMEANS_STEPS, random_state=seed % 2**32)
         seeds = means.fit(points, sample_weight=mass).cluster_centers_
     return shared_clusters(points, seeds, np.array([inverse, examples[used]]), mass) @ points
