@@ -5,8 +5,8 @@
 DIR holds incomplete/rotterdam.csv.gz, incomplete/wells.csv.gz and tables/cps1988.csv.gz. All models
 have default settings and the same five folds. A label is scored by the probability of its limits,
 and an exact one by that of a step around it, so that densities and masses compare. The
-two linear models are fitted by maximum likelihood. XGBoost, if it is installed, chooses its scale
-and its number of trees on a fifth of the training rows.
+two linear models are fitted by maximum likelihood. XGBoost chooses its scale and its number of
+trees on a fifth of the training rows.
 """
 
 import argparse
